@@ -1,0 +1,17 @@
+# nybble_layer(NAME FOLDER DEPENDENCY...) builds the .cc files under FOLDER as nybble_NAME.
+function(nybble_layer name folder)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cc)
+  add_library(nybble_${name} STATIC ${sources})
+  target_include_directories(nybble_${name} PUBLIC ${PROJECT_SOURCE_DIR}/src)
+  target_link_libraries(nybble_${name} PUBLIC ${ARGN})
+endfunction()
+
+# nybble_test(NAME DEPENDENCY...) builds the .cc files under tests/NAME as the test NAME_test.
+function(nybble_test name)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${name}/*.cc)
+  add_executable(${name}_test EXCLUDE_FROM_ALL ${sources})
+  target_compile_options(${name}_test PRIVATE -O0)  # Tests spend their time compiling, not running.
+  target_link_libraries(${name}_test PRIVATE nybble_test_support GTest::gtest_main ${ARGN})
+  add_dependencies(tests ${name}_test)
+  add_test(NAME ${name} COMMAND ${name}_test --gtest_brief=1)
+endfunction()

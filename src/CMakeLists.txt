@@ -1,0 +1,12 @@
+find_package(Threads REQUIRED)
+
+nybble_layer(base base Threads::Threads ${CMAKE_DL_LIBS})
+nybble_layer(ir ir nybble_base)
+
+nybble_layer(reference backends/reference nybble_ir)
+
+add_library(nybble_backends STATIC backends/registry.cc)
+target_link_libraries(nybble_backends PUBLIC nybble_reference)
+
+nybble_layer(passes passes nybble_ir)
+nybble_layer(runtime runtime nybble_backends nybble_passes)

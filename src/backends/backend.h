@@ -1,0 +1,103 @@
+// What a backend implements. The four classes follow how often their work happens: once a device,
+// once a model, once a concurrent caller, once a shape. Each outlives the objects that it makes.
+#pragma once
+
+#include <cstdint>
+#include <limits>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "backends/plan.h"
+
+namespace nybble {
+
+// Fast also allows float16 storage and operands, and int8 activations against int4 weights.
+enum class Precision { Exact, Fast };
+
+struct BackendOptions {
+  std::optional<int> device;  // Among the backend's own devices; the best one if not given.
+  int threads = 0;            // 0 for all that affinity and container limits allow.
+  Precision precision = Precision::Exact;
+  // For tests and tuning: the CPU's instruction set, or the shader features that Vulkan may use.
+  std::string variant;
+};
+
+enum class DeviceKind { Cpu, Gpu, SoftwareGpu };
+
+struct DeviceInfo {
+  std::string backend;
+  int index = 0;
+  DeviceKind kind = DeviceKind::Cpu;
+  std::string name;
+  std::string driver;
+  std::vector<std::string> variants;  // The values of BackendOptions::variant that run here, best last.
+  std::string variant;                // The one in use.
+  int threads = 0;                    // In use on the CPU.
+};
+
+struct MemoryRules {
+  int64_t alignment = 64;  // Of offsets in the arena. A tensor's size is padded to it too.
+  int64_t largest_block = std::numeric_limits<int64_t>::max();  // A larger tensor gets its own block.
+};
+
+// One kernel or transfer. A step may take several, whose work adds up to the step's.
+struct Launch {
+  std::string name;
+  NodeId node = kAbsent;  // Absent for a transfer.
+  Work work;
+};
+
+// On the device's clock, from the start of the run's work there.
+struct LaunchTime {
+  double start_us = 0;
+  double duration_us = 0;
+};
+
+// A plan with its kernels chosen and its commands recorded.
+class Recording {
+ public:
+  virtual ~Recording() = default;
+
+  virtual const std::vector<Launch>& launches() const = 0;
+  // Returns when the outputs are complete. The pointers are host memory, aligned only to their
+  // element size, with nothing readable after them. If `times` is not empty, it has one entry for
+  // each launch; a run without it pays nothing for timing.
+  virtual void run(std::span<const void* const> inputs, std::span<void* const> outputs,
+                   std::span<LaunchTime> times) = 0;
+};
+
+// The mutable state of one caller, such as its arena. It and its recordings, which share that
+// arena, are used by one thread at a time; other executors may run meanwhile.
+class Executor {
+ public:
+  virtual ~Executor() = default;
+
+  // Never repacks weights. The plan does not outlive the call.
+  virtual std::unique_ptr<Recording> record(const Plan& plan) = 0;
+};
+
+// Packed weights and whatever else is the same for all shapes. Safe to share between threads.
+class Partition {
+ public:
+  virtual ~Partition() = default;
+
+  virtual std::unique_ptr<Executor> make_executor() const = 0;
+};
+
+class Backend {
+ public:
+  virtual ~Backend() = default;
+
+  virtual const DeviceInfo& device() const = 0;
+  virtual MemoryRules memory_rules() const { return {}; }
+  // Why the node cannot run here, or nothing if it can at any shape that fits in memory.
+  virtual std::optional<std::string> refusal(const Graph& graph, NodeId node) const = 0;
+  // Copies or packs every constant operand: Graph::constant is not to be called afterwards. The
+  // graph outlives the partition.
+  virtual std::unique_ptr<Partition> compile(const Graph& graph, std::span<const NodeId> nodes) const = 0;
+};
+
+}  // namespace nybble

@@ -1,0 +1,61 @@
+#include "backends/registry.h"
+
+#include <algorithm>
+#include <array>
+
+#include "backends/reference/reference_backend.h"
+#include "base/error.h"
+
+namespace nybble {
+namespace {
+
+struct Entry {
+  std::string_view name;
+  std::vector<DeviceInfo> (*list)();  // Throws an Error that says why there is no device.
+  std::shared_ptr<Backend> (*make)(const BackendOptions&);
+};
+
+constexpr std::array kBackends = {
+    Entry{"reference", list_reference_devices, make_reference_backend},
+};
+
+const Entry& entry_named(std::string_view name) {
+  const auto* entry = std::ranges::find(kBackends, name, &Entry::name);
+  if (entry == kBackends.end()) {
+    fail(ErrorKind::InvalidArgument, "no backend is named '{}'; choose from auto, {}", name,
+         join(backend_names(), ", "));
+  }
+  return *entry;
+}
+
+bool has_real_gpu(const BackendOptions& options) {
+  return std::ranges::any_of(probe_backend("vulkan").devices, [&](const DeviceInfo& device) {
+    return device.kind == DeviceKind::Gpu && options.device.value_or(device.index) == device.index;
+  });
+}
+
+}  // namespace
+
+std::vector<std::string> backend_names() {
+  std::vector<std::string> names;
+  for (const Entry& entry : kBackends) names.emplace_back(entry.name);
+  return names;
+}
+
+BackendStatus probe_backend(std::string_view name) {
+  const Entry& entry = entry_named(name);
+  try {
+    return {std::string(name), entry.list(), ""};
+  } catch (const Error& error) {
+    return {std::string(name), {}, error.what()};
+  }
+}
+
+std::shared_ptr<Backend> make_backend(std::string_view name, const BackendOptions& options) {
+  if (options.threads < 0)
+    fail(ErrorKind::InvalidArgument, "threads must not be negative, but is {}", options.threads);
+  if (name == "auto") name = has_real_gpu(options) ? "vulkan" : "cpu";
+  return entry_named(name).make(options);
+}
+
+}  // namespace nybble

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "backends/backend.h"
+
+namespace nybble {
+
+struct BackendStatus {
+  std::string name;
+  std::vector<DeviceInfo> devices;
+  std::string problem;  // Why there are no devices.
+};
+
+std::vector<std::string> backend_names();
+BackendStatus probe_backend(std::string_view name);
+// "auto" takes a real GPU if there is one, else the CPU.
+std::shared_ptr<Backend> make_backend(std::string_view name, const BackendOptions& options);
+
+}  // namespace nybble

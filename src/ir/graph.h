@@ -1,0 +1,136 @@
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "ir/ops.h"
+
+namespace nybble {
+
+// A node has one output, so its number also names that tensor.
+using NodeId = int32_t;
+constexpr NodeId kAbsent = -1;  // An optional operand that is not given.
+
+// How often a node's value changes: never, with the inputs' shapes, or with their contents.
+enum class Stage { Constant, Shape, Run };
+
+struct Node {
+  Op op;
+  std::vector<NodeId> operands;
+  TensorType type;
+  Stage stage = Stage::Run;
+  int32_t origin = -1;        // Into Graph::origins.
+  std::vector<NodeId> users;  // Once for each operand slot that reads this node.
+
+  template <class T>
+  const T* as() const {
+    return std::get_if<T>(&op);
+  }
+};
+
+// A node of the model file, for messages and reports.
+struct Origin {
+  std::string name;
+  std::string op_type;
+};
+
+struct GraphOutput {
+  std::string name;
+  NodeId node;
+};
+
+// A relation between sizes that only concrete inputs can settle.
+struct Condition {
+  enum class Kind { Equal, AtMost, AssumedEqual };
+  Kind kind;
+  Dim a, b;
+  const char* subject;  // What a and b are, for the message.
+  int32_t origin;
+
+  bool holds(int64_t a_value, int64_t b_value) const;
+  std::string complaint(int64_t a_value, int64_t b_value) const;
+};
+
+// Computes one node on the host. An absent operand is a default-constructed Tensor.
+using NodeEvaluator = Tensor (*)(const Node& node, std::span<const Tensor> operands, DimEvaluator& sizes);
+
+class Graph {
+ public:
+  // With `assume_no_broadcast`, unknown sizes that meet in a broadcast are taken to be equal, which
+  // lets more fuse. Each guess becomes an AssumedEqual condition.
+  explicit Graph(NodeEvaluator evaluator, bool assume_no_broadcast = true)
+      : evaluator_(evaluator), assume_no_broadcast_(assume_no_broadcast) {}
+
+  // ---- Reading. References to nodes stay valid as the graph grows.
+  const Node& operator[](NodeId id) const { return nodes_[id].node; }
+  NodeId size() const { return static_cast<NodeId>(nodes_.size()); }
+  const Dims& dims(NodeId id) const { return (*this)[id].type.dims; }
+  DType dtype(NodeId id) const { return (*this)[id].type.dtype; }
+  int rank(NodeId id) const { return (*this)[id].type.rank(); }
+  bool is_constant(NodeId id) const { return id != kAbsent && (*this)[id].stage == Stage::Constant; }
+  // The value of a constant node. A large one is computed afresh and may point into the model file:
+  // copy what must last, and let go of the rest.
+  Tensor constant(NodeId id) const;
+
+  const std::vector<NodeId>& inputs() const { return inputs_; }
+  const std::vector<GraphOutput>& outputs() const { return outputs_; }
+  const std::vector<Condition>& conditions() const { return conditions_; }
+  const std::vector<Origin>& origins() const { return origins_; }
+  // The elements of tensors that sizes depend on.
+  const std::vector<Symbol>& element_symbols() const { return element_symbols_; }
+  NodeEvaluator evaluator() const { return evaluator_; }
+  bool assumes_no_broadcast() const { return assume_no_broadcast_; }
+
+  // The nodes that `roots` depend on, operands first, not looking past those that `stop` accepts.
+  std::vector<NodeId> ancestors(std::span<const NodeId> roots,
+                                const std::function<bool(NodeId)>& stop = {}) const;
+  std::vector<NodeId> live_nodes() const;  // Operands first.
+  bool has_one_use(NodeId id) const { return nodes_[id].node.users.size() == 1 && !nodes_[id].pinned; }
+  bool is_removed(NodeId id) const { return nodes_[id].removed; }
+  // The node that took over the work of a replaced or fused one; else `id` itself.
+  NodeId successor(NodeId id) const;
+  std::string describe(int32_t origin) const;  // "node 'conv1' (Conv)"
+
+  // ---- Building. `add` infers the type, and throws if the operands do not fit the operator.
+  NodeId add(Op op, std::vector<NodeId> operands);
+  void add_output(std::string name, NodeId id);
+  int32_t add_origin(Origin origin);
+  void set_origin(int32_t origin) { current_origin_ = origin; }  // For what is added next.
+  void require(Condition::Kind kind, const Dim& a, const Dim& b, const char* subject);
+  Dim element_as_dim(NodeId id, int64_t index);
+
+  // ---- Rewriting.
+  // Redirects every use of `old`, and removes the nodes that this leaves unused.
+  void replace(NodeId old, NodeId replacement);
+  void remove_unused();
+
+ private:
+  struct Slot {
+    Node node;
+    std::optional<Tensor> value;  // Of a small constant.
+    mutable NodeId successor = kAbsent;
+    bool pinned = false;  // An output, or the source of a size.
+    bool removed = false;
+  };
+
+  void remove_if_unused(NodeId id, NodeId successor);
+
+  NodeEvaluator evaluator_;
+  bool assume_no_broadcast_;
+  std::deque<Slot> nodes_;
+  std::vector<NodeId> inputs_;
+  std::vector<GraphOutput> outputs_;
+  std::vector<Symbol> element_symbols_;
+  std::vector<Condition> conditions_;
+  std::vector<Origin> origins_;
+  int32_t current_origin_ = -1;
+};
+
+std::string to_string(const TensorType& type);
+std::string to_string(const Graph& graph);  // One line a node.
+
+}  // namespace nybble

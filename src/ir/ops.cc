@@ -1,0 +1,20 @@
+#include "ir/ops.h"
+
+#include <utility>
+
+namespace nybble {
+
+std::string_view name_of(const Op& op) {
+  return std::visit([](const auto& alternative) { return alternative.kName; }, op);
+}
+
+const Epilogue* epilogue_of(const Op& op) {
+  if (const auto* conv = std::get_if<Conv>(&op)) return &conv->epilogue;
+  if (const auto* matmul = std::get_if<MatMul>(&op)) return &matmul->epilogue;
+  if (const auto* matmul = std::get_if<QuantizedMatMul>(&op)) return &matmul->epilogue;
+  return nullptr;
+}
+
+Epilogue* epilogue_of(Op& op) { return const_cast<Epilogue*>(epilogue_of(std::as_const(op))); }
+
+}  // namespace nybble

@@ -1,0 +1,164 @@
+// The operators that backends implement. Each has one output, which is dense and row-major.
+#pragma once
+
+#include <functional>
+#include <string>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "base/tensor.h"
+#include "ir/dim.h"
+#include "ir/expression.h"
+#include "ir/product_ops.h"
+
+namespace nybble {
+
+struct TensorType {
+  DType dtype = DType::F32;
+  Dims dims;
+
+  int rank() const { return static_cast<int>(dims.size()); }
+  bool operator==(const TensorType&) const = default;
+};
+
+// ---- Sources. They have no operands and never reach a backend.
+
+struct Input {
+  static constexpr std::string_view kName = "Input";
+  std::string name;
+  TensorType type;
+};
+
+// Loaded when asked for, so that only one large weight at a time is in memory unpacked.
+struct Constant {
+  static constexpr std::string_view kName = "Constant";
+  TensorType type;
+  std::function<Tensor()> load;
+};
+
+// Sizes used as data.
+struct ShapeValue {
+  static constexpr std::string_view kName = "ShapeValue";
+  TensorType type;
+  Dims values;
+};
+
+// The int64 vector 0, 1, ..., count - 1.
+struct Iota {
+  static constexpr std::string_view kName = "Iota";
+  Dim count;
+};
+
+// ---- Data movement, on any type.
+
+// Free: a backend that accepts it is given no step for it, or a Copy.
+struct Reshape {
+  static constexpr std::string_view kName = "Reshape";
+  Dims dims;
+};
+
+// Transpose, slice and broadcast. The runtime applies these attributes to the operand's strides, so
+// a backend copies a strided operand to a dense output of the same shape.
+struct Copy {
+  static constexpr std::string_view kName = "Copy";
+  struct Axis {
+    int source;  // Each of the operand's axes appears once.
+    Dim size;
+    Dim start = 0;
+    Dim step = 1;  // 0 broadcasts.
+  };
+  std::vector<Axis> axes;
+};
+
+struct Concat {
+  static constexpr std::string_view kName = "Concat";
+  int axis = 0;
+};
+
+// Data and int32 or int64 indices, whose axes replace `axis`. A negative index counts from the end;
+// one out of range makes the run fail with ErrorKind::InvalidArgument.
+struct Gather {
+  static constexpr std::string_view kName = "Gather";
+  int axis = 0;
+};
+
+// ---- Arithmetic.
+
+// The operands have the output's rank, and each axis is 1 or the output's size.
+struct Elementwise {
+  static constexpr std::string_view kName = "Elementwise";
+  Expression expression;
+};
+
+// Max and Min keep a NaN. ArgMax and ArgMin give the first position as int64, with NaN winning.
+enum class Reduction { Sum, Mean, Product, Max, Min, ArgMax, ArgMin };
+
+// Over the axes [begin, end), which stay with size 1.
+struct Reduce {
+  static constexpr std::string_view kName = "Reduce";
+  Reduction reduction = Reduction::Sum;
+  int begin = 0;
+  int end = 0;
+};
+
+// Average divides by the taps inside the input, AverageWithPads by those inside the padded input.
+enum class Pooling { Max, Average, AverageWithPads };
+
+// Channels-last, [B,H,W,C]. Max also takes 8-bit types, and ignores the padding.
+struct Pool {
+  static constexpr std::string_view kName = "Pool";
+  Pooling pooling = Pooling::Max;
+  Window window;
+};
+
+// ---- Composites. A backend may refuse one, and is then offered its decomposition.
+
+// Along the last axis.
+struct Softmax {
+  static constexpr std::string_view kName = "Softmax";
+  bool logarithm = false;
+};
+
+enum class Normalization { Layer, Rms };
+
+// Along the last axis, of size C. Operands: x, then scale [C] and bias [C], each optional.
+struct Norm {
+  static constexpr std::string_view kName = "Norm";
+  Normalization normalization = Normalization::Layer;
+  float epsilon = 1e-5F;
+};
+
+// softmax(q k^T * scale + mask) v. Operands: q [B,H,S,D], k [B,G,T,D], v [B,G,T,E], and an optional
+// mask of rank 4 that broadcasts to [B,H,S,T]. Head h uses key head h / (H/G). With `causal`, query
+// s sees the keys up to s + T - S. The output is [B,S,H,E], the order in which models use it.
+struct Attention {
+  static constexpr std::string_view kName = "Attention";
+  float scale = 1;
+  bool causal = false;
+};
+
+// ONNX's DequantizeLinear and QuantizeLinear, which the passes match or decompose. Operands: x, a
+// float32 scale and a zero point of the stored type. The last two are scalars, or vectors along
+// `axis`, or have x's rank with blocks of `block_size` along `axis`.
+struct QuantizationLayout {
+  int axis = 0;
+  int64_t block_size = 0;
+};
+struct Dequantize : QuantizationLayout {
+  static constexpr std::string_view kName = "Dequantize";
+};
+struct Quantize : QuantizationLayout {
+  static constexpr std::string_view kName = "Quantize";
+};
+
+using Op = std::variant<Input, Constant, ShapeValue, Iota, Reshape, Copy, Concat, Gather, Elementwise, Reduce,
+                        Pool, Conv, MatMul, QuantizedMatMul, Softmax, Norm, Attention, Dequantize, Quantize>;
+
+std::string_view name_of(const Op& op);
+
+// Null unless `op` is a Conv, a MatMul or a QuantizedMatMul.
+const Epilogue* epilogue_of(const Op& op);
+Epilogue* epilogue_of(Op& op);
+
+}  // namespace nybble

@@ -1,0 +1,25 @@
+#include "ir/window.h"
+
+#include <algorithm>
+
+namespace nybble {
+
+Dim WindowAxis::output_size(const Dim& input_size) const {
+  if (padding != Padding::Explicit) return floor_div(input_size + stride - 1, stride);
+  const Dim slack = input_size + pad_before + pad_after - reach();
+  if (!ceil_mode) return floor_div(slack, stride) + 1;
+  // A window that would start in the trailing padding is dropped.
+  const Dim last = floor_div(slack + stride - 1, stride);
+  if (pad_after + stride <= reach()) return last + 1;
+  return last + is_less(last * stride, input_size + pad_before);
+}
+
+WindowAxis WindowAxis::resolved(int64_t input_size) const {
+  if (padding == Padding::Explicit) return *this;
+  const int64_t total =
+      std::max<int64_t>((*output_size(input_size).known() - 1) * stride + reach() - input_size, 0);
+  const int64_t before = padding == Padding::SameUpper ? total / 2 : total - total / 2;
+  return {size, stride, dilation, before, total - before};
+}
+
+}  // namespace nybble

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <functional>
+#include <string>
+
+#include "backends/backend.h"
+
+namespace nybble {
+
+struct SessionOptions : BackendOptions {
+  std::string backend = "auto";
+  // Makes it an error for a node that computes on tensor data to leave the backend.
+  bool strict = false;
+  // Told once about each kind of fallback, with its reason.
+  std::function<void(const std::string&)> warn;
+};
+
+// Where one node of the model file runs.
+struct Placement {
+  std::string name;
+  std::string op_type;
+  std::string backend;
+  std::string reason;   // Why it left the chosen backend, or why it needs no kernel; else empty.
+  bool folded = false;  // It launches nothing when the model runs.
+};
+
+}  // namespace nybble

@@ -1,0 +1,7 @@
+find_package(GTest REQUIRED)
+add_custom_target(tests)
+
+nybble_layer(test_support support nybble_runtime GTest::gtest)
+set_target_properties(nybble_test_support PROPERTIES EXCLUDE_FROM_ALL ON)
+target_include_directories(nybble_test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+

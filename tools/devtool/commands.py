@@ -1,0 +1,106 @@
+"""The subcommands of ./dev."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import sys
+from pathlib import Path
+
+from .environment import PREFIX, PYTHON, set_up, variables
+from .shell import ROOT, DevError, announce, core_count, run
+
+PRESETS = ("release", "sanitize")
+
+
+def build_folder(preset: str = "release") -> Path:
+    return ROOT / "build" / preset
+
+
+def build(preset: str = "release", targets: tuple[str, ...] = ("all",)) -> dict[str, str]:
+    """Builds `targets` and returns the environment in which the products run."""
+    set_up()
+    folder = build_folder(preset)
+    env = variables(folder)
+    stamp = folder / "configured-with"
+    if not stamp.exists() or stamp.read_text() != str(PREFIX):
+        announce(f"Configuring {preset}")
+        compiler = f"-DCMAKE_CXX_COMPILER={PREFIX / 'bin/g++'}"
+        python = f"-DPython_EXECUTABLE={PYTHON}"
+        run(["cmake", "--fresh", "--log-level=WARNING", "--preset", preset, compiler, python], env)
+        stamp.write_text(str(PREFIX))
+    announce(f"Building {preset}")
+    run(["ninja", "-C", folder, "-j", str(core_count()), *targets], env)
+    return env
+
+
+def test(preset: str) -> None:
+    env = build(preset, ("all", "tests"))
+    env["NYBBLE_VULKAN_VALIDATION"] = "1"
+    announce("C++ tests")
+    jobs = str(core_count())
+    run(["ctest", "--test-dir", build_folder(preset), "--output-on-failure", "-j", jobs], env)
+    if preset == "release":
+        announce("Python tests")
+        run([PYTHON, "-m", "pytest"], env)
+
+
+def execute(command: list[str]) -> None:
+    if not command:
+        raise DevError("exec needs a command")
+    if not (build_folder() / "build.ninja").exists() or not PYTHON.exists():
+        saved_stdout = os.dup(1)  # The command's own output must stay clean.
+        os.dup2(2, 1)
+        build()
+        os.dup2(saved_stdout, 1)
+    try:
+        os.execvpe(command[0], command, variables(build_folder()))
+    except OSError as error:
+        raise DevError(f"cannot run {command[0]}: {error.strerror}") from error
+
+
+def parse(arguments: list[str]) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="./dev", description="Each command does its own set-up.")
+    commands = parser.add_subparsers(dest="command", required=True)
+    commands.add_parser("demo", help="run pretrained models on each backend present")
+    tester = commands.add_parser("test", help="run the C++ and Python tests")
+    tester.add_argument("--preset", choices=PRESETS, default="release")
+    builder = commands.add_parser("build", help="make the optimised build")
+    builder.add_argument("--preset", choices=PRESETS, default="release")
+    builder.add_argument("targets", nargs="*", default=["all"])
+    linter = commands.add_parser("lint", help="format check, clang-tidy, ruff and mypy")
+    linter.add_argument("paths", nargs="*", type=Path, help="limit clang-tidy to these")
+    commands.add_parser("format", help="reformat all sources")
+    commands.add_parser("exec", help="run a command with the last build on PATH and importable")
+    return parser.parse_args(arguments)
+
+
+def dispatch(options: argparse.Namespace) -> None:
+    from .lint import format_sources, lint  # Not at the top: `exec` must start quickly.
+
+    if options.command == "demo":
+        run([PYTHON, ROOT / "examples" / "demo.py"], build())
+    elif options.command == "test":
+        test(options.preset)
+    elif options.command == "build":
+        build(options.preset, tuple(options.targets))
+    elif options.command == "lint":
+        paths = [path.resolve() for path in options.paths]
+        lint(build_folder(), paths, build(targets=("generated",)))
+    elif options.command == "format":
+        set_up()
+        format_sources(variables(build_folder()))
+
+
+def main(arguments: list[str]) -> int:
+    try:
+        if arguments[:1] == ["exec"]:
+            execute(arguments[1:])
+        else:
+            dispatch(parse(arguments))
+    except DevError as error:
+        print(f"dev: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    return 0

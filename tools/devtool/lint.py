@@ -1,0 +1,110 @@
+"""Format check, clang-tidy, ruff and mypy."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import re
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from .environment import PREFIX
+from .shell import CACHE, ROOT, DevError, announce, core_count, run
+
+FORMATTED = (".cc", ".h", ".hpp", ".comp", ".glsl")
+
+# A layer includes only itself and the layers of a lower rank.
+LAYER_RANKS = {
+    "base": 0,
+    "ir": 1,
+    "kernels": 1,
+    "onnx": 2,
+    "passes": 2,
+    "backends": 2,
+    "runtime": 3,
+    "quantize": 4,
+    "harness": 5,
+    "cli": 6,
+    "python": 6,
+}
+
+
+def project_files(suffixes: tuple[str, ...], within: list[Path]) -> list[Path]:
+    listing = ["git", "ls-files", "-z", "--cached", "--others", "--exclude-standard"]
+    names = subprocess.check_output([*listing, "--", *within], cwd=ROOT, text=True).split("\0")
+    return [ROOT / name for name in names if name.endswith(suffixes) and (ROOT / name).exists()]
+
+
+def project_includes(source: Path) -> list[str]:
+    return re.findall(r'^#include "([^"]+)"', source.read_text(), re.MULTILINE)
+
+
+def check_layers() -> None:
+    for source in project_files((".cc", ".h"), [ROOT / "src"]):
+        layer = source.relative_to(ROOT / "src").parts[0]
+        for header in project_includes(source):
+            other = header.split("/")[0]
+            if other != layer and LAYER_RANKS.get(other, -1) >= LAYER_RANKS[layer]:
+                raise DevError(f"{source}: layer {layer} must not include {header}")
+
+
+def fingerprint(source: Path) -> str:
+    """Changes with the source, the project headers it reaches, the checks or the toolchain."""
+    reached = [source]
+    for file in reached:
+        for header in project_includes(file):
+            for folder in (ROOT / "src", ROOT / "tests", file.parent):
+                if (folder / header).exists() and folder / header not in reached:
+                    reached.append(folder / header)
+    configs = [folder / ".clang-tidy" for folder in source.parents]
+    digest = hashlib.sha256(PREFIX.name.encode())
+    for file in reached + [config for config in configs if config.exists()]:
+        digest.update(file.read_bytes())
+    return digest.hexdigest()
+
+
+def run_clang_tidy(build: Path, sources: list[Path], env: dict[str, str]) -> None:
+    # Kernels are compiled once per instruction set: the last, widest build stands for them all.
+    commands = {c["file"]: c for c in json.loads((build / "compile_commands.json").read_text())}
+    database = build / "tidy"
+    database.mkdir(exist_ok=True)
+    (database / "compile_commands.json").write_text(json.dumps(list(commands.values())))
+    passed = CACHE / "tidy-passed"
+    passed.mkdir(exist_ok=True)
+
+    def is_clean(source: Path) -> bool:
+        stamp = passed / fingerprint(source)
+        if stamp.exists():
+            return True
+        command = ["clang-tidy", "--quiet", "-p", str(database), str(source)]
+        result = subprocess.run(command, env=env, capture_output=True, text=True, check=False)
+        print(f"    {source.relative_to(ROOT)}\n{result.stdout}", end="", flush=True)
+        if result.returncode == 0:
+            stamp.touch()
+        elif not result.stdout:
+            print(result.stderr)
+        return result.returncode == 0
+
+    with ThreadPoolExecutor(core_count()) as pool:
+        results = list(pool.map(is_clean, [s for s in sources if str(s) in commands]))
+    if not all(results):
+        raise DevError(f"clang-tidy found problems in {results.count(False)} files")
+
+
+def format_sources(env: dict[str, str]) -> None:
+    run(["clang-format", "-i", *project_files(FORMATTED, [])], env)
+    run(["ruff", "check", "--quiet", "--fix-only"], env)
+    run(["ruff", "format", "--quiet"], env)
+
+
+def lint(build: Path, within: list[Path], env: dict[str, str]) -> None:
+    announce("clang-format and layering")
+    run(["clang-format", "--dry-run", "--Werror", *project_files(FORMATTED, [])], env)
+    check_layers()
+    announce("ruff and mypy")
+    run(["ruff", "format", "--check"], env)
+    run(["ruff", "check"], env)
+    run(["mypy"], env)
+    announce("clang-tidy")
+    run_clang_tidy(build, project_files((".cc",), within), env)
