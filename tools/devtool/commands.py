@@ -30,7 +30,7 @@ def build(preset: str = "release", targets: tuple[str, ...] = ("all",)) -> dict[
         run(["cmake", "--fresh", "--log-level=WARNING", "--preset", preset, compiler, python], env)
         stamp.write_text(str(PREFIX))
     announce(f"Building {preset}")
-    run(["ninja", "-C", folder, "-j", str(core_count()), *targets], env)
+    run(["ninja", "-C", folder, "-k", "3", "-j", str(core_count()), *targets], env)
     return env
 
 
