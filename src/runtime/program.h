@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "backends/backend.h"
+#include "runtime/host_values.h"
 #include "runtime/options.h"
 #include "runtime/partition.h"
 
@@ -16,12 +17,6 @@ struct ProfiledLaunch {
   std::string backend;
   LaunchTime time;                      // From the start of the run.
   std::vector<std::string> node_names;  // The model file's nodes that it computes.
-};
-
-// Thrown for inputs that break a guess of Graph's `assume_no_broadcast`.
-class BrokenAssumption : public Error {
- public:
-  using Error::Error;
 };
 
 // A graph placed on backends, with its weights packed. Any number of threads may run it at once.
@@ -46,6 +41,7 @@ class Program {
   Graph graph_;
   BackendChain backends_;
   std::vector<Section> sections_;
+  TensorsByNode host_constants_;
   std::vector<Placement> placement_;
   std::vector<std::vector<std::string>> node_names_;  // By NodeId.
 

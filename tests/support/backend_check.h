@@ -39,7 +39,7 @@ testing::AssertionResult matches_reference(const Graph& graph,
                                            const std::vector<std::vector<Tensor>>& input_sets,
                                            const std::shared_ptr<Backend>& backend, Tolerance tolerance = {});
 
-// The variants that the backend's first device can run.
+// The variants that the backend's default device can run.
 std::vector<std::string> variants_of(const std::string& backend);
 
 }  // namespace nybble

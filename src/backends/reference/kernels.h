@@ -1,0 +1,50 @@
+// Plain loops in double and int64: the meaning of each operator.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "ir/ops.h"
+#include "ir/strided.h"
+
+namespace nybble::reference {
+
+struct Operand : Strided {
+  DType dtype = DType::F32;
+  const void* data = nullptr;
+  bool present = false;
+
+  std::vector<int64_t> offsets(int64_t begin, int64_t end) const;  // Of those elements, in row-major order.
+  std::vector<double> reals() const;
+  std::vector<int64_t> integers() const;
+};
+
+using Operands = std::span<const Operand>;
+
+// Copy's operand is already viewed. Those that broadcast may be broadcast already, or not.
+void compute(const Op& op, Operands operands, Tensor& output);
+
+void compute(const Copy& op, Operands operands, Tensor& output);
+void compute(const Concat& op, Operands operands, Tensor& output);
+void compute(const Gather& op, Operands operands, Tensor& output);
+void compute(const Elementwise& op, Operands operands, Tensor& output);
+void compute(const Reduce& op, Operands operands, Tensor& output);
+void compute(const Pool& op, Operands operands, Tensor& output);
+void compute(const Softmax& op, Operands operands, Tensor& output);
+void compute(const Norm& op, Operands operands, Tensor& output);
+void compute(const Attention& op, Operands operands, Tensor& output);
+void compute(const Conv& op, Operands operands, Tensor& output);
+void compute(const MatMul& op, Operands operands, Tensor& output);
+void compute(const QuantizedMatMul& op, Operands operands, Tensor& output);
+void compute(const Quantize& op, Operands operands, Tensor& output);
+void compute(const Dequantize& op, Operands operands, Tensor& output);
+
+double apply_real(Opcode opcode, double a, double b = 0);
+int64_t quantize(double x, double scale, double zero_point, DType dtype);
+
+// The number of elements in the axes [begin, end).
+inline int64_t span_of(const Shape& shape, size_t begin, size_t end = kMaxRank) {
+  return element_count(std::span(shape).subspan(begin, std::min(end, shape.size()) - begin));
+}
+
+}  // namespace nybble::reference

@@ -1,0 +1,95 @@
+#include <algorithm>
+
+#include "backends/reference/kernels.h"
+#include "base/error.h"
+
+namespace nybble::reference {
+namespace {
+
+// Calls visit(offset, count, stride) for each run along the last axis of the elements [begin, end).
+template <class Visit>
+void for_each_run(const Strided& x, int64_t begin, int64_t end, Visit visit) {
+  const int64_t row = x.shape.empty() ? 1 : x.shape.back();
+  while (begin < end) {
+    int64_t offset = x.first;
+    int64_t rest = begin;
+    for (size_t axis = x.shape.size(); axis-- > 0; rest /= x.shape[axis])
+      offset += rest % x.shape[axis] * x.strides[axis];
+    const int64_t count = std::min(row - begin % row, end - begin);
+    visit(offset, count, x.shape.empty() ? 0 : x.strides.back());
+    begin += count;
+  }
+}
+
+template <class T>
+void copy_elements(const Operand& x, Tensor& output) {
+  T* next = output.mutable_data<T>();
+  for_each_run(x, 0, output.size(), [&](int64_t offset, int64_t count, int64_t stride) {
+    for (int64_t i = 0; i < count; ++i) *next++ = static_cast<const T*>(x.data)[offset + i * stride];
+  });
+}
+
+}  // namespace
+
+std::vector<int64_t> Operand::offsets(int64_t begin, int64_t end) const {
+  std::vector<int64_t> result(end - begin);
+  int64_t* next = result.data();
+  for_each_run(*this, begin, end, [&](int64_t offset, int64_t count, int64_t stride) {
+    for (int64_t i = 0; i < count; ++i) *next++ = offset + i * stride;
+  });
+  return result;
+}
+
+std::vector<double> Operand::reals() const {
+  std::vector<double> values;
+  if (!present) return values;
+  values.reserve(element_count(shape));
+  for_each_run(*this, 0, element_count(shape), [&](int64_t offset, int64_t count, int64_t stride) {
+    for (int64_t i = 0; i < count; ++i) values.push_back(load_real(dtype, data, offset + i * stride));
+  });
+  return values;
+}
+
+std::vector<int64_t> Operand::integers() const {
+  std::vector<int64_t> values = offsets(0, present ? element_count(shape) : 0);
+  for (int64_t& value : values) value = load_integer(dtype, data, value);
+  return values;
+}
+
+void compute(const Copy&, Operands operands, Tensor& output) {
+  switch (size_of(output.dtype())) {
+    case 1: return copy_elements<uint8_t>(operands[0], output);
+    case 2: return copy_elements<uint16_t>(operands[0], output);
+    case 4: return copy_elements<uint32_t>(operands[0], output);
+    default: return copy_elements<uint64_t>(operands[0], output);
+  }
+}
+
+void compute(const Concat& op, Operands operands, Tensor& output) {
+  std::byte* next = output.mutable_data();
+  for (int64_t outer = 0; outer < span_of(output.shape(), 0, op.axis); ++outer) {
+    for (const Operand& piece : operands) {
+      const int64_t bytes = span_of(piece.shape, op.axis) * size_of(piece.dtype);
+      next = std::copy_n(static_cast<const std::byte*>(piece.data) + outer * bytes, bytes, next);
+    }
+  }
+}
+
+void compute(const Gather& op, Operands operands, Tensor& output) {
+  const Operand& x = operands[0];
+  const int64_t size = x.shape[op.axis];
+  const int64_t bytes = span_of(x.shape, op.axis + 1) * size_of(x.dtype);
+  const std::vector<int64_t> indices = operands[1].integers();
+  std::byte* next = output.mutable_data();
+  for (int64_t outer = 0; outer < span_of(x.shape, 0, op.axis); ++outer) {
+    for (int64_t index : indices) {
+      if (index < -size || index >= size) {
+        fail(ErrorKind::InvalidArgument, "index {} is out of range for an axis of size {}", index, size);
+      }
+      const int64_t row = outer * size + (index < 0 ? index + size : index);
+      next = std::copy_n(static_cast<const std::byte*>(x.data) + row * bytes, bytes, next);
+    }
+  }
+}
+
+}  // namespace nybble::reference

@@ -1,0 +1,157 @@
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "backends/reference/kernels.h"
+
+namespace nybble::reference {
+namespace {
+
+// Sums are of type Sum, so that integers can wrap as unsigned ones.
+template <class T, class Sum>
+T reduce_values(Reduction reduction, const std::vector<T>& values, T lowest, T highest) {
+  const auto count = static_cast<T>(values.size());
+  if (reduction == Reduction::Product)
+    return static_cast<T>(std::accumulate(values.begin(), values.end(), Sum{1}, std::multiplies()));
+  if (reduction == Reduction::Sum || reduction == Reduction::Mean) {
+    const auto sum = static_cast<T>(std::accumulate(values.begin(), values.end(), Sum{0}));
+    return reduction == Reduction::Sum || (std::is_integral_v<T> && values.empty()) ? sum : sum / count;
+  }
+  const bool largest = reduction == Reduction::Max || reduction == Reduction::ArgMax;
+  if (values.empty()) return largest ? lowest : highest;
+  auto best = std::ranges::find_if(values, [](T value) { return std::isnan(value); });
+  if (best == values.end())
+    best = largest ? std::ranges::max_element(values) : std::ranges::min_element(values);
+  return reduction == Reduction::Max || reduction == Reduction::Min ? *best
+                                                                    : static_cast<T>(best - values.begin());
+}
+
+void softmax(std::span<double> row, bool logarithm) {
+  const double largest =
+      std::reduce(row.begin(), row.end(), -HUGE_VAL, [](double a, double b) { return std::max(a, b); });
+  double sum = 0;
+  for (double x : row) sum += std::exp(x - largest);
+  for (double& x : row) x = logarithm ? x - largest - std::log(sum) : std::exp(x - largest) / sum;
+}
+
+template <class Transform>
+void transform_rows(const Operand& x, Tensor& output, Transform transform) {
+  std::vector<double> values = x.reals();
+  const int64_t size = x.shape.back();
+  for (int64_t begin = 0; begin < output.size(); begin += size)
+    transform(std::span(values).subspan(begin, size));
+  for (int64_t i = 0; i < output.size(); ++i) output.set_real(i, values[i]);
+}
+
+}  // namespace
+
+void compute(const Reduce& op, Operands operands, Tensor& output) {
+  const Operand& x = operands[0];
+  const int64_t size = span_of(x.shape, op.begin, op.end);
+  const int64_t inner = span_of(x.shape, op.end);
+  auto line = [&]<class T>(int64_t i, T (*load)(DType, const void*, int64_t)) {
+    std::vector<T> values(size);
+    for (int64_t k = 0; k < size; ++k)
+      values[k] = load(x.dtype, x.data, (i / inner * size + k) * inner + i % inner);
+    return values;
+  };
+  for (int64_t i = 0; i < output.size(); ++i) {
+    if (is_float(x.dtype)) {
+      output.set_real(i,
+                      reduce_values<double, double>(op.reduction, line(i, load_real), -HUGE_VAL, HUGE_VAL));
+    } else if (const auto values = line(i, load_integer); x.dtype == DType::U64) {
+      output.set_integer(
+          i, reduce_values<uint64_t, uint64_t>(op.reduction, {values.begin(), values.end()}, 0, UINT64_MAX));
+    } else {
+      output.set_integer(
+          i, reduce_values<int64_t, uint64_t>(op.reduction, values, lowest_of(x.dtype), highest_of(x.dtype)));
+    }
+  }
+}
+
+void compute(const Pool& op, Operands operands, Tensor& output) {
+  const std::vector<double> x = operands[0].reals();
+  const int64_t height = operands[0].shape[1];
+  const int64_t width = operands[0].shape[2];
+  const WindowAxis down = op.window[0].resolved(height);
+  const WindowAxis across = op.window[1].resolved(width);
+  const Shape& shape = output.shape();
+  const int64_t channels = shape[3];
+  for (int64_t i = 0; i < output.size(); ++i) {
+    const int64_t pixel = i / channels;
+    const int64_t image = pixel / (shape[1] * shape[2]);
+    double result = op.pooling == Pooling::Max ? -HUGE_VAL : 0;
+    int64_t taps = 0;
+    for (int64_t ky = 0; ky < down.size; ++ky) {
+      for (int64_t kx = 0; kx < across.size; ++kx) {
+        const int64_t row = pixel / shape[2] % shape[1] * down.stride - down.pad_before + ky * down.dilation;
+        const int64_t column = pixel % shape[2] * across.stride - across.pad_before + kx * across.dilation;
+        const bool inside = row >= 0 && row < height && column >= 0 && column < width;
+        const bool inside_pads = row < height + down.pad_after && column < width + across.pad_after;
+        taps += op.pooling == Pooling::AverageWithPads ? inside_pads : inside;
+        if (!inside) continue;
+        const double value = x[((image * height + row) * width + column) * channels + i % channels];
+        result = apply_real(op.pooling == Pooling::Max ? Opcode::Max : Opcode::Add, result, value);
+      }
+    }
+    output.set_real(i, op.pooling == Pooling::Max ? result : result / taps);
+  }
+}
+
+void compute(const Softmax& op, Operands operands, Tensor& output) {
+  transform_rows(operands[0], output, [&](std::span<double> row) { softmax(row, op.logarithm); });
+}
+
+void compute(const Norm& op, Operands operands, Tensor& output) {
+  const std::vector<double> scale = operands[1].reals();
+  const std::vector<double> bias = operands[2].reals();
+  transform_rows(operands[0], output, [&](std::span<double> row) {
+    const double mean =
+        op.normalization == Normalization::Rms ? 0 : std::reduce(row.begin(), row.end()) / row.size();
+    double squares = 0;
+    for (double x : row) squares += (x - mean) * (x - mean);
+    const double deviation = std::sqrt(squares / row.size() + op.epsilon);
+    for (size_t i = 0; i < row.size(); ++i) {
+      row[i] = (row[i] - mean) / deviation * (scale.empty() ? 1 : scale[i]) + (bias.empty() ? 0 : bias[i]);
+    }
+  });
+}
+
+void compute(const Attention& op, Operands operands, Tensor& output) {
+  const std::vector<double> q = operands[0].reals();
+  const std::vector<double> k = operands[1].reals();
+  const std::vector<double> v = operands[2].reals();
+  const int64_t heads = operands[0].shape[1];
+  const int64_t queries = operands[0].shape[2];
+  const int64_t depth = operands[0].shape[3];
+  const int64_t key_heads = operands[1].shape[1];
+  const int64_t keys = operands[1].shape[2];
+  const int64_t width = operands[2].shape[3];
+  Operand mask = operands[3];
+  if (mask.present)
+    static_cast<Strided&>(mask) = mask.broadcast_to({output.shape()[0], heads, queries, keys});
+
+  std::vector<double> scores(keys);
+  for (int64_t row = 0; row < output.size() / width; ++row) {
+    const int64_t query = row % queries;
+    const int64_t head = row / queries % heads;
+    const int64_t batch = row / queries / heads;
+    const int64_t first_key = (batch * key_heads + head / (heads / key_heads)) * keys;
+    const std::vector<int64_t> mask_offsets = mask.offsets(row * keys, (row + mask.present) * keys);
+    for (int64_t key = 0; key < keys; ++key) {
+      const double* q_row = q.data() + row * depth;
+      scores[key] =
+          std::inner_product(q_row, q_row + depth, k.data() + (first_key + key) * depth, 0.0) * op.scale;
+      if (mask.present) scores[key] += load_real(mask.dtype, mask.data, mask_offsets[key]);
+      if (op.causal && key > query + keys - queries) scores[key] = -HUGE_VAL;
+    }
+    softmax(scores, false);
+    for (int64_t column = 0; column < width; ++column) {
+      double sum = 0;
+      for (int64_t key = 0; key < keys; ++key) sum += scores[key] * v[(first_key + key) * width + column];
+      output.set_real(((batch * queries + query) * heads + head) * width + column, sum);
+    }
+  }
+}
+
+}  // namespace nybble::reference

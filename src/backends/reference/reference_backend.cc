@@ -1,0 +1,124 @@
+#include "backends/reference/reference_backend.h"
+
+#include <chrono>
+#include <unordered_map>
+
+#include "backends/reference/kernels.h"
+#include "base/error.h"
+
+namespace nybble {
+namespace {
+
+using Constants = std::unordered_map<NodeId, Tensor>;
+
+class ReferenceRecording : public Recording {
+ public:
+  ReferenceRecording(const Graph& graph, const Constants& constants, Plan plan)
+      : graph_(graph), constants_(constants), plan_(std::move(plan)) {
+    for (const Step& step : plan_.steps)
+      launches_.push_back({text("reference_{}", name_of(*step.op)), step.node, step.work});
+  }
+
+  const std::vector<Launch>& launches() const override { return launches_; }
+
+  void run(std::span<const void* const> inputs, std::span<void* const> outputs,
+           std::span<LaunchTime> times) override {
+    std::vector<std::shared_ptr<std::byte>> arena;
+    for (int64_t bytes : plan_.arena_bytes) arena.push_back(allocate_bytes(bytes));
+    auto address = [&](const TensorRef& ref) -> const void* {
+      const void* start = nullptr;
+      switch (ref.storage) {
+        case Storage::Absent: return nullptr;
+        case Storage::Input: start = inputs[ref.buffer]; break;
+        case Storage::Output: start = outputs[ref.buffer]; break;
+        case Storage::Arena: start = arena[ref.buffer].get(); break;
+        case Storage::Constant: start = constants_.at(ref.buffer).data(); break;
+      }
+      return static_cast<const std::byte*>(start) + ref.offset;
+    };
+    auto elapsed_us = [start = std::chrono::steady_clock::now()] {
+      return std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - start).count();
+    };
+
+    for (size_t i = 0; i < plan_.steps.size(); ++i) {
+      const Step& step = plan_.steps[i];
+      const double start_us = elapsed_us();
+      std::vector<reference::Operand> operands;
+      for (const TensorRef& ref : step.operands) {
+        operands.push_back({{ref.shape, ref.strides, ref.first}, ref.dtype, address(ref), ref.present()});
+      }
+      Tensor output(step.output.dtype, step.output.shape, address(step.output), nullptr);
+      try {
+        reference::compute(*step.op, operands, output);
+      } catch (const Error& error) {
+        throw error.within(graph_.describe(graph_[step.node].origin));
+      }
+      if (!times.empty()) times[i] = {start_us, elapsed_us() - start_us};
+    }
+  }
+
+ private:
+  const Graph& graph_;
+  const Constants& constants_;
+  Plan plan_;
+  std::vector<Launch> launches_;
+};
+
+class ReferenceExecutor : public Executor {
+ public:
+  ReferenceExecutor(const Graph& graph, const Constants& constants) : graph_(graph), constants_(constants) {}
+
+  std::unique_ptr<Recording> record(const Plan& plan) override {
+    return std::make_unique<ReferenceRecording>(graph_, constants_, plan);
+  }
+
+ private:
+  const Graph& graph_;
+  const Constants& constants_;
+};
+
+class ReferencePartition : public Partition {
+ public:
+  ReferencePartition(const Graph& graph, std::span<const NodeId> nodes) : graph_(graph) {
+    for (NodeId id : nodes) {
+      for (NodeId operand : graph[id].operands) {
+        if (graph.is_constant(operand) && !constants_.contains(operand))
+          constants_[operand] = graph.constant(operand).clone();
+      }
+    }
+  }
+
+  std::unique_ptr<Executor> make_executor() const override {
+    return std::make_unique<ReferenceExecutor>(graph_, constants_);
+  }
+
+ private:
+  const Graph& graph_;
+  Constants constants_;
+};
+
+class ReferenceBackend : public Backend {
+ public:
+  const DeviceInfo& device() const override { return device_; }
+  std::optional<std::string> refusal(const Graph&, NodeId) const override { return {}; }
+  std::unique_ptr<Partition> compile(const Graph& graph, std::span<const NodeId> nodes) const override {
+    return std::make_unique<ReferencePartition>(graph, nodes);
+  }
+
+ private:
+  DeviceInfo device_ = list_reference_devices()[0];
+};
+
+}  // namespace
+
+std::vector<DeviceInfo> list_reference_devices() {
+  return {{.backend = "reference", .name = "plain loops in double and int64", .threads = 1}};
+}
+
+std::shared_ptr<Backend> make_reference_backend(const BackendOptions& options) {
+  if (options.device.value_or(0) != 0)
+    fail(ErrorKind::InvalidArgument, "the reference backend has only device 0, not {}", *options.device);
+  return std::make_shared<ReferenceBackend>();
+}
+
+}  // namespace nybble

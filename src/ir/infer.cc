@@ -1,0 +1,209 @@
+#include "ir/infer.h"
+
+#include "base/error.h"
+
+namespace nybble {
+namespace {
+
+class Inference {
+ public:
+  Inference(Graph& graph, std::span<const NodeId> operands) : graph_(graph), operands_(operands) {}
+
+  TensorType operator()(const Input& op) const { return op.type; }
+  TensorType operator()(const Constant& op) const { return op.type; }
+  TensorType operator()(const ShapeValue& op) const { return op.type; }
+  TensorType operator()(const Iota& op) const { return {DType::I64, {op.count}}; }
+
+  TensorType operator()(const Reshape& op) const {
+    equal(product(type(0).dims), product(op.dims), "the element counts before and after reshaping");
+    return {type(0).dtype, op.dims};
+  }
+
+  TensorType operator()(const Copy& op) const {
+    TensorType result{type(0).dtype, {}};
+    for (const Copy::Axis& axis : op.axes) result.dims.push_back(axis.size);
+    return result;
+  }
+
+  TensorType operator()(const Concat& op) const {
+    TensorType result = type(0);
+    for (size_t i = 1; i < operands_.size(); ++i) {
+      expect(i, result.dtype, result.rank());
+      for (int axis = 0; axis < result.rank(); ++axis) {
+        Dim& size = result.dims[axis];
+        const Dim& other = type(i).dims[axis];
+        size = axis == op.axis ? size + other : equal(size, other, "the sizes of axes that are not joined");
+      }
+    }
+    return result;
+  }
+
+  TensorType operator()(const Gather& op) const {
+    if (type(1).dtype != DType::I32) expect(1, DType::I64, type(1).rank());
+    TensorType result = type(0);
+    const auto position = result.dims.erase(result.dims.begin() + op.axis);
+    result.dims.insert(position, type(1).dims.begin(), type(1).dims.end());
+    return result;
+  }
+
+  TensorType operator()(const Elementwise& op) const {
+    TensorType result{op.expression.back().dtype, type(0).dims};
+    for (size_t i = 1; i < operands_.size(); ++i) {
+      expect(i, type(i).dtype, result.rank());
+      for (int axis = 0; axis < result.rank(); ++axis)
+        result.dims[axis] = widest(result.dims[axis], type(i).dims[axis]);
+    }
+    return result;
+  }
+
+  TensorType operator()(const Reduce& op) const {
+    TensorType result = type(0);
+    const bool position = op.reduction == Reduction::ArgMax || op.reduction == Reduction::ArgMin;
+    for (int axis = op.begin; axis < op.end; ++axis) {
+      if (position)
+        graph_.require(Condition::Kind::AtMost, 1, result.dims[axis], "the size of the searched axis");
+      result.dims[axis] = 1;
+    }
+    if (position) result.dtype = DType::I64;
+    return result;
+  }
+
+  TensorType operator()(const Pool& op) const { return slide(op.window); }
+
+  TensorType operator()(const Conv& op) const {
+    TensorType result = slide(op.window);
+    expect(kProductWeights, type(kProductWeights).dtype, 4);
+    const Dims& weights = type(kProductWeights).dims;
+    equal(result.dims[3], weights[3] * op.groups, "the input's channels and those that the weights expect");
+    equal(weights[0], floor_div(weights[0], op.groups) * op.groups,
+          "the output channels and a multiple of the groups");
+    for (int axis : {0, 1})
+      equal(weights[axis + 1], op.window[axis].size, "the weights' size and the kernel's");
+    result.dims[3] = weights[0];
+    return finish_product(std::move(result), op.epilogue);
+  }
+
+  TensorType operator()(const MatMul& op) const {
+    TensorType result = type(0);
+    const TensorType& weights = type(kProductWeights);
+    const int rank = result.rank();
+    if (rank < 2) fail(ErrorKind::InvalidModel, "a matrix product needs an input of rank 2 or more");
+    if (weights.rank() != 2) expect(kProductWeights, weights.dtype, rank);
+    const Dim& rows = weights.dims[weights.rank() - 2];
+    const Dim& columns = weights.dims.back();
+    equal(result.dims.back(), op.transposed_weights ? columns : rows, "the inner sizes of the product");
+    result.dims.back() = op.transposed_weights ? rows : columns;
+    for (int axis = 0; axis < weights.rank() - 2; ++axis)
+      result.dims[axis] = widest(result.dims[axis], weights.dims[axis]);
+    return finish_product(std::move(result), op.epilogue);
+  }
+
+  TensorType operator()(const QuantizedMatMul& op) const {
+    TensorType result = type(0);
+    expect(kProductWeights, DType::U8, 3);
+    const Dims& weights = type(kProductWeights).dims;
+    equal(floor_div(result.dims.back() + op.group_size - 1, op.group_size), weights[1],
+          "the groups in input and weights");
+    equal(weights[2], op.group_size * op.bits / 8, "the bytes stored and needed for a group");
+    same_dims(kProductGroupScales, {weights[0], weights[1]});
+    same_dims(kProductZeroPoints, {weights[0], weights[1]});
+    result.dims.back() = weights[0];
+    return finish_product(std::move(result), op.epilogue);
+  }
+
+  TensorType operator()(const Softmax&) const { return type(0); }
+
+  TensorType operator()(const Norm&) const {
+    for (size_t i : {1, 2}) {
+      if (has(i)) expect(i, type(0).dtype, 1);
+      same_dims(i, {type(0).dims.back()});
+    }
+    return type(0);
+  }
+
+  TensorType operator()(const Attention&) const {
+    for (size_t i = 0; i < 4; ++i) {
+      if (has(i)) expect(i, type(0).dtype, 4);
+    }
+    const Dims& q = type(0).dims;
+    const Dims& k = type(1).dims;
+    const Dims& v = type(2).dims;
+    same_dims(1, {q[0], v[1], v[2], q[3]});
+    equal(q[0], v[0], "the batch sizes of queries and values");
+    equal(q[1], floor_div(q[1], k[1]) * k[1], "the query heads and a multiple of the key heads");
+    const Dims scores = {q[0], q[1], q[2], k[2]};
+    for (int axis = 0; has(3) && axis < 4; ++axis) {
+      if (type(3).dims[axis] != 1)
+        equal(type(3).dims[axis], scores[axis], "the sizes of the mask and the scores");
+    }
+    return {type(0).dtype, {q[0], q[2], q[1], v[3]}};
+  }
+
+  TensorType operator()(const Dequantize&) const { return {DType::F32, type(0).dims}; }
+  TensorType operator()(const Quantize&) const { return {type(2).dtype, type(0).dims}; }
+
+ private:
+  bool has(size_t slot) const { return slot < operands_.size() && operands_[slot] != kAbsent; }
+  const TensorType& type(size_t slot) const { return graph_[operands_[slot]].type; }
+
+  void expect(size_t slot, DType dtype, int rank) const {
+    if (type(slot).dtype == dtype && type(slot).rank() == rank) return;
+    fail(ErrorKind::InvalidModel, "an operand is {}, but must be {} of rank {}", to_string(type(slot)),
+         name_of(dtype), rank);
+  }
+
+  Dim equal(const Dim& a, const Dim& b, const char* subject) const {
+    graph_.require(Condition::Kind::Equal, a, b, subject);
+    return b.known() ? b : a;
+  }
+
+  Dim widest(const Dim& a, const Dim& b) const {
+    if (a == 1 || b == 1) return a == 1 ? b : a;
+    return equal(a, b, "sizes that broadcast together");
+  }
+
+  void same_dims(size_t slot, const Dims& dims) const {
+    if (!has(slot)) return;
+    expect(slot, type(slot).dtype, static_cast<int>(dims.size()));
+    for (size_t axis = 0; axis < dims.size(); ++axis)
+      equal(type(slot).dims[axis], dims[axis], "the sizes of two operands");
+  }
+
+  TensorType slide(const Window& window) const {
+    expect(0, type(0).dtype, 4);
+    TensorType result = type(0);
+    for (int axis : {0, 1}) {
+      Dim& size = result.dims[axis + 1];
+      size = window[axis].output_size(size);
+      graph_.require(Condition::Kind::AtMost, 1, size, "the number of windows that fit in the input");
+    }
+    return result;
+  }
+
+  TensorType finish_product(TensorType result, const Epilogue& epilogue) const {
+    same_dims(kProductScale, {result.dims.back()});
+    same_dims(kProductBias, {result.dims.back()});
+    same_dims(kProductResidual, result.dims);
+    if (!is_8bit(result.dtype)) return result;
+    result.dtype = has(kProductScale) ? DType::F32 : DType::I32;
+    if (epilogue.output) result.dtype = epilogue.output->dtype;
+    return result;
+  }
+
+  Graph& graph_;
+  std::span<const NodeId> operands_;
+};
+
+}  // namespace
+
+TensorType infer_type(Graph& graph, const Op& op, std::span<const NodeId> operands) {
+  TensorType type = std::visit(Inference(graph, operands), op);
+  if (type.rank() > kMaxRank)
+    fail(ErrorKind::Unsupported, "rank {} is over the limit of {}", type.rank(), kMaxRank);
+  Shape least;
+  for (const Dim& dim : type.dims) least.push_back(dim.known().value_or(1));
+  element_count(least);  // Throws if negative or too large.
+  return type;
+}
+
+}  // namespace nybble

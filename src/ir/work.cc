@@ -1,0 +1,57 @@
+#include "ir/work.h"
+
+#include <algorithm>
+#include <array>
+
+namespace nybble {
+namespace {
+
+int64_t bytes_of(const SizedType& type) { return element_count(type.shape) * size_of(type.dtype); }
+
+bool only_converts(const Expression& expression) {
+  return std::ranges::all_of(expression, [](const Instruction& instruction) {
+    return arity_of(instruction.opcode) == 0 || instruction.opcode == Opcode::Quantize ||
+           instruction.opcode == Opcode::Dequantize;
+  });
+}
+
+}  // namespace
+
+std::string_view name_of(Role role) {
+  static constexpr std::array<std::string_view, 4> kNames = {"compute", "quantize", "layout", "transfer"};
+  return kNames[static_cast<size_t>(role)];
+}
+
+Work work_of(const Op& op, std::span<const SizedType> operands, const SizedType& output) {
+  const int64_t outputs = element_count(output.shape);
+  Work work{.bytes = bytes_of(output)};
+  for (const SizedType& operand : operands) work.bytes += bytes_of(operand);
+
+  if (std::holds_alternative<Copy>(op) || std::holds_alternative<Concat>(op)) {
+    work.role = Role::Layout;
+    work.bytes = 2 * bytes_of(output);
+  } else if (std::holds_alternative<Gather>(op)) {
+    work.bytes = 2 * bytes_of(output) + bytes_of(operands[1]);
+  } else if (const auto* elementwise = std::get_if<Elementwise>(&op)) {
+    if (only_converts(elementwise->expression)) work.role = Role::Quantize;
+    for (const Instruction& instruction : elementwise->expression)
+      work.flops += arity_of(instruction.opcode) > 0 ? outputs : 0;
+  } else if (const auto* pool = std::get_if<Pool>(&op)) {
+    work.flops = outputs * pool->window[0].size * pool->window[1].size;
+  } else if (epilogue_of(op) != nullptr) {
+    const Shape& weights = operands[kProductWeights].shape;
+    const bool is_conv = std::holds_alternative<Conv>(op);
+    work.flops = 2 * outputs * (is_conv ? weights[1] * weights[2] * weights[3] : operands[0].shape.back());
+    const auto* quantized = std::get_if<QuantizedMatMul>(&op);
+    work.integer = quantized != nullptr ? quantized->allow_int8_input : is_8bit(operands[0].dtype);
+  } else if (std::holds_alternative<Attention>(op)) {
+    work.flops = 2 * (element_count(operands[0].shape) + outputs) * operands[1].shape[2];
+  } else if (std::holds_alternative<Reduce>(op)) {
+    work.flops = element_count(operands[0].shape);
+  } else {
+    work.flops = 5 * outputs;  // Softmax and Norm.
+  }
+  return work;
+}
+
+}  // namespace nybble

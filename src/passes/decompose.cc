@@ -1,0 +1,108 @@
+#include "passes/decompose.h"
+
+#include <cmath>
+
+#include "ir/builder.h"
+
+namespace nybble {
+namespace {
+
+NodeId decompose_softmax(Graph& graph, const Softmax& op, NodeId x) {
+  const std::vector<int> last = {graph.rank(x) - 1};
+  const NodeId shifted = apply(graph, Opcode::Sub, {x, reduce(graph, Reduction::Max, x, last)});
+  const NodeId powers = apply(graph, Opcode::Exp, {shifted});
+  const NodeId sum = reduce(graph, Reduction::Sum, powers, last);
+  if (op.logarithm) return apply(graph, Opcode::Sub, {shifted, apply(graph, Opcode::Log, {sum})});
+  return apply(graph, Opcode::Div, {powers, sum});
+}
+
+NodeId decompose_norm(Graph& graph, const Norm& op, std::span<const NodeId> operands) {
+  NodeId y = operands[0];
+  const std::vector<int> last = {graph.rank(y) - 1};
+  if (op.normalization == Normalization::Layer)
+    y = apply(graph, Opcode::Sub, {y, reduce(graph, Reduction::Mean, y, last)});
+  const NodeId variance = reduce(graph, Reduction::Mean, apply(graph, Opcode::Mul, {y, y}), last);
+  y = apply(graph, Opcode::Div,
+            {y, apply(graph, Opcode::Sqrt, {apply(graph, Opcode::Add, variance, op.epsilon)})});
+  if (operands[1] != kAbsent) y = apply(graph, Opcode::Mul, {y, operands[1]});
+  return operands[2] == kAbsent ? y : apply(graph, Opcode::Add, {y, operands[2]});
+}
+
+NodeId decompose_attention(Graph& graph, const Attention& op, std::span<const NodeId> operands) {
+  const Dims& q = graph.dims(operands[0]);
+  const Dims& v = graph.dims(operands[2]);
+  // The query heads that share a key head become further rows of one product.
+  const Dim rows = floor_div(q[1], v[1]) * q[2];
+  NodeId scores = add_product(graph, MatMul{.transposed_weights = true},
+                              reshape(graph, operands[0], {q[0], v[1], rows, q[3]}), operands[1]);
+  scores = apply(graph, Opcode::Mul, reshape(graph, scores, {q[0], q[1], q[2], v[2]}), op.scale);
+  if (operands[3] != kAbsent) scores = apply(graph, Opcode::Add, {scores, operands[3]});
+  if (op.causal) {
+    const NodeId last_seen = apply(graph, Opcode::Add,
+                                   {along_axis(graph, graph.add(Iota{q[2]}, {}), 0, 2),
+                                    add_sizes(graph, DType::I64, {}, {v[2] - q[2]})});
+    const NodeId seen = apply(graph, Opcode::LessOrEqual, {graph.add(Iota{v[2]}, {}), last_seen});
+    scores = apply(graph, Opcode::Select, {seen, scores, add_scalar(graph, graph.dtype(scores), -HUGE_VAL)});
+  }
+  const NodeId weights = reshape(graph, graph.add(Softmax{}, {scores}), {q[0], v[1], rows, v[2]});
+  const NodeId mixed = add_product(graph, MatMul{}, weights, operands[2]);
+  return transpose(graph, reshape(graph, mixed, {q[0], q[1], q[2], v[3]}), {0, 2, 1, 3});
+}
+
+// Makes a scale or zero point broadcast against x.
+NodeId spread(Graph& graph, NodeId parameter, const QuantizationLayout& layout, NodeId x) {
+  parameter = cast(graph, parameter, DType::F32);
+  if (graph.rank(parameter) == 0) return parameter;
+  if (layout.block_size == 0) return along_axis(graph, parameter, layout.axis, graph.rank(x));
+  const NodeId positions = graph.add(Iota{graph.dims(x)[layout.axis]}, {});
+  return graph.add(Gather{layout.axis},
+                   {parameter, apply(graph, Opcode::Div, positions, static_cast<double>(layout.block_size))});
+}
+
+NodeId decompose_conversion(Graph& graph, Opcode opcode, const QuantizationLayout& layout, const Node& node) {
+  const NodeId x = node.operands[0];
+  return apply(graph, opcode,
+               {x, spread(graph, node.operands[1], layout, x), spread(graph, node.operands[2], layout, x)},
+               node.type.dtype);
+}
+
+// Expands the weights to float32, which costs eight times their memory.
+NodeId decompose_quantized_matmul(Graph& graph, const QuantizedMatMul& op, std::vector<NodeId> operands) {
+  const Dims packed = graph.dims(operands[kProductWeights]);
+  Tensor divisors(DType::I32, {8 / op.bits});
+  for (int64_t i = 0; i < divisors.size(); ++i) divisors.set_integer(i, 1 << (i * op.bits));
+  NodeId weights = reshape(graph, cast(graph, operands[kProductWeights], DType::I32),
+                           {packed[0], packed[1], packed[2], 1});
+  weights = apply(graph, Opcode::And, apply(graph, Opcode::Div, {weights, add_constant(graph, divisors)}),
+                  (1 << op.bits) - 1);
+  auto per_group = [&](NodeId x) {
+    return reshape(graph, cast(graph, x, DType::F32), {packed[0], packed[1], 1, 1});
+  };
+  const NodeId zero_points = operands[kProductZeroPoints] == kAbsent
+                                 ? add_scalar(graph, DType::F32, 1 << (op.bits - 1))
+                                 : per_group(operands[kProductZeroPoints]);
+  weights =
+      apply(graph, Opcode::Dequantize, {weights, per_group(operands[kProductGroupScales]), zero_points});
+  weights = reshape(graph, weights, {packed[0], packed[1] * op.group_size});
+  operands[kProductWeights] = slice(graph, weights, 1, 0, graph.dims(operands[kProductInput]).back());
+  operands[kProductZeroPoints] = operands[kProductGroupScales] = kAbsent;
+  return graph.add(MatMul{.transposed_weights = true, .epilogue = op.epilogue}, operands);
+}
+
+}  // namespace
+
+NodeId decompose(Graph& graph, NodeId id) {
+  const Node& node = graph[id];
+  graph.set_origin(node.origin);
+  if (const auto* op = node.as<Softmax>()) return decompose_softmax(graph, *op, node.operands[0]);
+  if (const auto* op = node.as<Norm>()) return decompose_norm(graph, *op, node.operands);
+  if (const auto* op = node.as<Attention>()) return decompose_attention(graph, *op, node.operands);
+  if (const auto* op = node.as<Quantize>()) return decompose_conversion(graph, Opcode::Quantize, *op, node);
+  if (const auto* op = node.as<Dequantize>())
+    return decompose_conversion(graph, Opcode::Dequantize, *op, node);
+  if (const auto* op = node.as<QuantizedMatMul>())
+    return decompose_quantized_matmul(graph, *op, node.operands);
+  return kAbsent;
+}
+
+}  // namespace nybble

@@ -1,0 +1,62 @@
+#include "runtime/host_values.h"
+
+namespace nybble {
+
+TensorsByNode collect_host_constants(const Graph& graph) {
+  std::vector<NodeId> roots;
+  for (NodeId id : graph.live_nodes()) {
+    if (graph[id].stage == Stage::Shape) roots.push_back(id);
+  }
+  for (const GraphOutput& output : graph.outputs()) {
+    if (graph.is_constant(output.node)) roots.push_back(output.node);
+  }
+  for (const Symbol& symbol : graph.element_symbols()) roots.push_back(graph.successor(symbol.node));
+  TensorsByNode constants;
+  for (NodeId id : graph.ancestors(roots, [&](NodeId other) { return graph.is_constant(other); })) {
+    if (graph.is_constant(id)) constants[id] = graph.constant(id).clone();
+  }
+  return constants;
+}
+
+HostValues::HostValues(const Graph& graph, const TensorsByNode& constants, std::span<const Tensor> inputs)
+    : graph_(graph),
+      constants_(constants),
+      sizes_([this](const Symbol& symbol) { return value_of(symbol); }) {
+  tensors_[kAbsent] = {};
+  for (size_t i = 0; i < inputs.size(); ++i) tensors_[graph.inputs()[i]] = inputs[i];
+  // In order of creation, so that a tensor is computed only after its own conditions have held.
+  for (const Condition& condition : graph.conditions()) {
+    const int64_t a = sizes_(condition.a);
+    const int64_t b = sizes_(condition.b);
+    if (condition.holds(a, b)) continue;
+    const std::string message =
+        text("the inputs do not fit {}: {}", graph.describe(condition.origin), condition.complaint(a, b));
+    if (condition.kind == Condition::Kind::AssumedEqual && (a == 1 || b == 1))
+      throw BrokenAssumption(ErrorKind::InvalidArgument, message);
+    throw Error(ErrorKind::InvalidArgument, message);
+  }
+}
+
+int64_t HostValues::value_of(const Symbol& symbol) {
+  if (symbol.kind == Symbol::Kind::AxisOfInput) return tensors_.at(symbol.node).shape()[symbol.index];
+  return tensor(graph_.successor(symbol.node)).integer(symbol.index);
+}
+
+Tensor HostValues::tensor(NodeId id) {
+  auto is_ready = [&](NodeId other) { return tensors_.contains(other) || constants_.contains(other); };
+  auto ready = [&](NodeId other) { return (constants_.contains(other) ? constants_ : tensors_).at(other); };
+  for (NodeId step : graph_.ancestors({&id, 1}, is_ready)) {
+    if (is_ready(step)) continue;
+    std::vector<Tensor> operands;
+    for (NodeId operand : graph_[step].operands) operands.push_back(ready(operand));
+    try {
+      Tensor result = graph_.evaluator()(graph_[step], operands, sizes_);
+      tensors_[step] = std::move(result);
+    } catch (const Error& error) {
+      throw error.within(graph_.describe(graph_[step].origin));
+    }
+  }
+  return ready(id);
+}
+
+}  // namespace nybble

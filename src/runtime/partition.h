@@ -1,0 +1,34 @@
+// Decides which backend runs each node, and groups the nodes into sections.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "backends/backend.h"
+
+namespace nybble {
+
+// The chosen backend, then those that had to be started to take what it refused.
+using BackendChain = std::vector<std::shared_ptr<Backend>>;
+
+struct Assignment {
+  const Backend* backend = nullptr;  // Null for a node that no section runs.
+  std::string reason;                // Why the chosen backend does not run it.
+};
+
+// Nodes that one backend runs in one go. Sections exchange tensors through host memory.
+struct Section {
+  const Backend* backend = nullptr;
+  std::vector<NodeId> nodes;  // Operands first.
+  std::vector<NodeId> inputs;
+  std::vector<NodeId> outputs;
+  std::unique_ptr<Partition> compiled;
+};
+
+// By NodeId. Tries the node on the chosen backend, its decomposition there, the CPU, then the reference.
+std::vector<Assignment> assign_backends(Graph& graph, BackendChain& backends, const BackendOptions& options);
+
+std::vector<Section> make_sections(const Graph& graph, const std::vector<Assignment>& assignments);
+
+}  // namespace nybble

@@ -1,0 +1,92 @@
+#include "runtime/placement.h"
+
+#include <map>
+#include <set>
+
+#include "base/error.h"
+
+namespace nybble {
+namespace {
+
+struct Fallback {
+  NodeId node;
+  std::string backend;
+  std::string reason;
+};
+
+std::vector<Fallback> find_fallbacks(const Graph& graph, const std::vector<Assignment>& assignments,
+                                     const std::string& chosen) {
+  std::vector<Fallback> fallbacks;
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    const Assignment& assignment = assignments[id];
+    if (!assignment.reason.empty())
+      fallbacks.push_back({id, assignment.backend->device().backend, assignment.reason});
+  }
+  // Sizes are settled on the host before a run. That is shape arithmetic only while it is small.
+  std::vector<NodeId> roots;
+  for (const Symbol& symbol : graph.element_symbols()) roots.push_back(graph.successor(symbol.node));
+  for (NodeId id : graph.ancestors(roots)) {
+    const Node& node = graph[id];
+    if (node.stage != Stage::Run || chosen == "reference") continue;
+    for (NodeId operand : node.operands) {
+      if (operand == kAbsent || product(graph.dims(operand)).known().value_or(INT64_MAX) <= 64) continue;
+      fallbacks.push_back({id, "reference", "a shape depends on its result"});
+      break;
+    }
+  }
+  return fallbacks;
+}
+
+}  // namespace
+
+std::vector<Placement> describe_placement(const Graph& graph, const std::vector<Assignment>& assignments,
+                                          const std::string& chosen) {
+  std::vector<Placement> placement;
+  for (const Origin& origin : graph.origins())
+    placement.push_back({origin.name, origin.op_type, chosen, "folded away", true});
+  std::map<NodeId, Fallback> fallbacks;
+  for (Fallback& fallback : find_fallbacks(graph, assignments, chosen))
+    fallbacks[fallback.node] = std::move(fallback);
+
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    if (graph[id].origin < 0) continue;
+    Placement& entry = placement[graph[id].origin];
+    const NodeId runner = graph.successor(id);
+    if (const auto fallback = fallbacks.find(runner); fallback != fallbacks.end()) {
+      entry = {entry.name, entry.op_type, fallback->second.backend, fallback->second.reason};
+    } else if (entry.folded && assignments[runner].backend != nullptr && !graph[runner].as<Reshape>()) {
+      entry = {entry.name, entry.op_type, chosen};
+    }
+  }
+  return placement;
+}
+
+std::vector<std::vector<std::string>> origin_names(const Graph& graph) {
+  std::set<std::pair<NodeId, int32_t>> links;
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    if (graph[id].origin >= 0 && graph[id].stage == Stage::Run)
+      links.emplace(graph.successor(id), graph[id].origin);
+  }
+  std::vector<std::vector<std::string>> names(graph.size());
+  for (const auto& [id, origin] : links) names[id].push_back(graph.origins()[origin].name);
+  return names;
+}
+
+void report_fallbacks(const Graph& graph, const std::vector<Assignment>& assignments,
+                      const std::string& chosen, const SessionOptions& options) {
+  std::map<std::string, std::vector<Fallback>> by_reason;
+  for (const Fallback& fallback : find_fallbacks(graph, assignments, chosen))
+    by_reason[fallback.reason].push_back(fallback);
+  std::vector<std::string> complaints;
+  for (const auto& [reason, fallbacks] : by_reason) {
+    std::string nodes = graph.describe(graph[fallbacks[0].node].origin);
+    if (fallbacks.size() > 1) nodes += text(" and {} more", fallbacks.size() - 1);
+    complaints.push_back(text("{} cannot run on {}: {}", nodes, chosen, reason));
+    if (!options.strict && options.warn)
+      options.warn(text("{}; using {} instead", complaints.back(), fallbacks[0].backend));
+  }
+  if (options.strict && !complaints.empty())
+    fail(ErrorKind::Unsupported, "strict: {}", join(complaints, "; "));
+}
+
+}  // namespace nybble

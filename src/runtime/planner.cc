@@ -1,0 +1,195 @@
+#include "runtime/planner.h"
+
+#include <algorithm>
+#include <unordered_map>
+#include <unordered_set>
+
+#include "base/error.h"
+#include "ir/strided.h"
+#include "runtime/arena.h"
+
+namespace nybble {
+namespace {
+
+// The memory behind one or more tensors.
+struct Allocation {
+  Storage storage;
+  int32_t buffer = 0;
+  int64_t bytes = 0;
+  int64_t offset = 0;
+  size_t last_step = 0;
+};
+
+class Planner {
+ public:
+  Planner(const Graph& graph, const Section& section, DimEvaluator& sizes)
+      : graph_(graph),
+        section_(section),
+        sizes_(sizes),
+        rules_(section.backend->memory_rules()),
+        exported_(section.outputs.begin(), section.outputs.end()) {}
+
+  Plan build() {
+    for (NodeId id : section_.inputs) {
+      tensors_[id] = allocate(id, Storage::Input, static_cast<int32_t>(plan_.input_bytes.size()));
+      plan_.input_bytes.push_back(tensors_[id].extent);
+    }
+    for (NodeId id : section_.nodes) {
+      try {
+        tensors_[id] = plan_node(id);
+      } catch (const Error& error) {
+        throw error.within(graph_.describe(graph_[id].origin));
+      }
+    }
+    for (NodeId id : section_.outputs) bind_output(id);
+    lay_out_arena();
+    return std::move(plan_);
+  }
+
+ private:
+  // Until lay_out_arena, a TensorRef's `buffer` is an index into allocations_.
+  TensorRef allocate(NodeId id, Storage storage, int32_t buffer) {
+    const Shape shape = sizes_(graph_.dims(id));
+    const int64_t bytes = element_count(shape) * size_of(graph_.dtype(id));
+    allocations_.push_back({storage, buffer, bytes});
+    return {storage,
+            static_cast<int32_t>(allocations_.size()) - 1,
+            0,
+            bytes,
+            graph_.dtype(id),
+            shape,
+            dense_strides(shape)};
+  }
+
+  static Strided layout_of(const TensorRef& ref) { return {ref.shape, ref.strides, ref.first}; }
+
+  static TensorRef with_layout(TensorRef ref, Strided layout) {
+    ref.shape = std::move(layout.shape);
+    ref.strides = std::move(layout.strides);
+    ref.first = layout.first;
+    return ref;
+  }
+
+  TensorRef tensor_of(NodeId id) {
+    if (id == kAbsent) return {};
+    if (!tensors_.contains(id)) tensors_[id] = allocate(id, Storage::Constant, id);
+    return tensors_[id];
+  }
+
+  bool users_take(NodeId id, const Strided& layout) const {
+    const bool forward = std::ranges::all_of(layout.strides, [](int64_t stride) { return stride >= 0; });
+    const int64_t inner = layout.strides.empty() ? 1 : layout.strides.back();
+    return !exported_.contains(id) && std::ranges::all_of(graph_[id].users, [&](NodeId user) {
+      const Node& node = graph_[user];
+      if (node.as<Copy>()) return true;
+      return takes_view(node.op) && forward && (inner == 1 || (inner == 0 && node.as<Elementwise>()));
+    });
+  }
+
+  TensorRef plan_node(NodeId id) {
+    const Node& node = graph_[id];
+    std::vector<TensorRef> operands;
+    for (NodeId operand : node.operands) operands.push_back(tensor_of(operand));
+    if (node.as<Reshape>()) return with_layout(operands[0], Strided::dense(sizes_(node.type.dims)));
+
+    if (const auto* copy = node.as<Copy>()) {
+      const Strided layout = layout_of(operands[0]).viewed(*copy, sizes_);
+      const int64_t element = size_of(node.type.dtype);
+      if (layout.is_contiguous() && layout.first * element % rules_.alignment == 0) {
+        TensorRef part = with_layout(operands[0], Strided::dense(layout.shape));
+        part.offset += layout.first * element;
+        part.extent = element_count(layout.shape) * element;
+        return part;
+      }
+      operands[0] = with_layout(operands[0], layout);
+      if (users_take(id, layout)) return operands[0];
+    }
+    TensorRef output = allocate(id, Storage::Arena, 0);
+    add_step(id, node.op, std::move(operands), output);
+    return output;
+  }
+
+  void add_step(NodeId id, const Op& op, std::vector<TensorRef> operands, const TensorRef& output) {
+    if (output.extent == 0) return;
+    std::vector<SizedType> types;
+    for (const TensorRef& operand : operands)
+      types.push_back(operand.present() ? SizedType{operand.dtype, operand.shape} : SizedType{});
+    const Work work = work_of(op, types, {output.dtype, output.shape});
+
+    auto broadcast = [](TensorRef& ref, const Shape& shape) {
+      ref = with_layout(ref, layout_of(ref).broadcast_to(shape));
+    };
+    if (std::holds_alternative<Elementwise>(op)) {
+      for (TensorRef& operand : operands) broadcast(operand, output.shape);
+    } else if (std::holds_alternative<Attention>(op) && operands[3].present()) {
+      broadcast(operands[3],
+                {operands[0].shape[0], operands[0].shape[1], operands[0].shape[2], operands[1].shape[2]});
+    }
+    for (const TensorRef& operand : operands) {
+      if (operand.present()) allocations_[operand.buffer].last_step = plan_.steps.size();
+    }
+    allocations_[output.buffer].last_step = plan_.steps.size();
+    plan_.steps.push_back({id, &op, std::move(operands), output, work});
+  }
+
+  // The step that computes an output writes it in place, unless it is only a part or a second name.
+  void bind_output(NodeId id) {
+    static const Op kPlainCopy = Copy{};
+    const auto number = static_cast<int32_t>(plan_.output_bytes.size());
+    const TensorRef& tensor = tensors_[id];
+    plan_.output_bytes.push_back(tensor.extent);
+    Allocation& allocation = allocations_[tensor.buffer];
+    if (allocation.storage == Storage::Arena && allocation.bytes == tensor.extent) {
+      allocation.storage = Storage::Output;
+      allocation.buffer = number;
+    } else {
+      add_step(id, kPlainCopy, {tensor}, allocate(id, Storage::Output, number));
+    }
+  }
+
+  void lay_out_arena() {
+    ArenaPlanner arena(rules_);
+    std::unordered_map<int32_t, ArenaPlanner::Range> live;
+    for (size_t i = 0; i < plan_.steps.size(); ++i) {
+      Step& step = plan_.steps[i];
+      std::vector<TensorRef*> refs = {&step.output};
+      for (TensorRef& operand : step.operands) {
+        if (operand.present()) refs.push_back(&operand);
+      }
+      for (const TensorRef* ref : refs) {
+        Allocation& allocation = allocations_[ref->buffer];
+        if (allocation.storage != Storage::Arena || live.contains(ref->buffer)) continue;
+        const ArenaPlanner::Range range = live[ref->buffer] = arena.take(allocation.bytes);
+        allocation.buffer = range.block;
+        allocation.offset = range.offset;
+      }
+      for (TensorRef* ref : refs) {
+        const Allocation& allocation = allocations_[ref->buffer];
+        if (allocation.last_step == i) {
+          if (const auto done = live.extract(ref->buffer)) arena.give_back(done.mapped());
+        }
+        ref->storage = allocation.storage;
+        ref->buffer = allocation.buffer;
+        ref->offset += allocation.offset;
+      }
+    }
+    plan_.arena_bytes = arena.block_sizes();
+  }
+
+  const Graph& graph_;
+  const Section& section_;
+  DimEvaluator& sizes_;
+  MemoryRules rules_;
+  std::unordered_set<NodeId> exported_;
+  std::unordered_map<NodeId, TensorRef> tensors_;
+  std::vector<Allocation> allocations_;
+  Plan plan_;
+};
+
+}  // namespace
+
+Plan plan_section(const Graph& graph, const Section& section, DimEvaluator& sizes) {
+  return Planner(graph, section, sizes).build();
+}
+
+}  // namespace nybble

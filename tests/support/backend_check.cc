@@ -1,0 +1,140 @@
+#include "support/backend_check.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "backends/reference/evaluate.h"
+#include "backends/registry.h"
+#include "base/arithmetic.h"
+#include "runtime/program.h"
+
+namespace nybble {
+namespace {
+
+constexpr int64_t kCanaryBytes = 256;
+constexpr auto kCanary = std::byte{0xA5};
+
+// Preceded by a canary, and followed by an unreadable page.
+Tensor guarded_tensor(DType dtype, const Shape& shape) {
+  const int64_t page = ::sysconf(_SC_PAGESIZE);
+  const int64_t bytes = element_count(shape) * size_of(dtype);
+  const int64_t usable = round_up(bytes + kCanaryBytes, page);
+  void* start = ::mmap(nullptr, usable + page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (start == MAP_FAILED) throw std::bad_alloc();
+  std::byte* end = static_cast<std::byte*>(start) + usable;
+  ::mprotect(end, page, PROT_NONE);
+  std::fill_n(end - bytes - kCanaryBytes, kCanaryBytes, kCanary);
+  return {dtype, shape, end - bytes,
+          std::shared_ptr<void>(start, [=](void* p) { ::munmap(p, usable + page); })};
+}
+
+// No element is left equal, or near, to the one expected.
+Tensor poisoned_like(const Tensor& expected) {
+  Tensor tensor = guarded_tensor(expected.dtype(), expected.shape());
+  for (int64_t i = 0; i < tensor.size(); ++i) {
+    if (is_float(tensor.dtype())) {
+      tensor.set_real(i, std::isnan(expected.real(i)) ? 1 : NAN);
+    } else {
+      tensor.set_integer(i, expected.integer(i) ^ (tensor.dtype() == DType::Bool ? 1 : 0x55));
+    }
+  }
+  return tensor;
+}
+
+}  // namespace
+
+Graph make_graph() { return Graph(evaluate_node); }
+
+int64_t random_between(Random& random, int64_t low, int64_t high) {
+  return std::uniform_int_distribution<int64_t>(low, high)(random);
+}
+
+Tensor random_tensor(Random& random, DType dtype, const Shape& shape, double low, double high) {
+  Tensor tensor(dtype, shape);
+  for (int64_t i = 0; i < tensor.size(); ++i) {
+    if (is_float(dtype)) {
+      tensor.set_real(i, std::uniform_real_distribution<double>(low, high)(random));
+    } else {
+      tensor.set_integer(i, random_between(random, static_cast<int64_t>(low), static_cast<int64_t>(high)));
+    }
+  }
+  return tensor;
+}
+
+Tensor random_tensor(Random& random, DType dtype, const Shape& shape) {
+  if (is_float(dtype)) return random_tensor(random, dtype, shape, -1, 1);
+  return random_tensor(random, dtype, shape, std::max<double>(lowest_of(dtype), -1000),
+                       std::min<double>(highest_of(dtype), 1000));
+}
+
+testing::AssertionResult is_close(const Tensor& actual, const Tensor& expected, Tolerance tolerance) {
+  if (actual.dtype() != expected.dtype() || actual.shape() != expected.shape()) {
+    return testing::AssertionFailure()
+           << name_of(actual.dtype()) << to_string(actual.shape()) << " should be "
+           << name_of(expected.dtype()) << to_string(expected.shape());
+  }
+  double largest = 0;
+  for (int64_t i = 0; i < expected.size(); ++i) {
+    if (std::isfinite(expected.real(i))) largest = std::max(largest, std::abs(expected.real(i)));
+  }
+  auto ties_left = static_cast<int64_t>(std::ceil(tolerance.off_by_one_share * expected.size()));
+  for (int64_t i = 0; i < expected.size(); ++i) {
+    const double a = actual.real(i);
+    const double e = expected.real(i);
+    const bool close =
+        is_float(expected.dtype())
+            ? a == e || (std::isnan(a) && std::isnan(e)) || std::abs(a - e) <= tolerance.relative * largest
+            : actual.integer(i) == expected.integer(i) || (std::abs(a - e) == 1 && ties_left-- > 0);
+    if (!close) {
+      return testing::AssertionFailure() << "element " << i << " of " << to_string(expected.shape()) << " is "
+                                         << a << " but should be " << e;
+    }
+  }
+  return testing::AssertionSuccess();
+}
+
+Tensor guarded_copy(const Tensor& tensor) {
+  Tensor copy = guarded_tensor(tensor.dtype(), tensor.shape());
+  std::copy_n(tensor.data(), tensor.byte_size(), copy.mutable_data());
+  return copy;
+}
+
+testing::AssertionResult matches_reference(const Graph& graph,
+                                           const std::vector<std::vector<Tensor>>& input_sets,
+                                           const std::shared_ptr<Backend>& backend, Tolerance tolerance) {
+  SessionOptions options;
+  options.strict = true;
+  const Program oracle(graph, make_backend("reference", {}), options);
+  const Program program(graph, backend, options);
+  std::vector<std::vector<Tensor>> expected;
+  for (const std::vector<Tensor>& inputs : input_sets) expected.push_back(oracle.run(inputs));
+
+  for (size_t run = 0; run < 2 * input_sets.size(); ++run) {
+    const size_t set = run % input_sets.size();
+    std::vector<Tensor> inputs;
+    std::vector<Tensor> outputs;
+    for (const Tensor& input : input_sets[set]) inputs.push_back(guarded_copy(input));
+    for (const Tensor& output : expected[set]) outputs.push_back(poisoned_like(output));
+    program.run(inputs, outputs);
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      testing::AssertionResult result = is_close(outputs[i], expected[set][i], tolerance);
+      if (std::count(outputs[i].data() - kCanaryBytes, outputs[i].data(), kCanary) != kCanaryBytes) {
+        result = testing::AssertionFailure() << "bytes before the output were overwritten";
+      }
+      if (!result)
+        return result << " (output " << i << ", run " << run << ", variant " << backend->device().variant
+                      << ")\n"
+                      << to_string(graph);
+    }
+  }
+  return testing::AssertionSuccess();
+}
+
+std::vector<std::string> variants_of(const std::string& backend) {
+  return make_backend(backend, {})->device().variants;
+}
+
+}  // namespace nybble
