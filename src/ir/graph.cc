@@ -171,8 +171,8 @@ void Graph::replace(NodeId old, NodeId replacement) {
   remove_if_unused(old, replacement);
 }
 
-void Graph::remove_unused() {
-  for (NodeId id = size(); id-- > 0;) remove_if_unused(id, kAbsent);
+void Graph::remove_unused(NodeId from) {
+  for (NodeId id = size(); id-- > from;) remove_if_unused(id, kAbsent);
 }
 
 void Graph::remove_if_unused(NodeId id, NodeId successor) {

@@ -106,7 +106,7 @@ class Graph {
   // ---- Rewriting.
   // Redirects every use of `old`, and removes the nodes that this leaves unused.
   void replace(NodeId old, NodeId replacement);
-  void remove_unused();
+  void remove_unused(NodeId from = 0);
 
  private:
   struct Slot {
