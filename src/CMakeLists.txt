@@ -8,5 +8,11 @@ nybble_layer(reference backends/reference nybble_ir)
 add_library(nybble_backends STATIC backends/registry.cc)
 target_link_libraries(nybble_backends PUBLIC nybble_reference)
 
+nybble_layer(onnx onnx nybble_ir)
 nybble_layer(passes passes nybble_ir)
-nybble_layer(runtime runtime nybble_backends nybble_passes)
+nybble_layer(runtime runtime nybble_backends nybble_onnx nybble_passes)
+
+add_subdirectory(cli)
+if(NYBBLE_PYTHON)
+  add_subdirectory(python)
+endif()

@@ -1,0 +1,222 @@
+#include "onnx/importer.h"
+
+#include <algorithm>
+#include <set>
+#include <unordered_map>
+
+#include "onnx/lower/lowering.h"
+
+namespace nybble::onnx {
+namespace {
+
+constexpr int kMaxCallDepth = 32;
+constexpr NodeId kMaxNodes = 4'000'000;  // Functions that call each other can multiply without end.
+
+std::string qualified_name(const std::string& domain, const std::string& op_type) {
+  return domain.empty() ? op_type : text("{}.{}", domain, op_type);
+}
+
+const Lowerings& lowerings() {
+  static const Lowerings kTable = [] {
+    Lowerings table;
+    for (auto add : {add_activation_lowerings, add_arithmetic_lowerings, add_indexing_lowerings,
+                     add_matmul_lowerings, add_norm_lowerings, add_quantized_lowerings, add_reduce_lowerings,
+                     add_shape_lowerings, add_window_lowerings}) {
+      add(table);
+    }
+    return table;
+  }();
+  return kTable;
+}
+
+// The names that a graph, a branch or a function's body can read.
+struct Scope {
+  const Scope* outer = nullptr;
+  const Opsets* opsets = nullptr;
+  const NodeProto* call = nullptr;  // Whose attributes a function's body refers to.
+  std::unordered_map<std::string, NodeId> names;
+
+  NodeId find(const std::string& name) const {
+    if (name.empty()) return kAbsent;
+    if (const auto found = names.find(name); found != names.end()) return found->second;
+    if (outer == nullptr) fail(ErrorKind::InvalidModel, "nothing in the model provides tensor '{}'", name);
+    return outer->find(name);
+  }
+};
+
+class Importer {
+ public:
+  Importer(const Model& model, NodeEvaluator evaluator, const ImportOptions& options)
+      : model_(model), options_(options), graph_(evaluator, options.assume_no_broadcast) {
+    for (const FunctionProto& function : model.functions)
+      functions_[qualified_name(function.domain, function.name)] = &function;
+  }
+
+  Graph run() {
+    check_support();
+    Scope scope{.opsets = &model_.opsets};
+    add_initializers(model_.graph, scope);
+    for (const ValueInfo& input : model_.graph.inputs) {
+      if (!scope.names.contains(input.name) || options_.shapes.contains(input.name))
+        scope.names[input.name] = add_graph_input(input);
+    }
+    for (const NodeProto& node : model_.graph.nodes) graph_.add_origin({node.label(), node.op_type});
+    for (size_t position : execution_order(model_.graph.nodes)) {
+      graph_.set_origin(static_cast<int32_t>(position));
+      lower_node(model_.graph.nodes[position], scope);
+    }
+    if (model_.graph.outputs.empty()) fail(ErrorKind::InvalidModel, "the graph has no outputs");
+    for (const ValueInfo& output : model_.graph.outputs)
+      graph_.add_output(output.name, required(scope, output.name));
+    graph_.remove_unused();
+    return std::move(graph_);
+  }
+
+ private:
+  static NodeId required(const Scope& scope, const std::string& name) {
+    const NodeId id = scope.find(name);
+    if (id == kAbsent) fail(ErrorKind::InvalidModel, "output '{}' has no value", name);
+    return id;
+  }
+
+  void collect_unsupported(const std::vector<NodeProto>& nodes, std::set<std::string>& names) const {
+    for (const NodeProto& node : nodes) {
+      const std::string name = qualified_name(node.domain, node.op_type);
+      if (name != "If" && !lowerings().contains(name) && !functions_.contains(name)) names.insert(name);
+      for (const Attribute& attribute : node.attributes) {
+        if (attribute.graph) collect_unsupported(attribute.graph->nodes, names);
+      }
+    }
+  }
+
+  void check_support() const {
+    std::set<std::string> names;
+    collect_unsupported(model_.graph.nodes, names);
+    for (const FunctionProto& function : model_.functions) {
+      if (!lowerings().contains(qualified_name(function.domain, function.name)))
+        collect_unsupported(function.nodes, names);
+    }
+    if (!names.empty()) {
+      fail(ErrorKind::Unsupported, "unsupported operator{}: {}", names.size() > 1 ? "s" : "",
+           join({names.begin(), names.end()}, ", "));
+    }
+    const auto opset = model_.opsets.find("");
+    if (opset != model_.opsets.end() && (opset->second < kOldestOpset || opset->second > kNewestOpset)) {
+      fail(ErrorKind::Unsupported, "opset {} is not supported; nybble reads opsets {} to {}", opset->second,
+           kOldestOpset, kNewestOpset);
+    }
+  }
+
+  void add_initializers(const GraphProto& proto, Scope& scope) {
+    for (const TensorProto& tensor : proto.initializers)
+      scope.names[tensor.name] = add_stored_tensor(graph_, tensor);
+  }
+
+  NodeId add_graph_input(const ValueInfo& input) {
+    if (input.data_type == 0)
+      fail(ErrorKind::Unsupported,
+           "input '{}' is not a tensor; sequences, maps and optionals are not supported", input.name);
+    if (const auto value = options_.values.find(input.name); value != options_.values.end())
+      return add_constant(graph_, value->second);
+    Shape shape;
+    if (const auto given = options_.shapes.find(input.name); given != options_.shapes.end()) {
+      shape = given->second;
+    } else if (input.shape) {
+      for (const Dimension& dimension : *input.shape) shape.push_back(dimension.size);
+    } else {
+      throw NeedsInput(input.name, "rank");
+    }
+    try {
+      return add_input(graph_, input.name, dtype_of(input.data_type), shape);
+    } catch (const Error& error) {
+      throw error.within(text("input '{}'", input.name));
+    }
+  }
+
+  void lower_nodes(const std::vector<NodeProto>& nodes, Scope& scope) {
+    if (++depth_ > kMaxCallDepth)
+      fail(ErrorKind::Unsupported, "functions are nested more than {} deep", kMaxCallDepth);
+    for (size_t position : execution_order(nodes))
+      lower_node(with_references_resolved(nodes[position], scope), scope);
+    --depth_;
+  }
+
+  static NodeProto with_references_resolved(NodeProto node, const Scope& scope) {
+    for (Attribute& attribute : node.attributes) {
+      if (attribute.reference.empty() || scope.call == nullptr) continue;
+      const Attribute* given = scope.call->attribute(attribute.reference);
+      const std::string name = given != nullptr ? attribute.name : "";
+      if (given != nullptr) attribute = *given;
+      attribute.name = name;
+    }
+    return node;
+  }
+
+  void lower_node(const NodeProto& node, Scope& scope) try {
+    if (std::max(++lowered_, graph_.size()) > kMaxNodes)
+      fail(ErrorKind::Unsupported, "the graph has over {} nodes", kMaxNodes);
+    std::vector<NodeId> inputs;
+    for (const std::string& name : node.inputs) inputs.push_back(scope.find(name));
+    const auto opset = scope.opsets->find(node.domain);
+    if (opset == scope.opsets->end() && node.domain.empty())
+      fail(ErrorKind::InvalidModel, "the model names no opset for its domain");
+    Lowering lowering(graph_, node, opset == scope.opsets->end() ? 1 : opset->second, inputs);
+
+    const std::string name = qualified_name(node.domain, node.op_type);
+    if (name == "If") {
+      inline_branch(lowering, node, scope);
+    } else if (const auto lower = lowerings().find(name); lower != lowerings().end()) {
+      lower->second(lowering);
+    } else {
+      inline_function(lowering, node, *functions_.at(name));
+    }
+    for (size_t i = 0; i < node.outputs.size(); ++i) {
+      if (lowering.wants(i)) scope.names[node.outputs[i]] = lowering.result(i);
+    }
+  } catch (const NeedsInput&) {
+    throw;
+  } catch (const Error& error) {
+    throw error.within(text("node '{}' ({})", node.label(), node.op_type));
+  }
+
+  void inline_branch(Lowering& lowering, const NodeProto& node, const Scope& outer) {
+    const Attribute* branch =
+        node.attribute(lowering.constant_integer(0) != 0 ? "then_branch" : "else_branch");
+    if (branch == nullptr || !branch->graph) fail(ErrorKind::InvalidModel, "a branch is missing");
+    Scope scope{&outer, outer.opsets, outer.call};
+    add_initializers(*branch->graph, scope);
+    lower_nodes(branch->graph->nodes, scope);
+    for (size_t i = 0; i < branch->graph->outputs.size(); ++i)
+      lowering.output(i, {graph_, required(scope, branch->graph->outputs[i].name)});
+  }
+
+  void inline_function(Lowering& lowering, NodeProto call, const FunctionProto& function) {
+    call.attributes.insert(call.attributes.end(), function.defaults.begin(), function.defaults.end());
+    Scope scope{nullptr, &function.opsets, &call};
+    for (size_t i = 0; i < function.inputs.size(); ++i)
+      scope.names[function.inputs[i]] = lowering.has(i) ? lowering.input(i).id() : kAbsent;
+    lower_nodes(function.nodes, scope);
+    for (size_t i = 0; i < function.outputs.size(); ++i) {
+      if (lowering.wants(i)) lowering.output(i, {graph_, required(scope, function.outputs[i])});
+    }
+  }
+
+  const Model& model_;
+  const ImportOptions& options_;
+  Graph graph_;
+  std::unordered_map<std::string, const FunctionProto*> functions_;
+  int depth_ = 0;
+  NodeId lowered_ = 0;
+};
+
+}  // namespace
+
+Graph import_model(const Model& model, NodeEvaluator evaluator, const ImportOptions& options) try {
+  return Importer(model, evaluator, options).run();
+} catch (const NeedsInput&) {
+  throw;
+} catch (const Error& error) {
+  throw error.within(model.label);
+}
+
+}  // namespace nybble::onnx

@@ -1,0 +1,132 @@
+#include "onnx/lower/lowering.h"
+
+namespace nybble::onnx {
+namespace {
+
+using enum Opcode;
+
+// Normalises over the axes from `axis` on. The passes fold a following scale and bias in.
+Value normalize(const Lowering& node, Value x, int axis, Normalization normalization,
+                float default_epsilon = 1e-5F) {
+  const Value rows = axis == x.rank() - 1 ? x : x.flatten(axis);
+  const Norm op{normalization, node.real("epsilon", default_epsilon)};
+  return Value(x.graph(), x.graph().add(op, {rows.id(), kAbsent, kAbsent})).reshape(x.dims());
+}
+
+// Input `i` in the type that `x` is computed in.
+Value parameter(const Lowering& node, size_t i, Value x) { return node.input(i).cast(x.dtype()); }
+
+Value per_channel(const Lowering& node, size_t i, Value x) {
+  return parameter(node, i, x).along_axis(1, x.rank());
+}
+
+// Outputs 1 and 2 of the layer norms: the mean and the inverse deviation. RMS norms have no mean.
+void output_statistics(Lowering& node, Value x, int axis, Normalization normalization, float default_epsilon,
+                       size_t deviation_slot) {
+  const std::vector<int> axes = axes_between(axis, x.rank());
+  if (normalization == Normalization::Layer && (node.wants(1) || node.wants(2))) {
+    const Value mean = x.reduce(Reduction::Mean, axes);
+    node.output(1, mean.cast(DType::F32));
+    x = x - mean;
+  }
+  if (!node.wants(deviation_slot)) return;
+  const Value variance = (x * x).reduce(Reduction::Mean, axes) + node.real("epsilon", default_epsilon);
+  node.output(deviation_slot, (x.scalar(1) / variance.apply(Sqrt)).cast(DType::F32));
+}
+
+void lower_layer_norm(Lowering& node, Normalization normalization) {
+  const Value x = node.float_input(0).widened();
+  const int axis = checked_axis(node.integer("axis", -1), x.rank());
+  Value y = normalize(node, x, axis, normalization) * parameter(node, 1, x);
+  if (node.has(2)) y = y + parameter(node, 2, x);
+  node.output(y.cast(node.input(normalization == Normalization::Rms ? 1 : 0).dtype()));
+  output_statistics(node, x, axis, normalization, 1e-5F, normalization == Normalization::Rms ? 1 : 2);
+}
+
+void lower_skip_norm(Lowering& node, Normalization normalization) {
+  constexpr float kEpsilon = 1e-12F;
+  const bool has_shift = normalization == Normalization::Layer;
+  const size_t bias_slot = has_shift ? 4 : 3;
+  const DType dtype = node.input(0).dtype();
+  Value x = node.float_input(0, 1).widened();
+  if (node.has(bias_slot)) x = x + parameter(node, bias_slot, x);
+  x = x + parameter(node, 1, x);
+  Value y = normalize(node, x, x.rank() - 1, normalization, kEpsilon) * parameter(node, 2, x);
+  if (has_shift && node.has(3)) y = y + parameter(node, 3, x);
+  node.output(y.cast(dtype));
+  output_statistics(node, x, x.rank() - 1, normalization, kEpsilon, 2);
+  node.output(3, x.cast(dtype));
+}
+
+void lower_batch_norm(Lowering& node) {
+  if (node.integer("spatial", 1) != 1) fail(ErrorKind::Unsupported, "spatial=0 is not supported");
+  const Value x = node.float_input(0, 2).widened();
+  Value mean = per_channel(node, 3, x);
+  Value variance = per_channel(node, 4, x);
+  if (node.flag("training_mode")) {
+    std::vector<int> axes = axes_between(0, x.rank());
+    axes.erase(axes.begin() + 1);
+    const float momentum = node.real("momentum", 0.9F);
+    auto update = [&](size_t slot, Value running, Value batch) {
+      const Value stored = node.input(slot + 2);
+      node.output(slot,
+                  (running * momentum + batch * (1 - momentum)).reshape(stored.dims()).cast(stored.dtype()));
+      return batch;
+    };
+    mean = update(1, mean, x.reduce(Reduction::Mean, axes));
+    const Value centred = x - mean;
+    variance = update(2, variance, (centred * centred).reduce(Reduction::Mean, axes));
+  }
+  const Value factor = per_channel(node, 1, x) / (variance + node.real("epsilon", 1e-5F)).apply(Sqrt);
+  // Centring comes first, so that a large mean does not cost precision.
+  node.output(((x - mean) * factor + per_channel(node, 2, x)).cast(node.input(0).dtype()));
+}
+
+void lower_instance_norm(Lowering& node) {
+  const Value x = node.float_input(0, 3).widened();
+  const Value y =
+      normalize(node, x, 2, Normalization::Layer) * per_channel(node, 1, x) + per_channel(node, 2, x);
+  node.output(y.cast(node.input(0).dtype()));
+}
+
+void lower_group_norm(Lowering& node) {
+  const Value x = node.float_input(0, 2).widened();
+  const int64_t groups = node.integer("num_groups");
+  const Dim channels = floor_div(x.dims()[1], groups);
+  const Value grouped = x.reshape({x.dims()[0], groups, channels * product(std::span(x.dims()).subspan(2))});
+  Value y = normalize(node, grouped, 2, Normalization::Layer);
+  // Before opset 21, scale and bias have one value a group.
+  if (node.opset() >= 21) y = y.reshape(x.dims());
+  node.output(
+      (y * per_channel(node, 1, y) + per_channel(node, 2, y)).reshape(x.dims()).cast(node.input(0).dtype()));
+}
+
+void lower_lp_norm(Lowering& node) {
+  const Value x = node.float_input(0).widened();
+  const std::vector<int> axes = {checked_axis(node.integer("axis", -1), x.rank())};
+  const int64_t order = node.integer("p", 2);
+  if (order != 1 && order != 2) fail(ErrorKind::InvalidModel, "p is {}, but must be 1 or 2", order);
+  const Value length = order == 1 ? x.apply(Abs).reduce(Reduction::Sum, axes)
+                                  : (x * x).reduce(Reduction::Sum, axes).apply(Sqrt);
+  node.output(select(length.apply(Equal, 0), x, x / length).cast(node.input(0).dtype()));
+}
+
+}  // namespace
+
+void add_norm_lowerings(Lowerings& table) {
+  table["LayerNormalization"] = [](Lowering& node) { lower_layer_norm(node, Normalization::Layer); };
+  table["RMSNormalization"] = [](Lowering& node) { lower_layer_norm(node, Normalization::Rms); };
+  table["SimplifiedLayerNormalization"] = table["RMSNormalization"];
+  table["com.microsoft.SkipLayerNormalization"] = [](Lowering& node) {
+    lower_skip_norm(node, Normalization::Layer);
+  };
+  table["com.microsoft.SkipSimplifiedLayerNormalization"] = [](Lowering& node) {
+    lower_skip_norm(node, Normalization::Rms);
+  };
+  table["BatchNormalization"] = lower_batch_norm;
+  table["InstanceNormalization"] = lower_instance_norm;
+  table["GroupNormalization"] = lower_group_norm;
+  table["LpNormalization"] = lower_lp_norm;
+}
+
+}  // namespace nybble::onnx

@@ -1,0 +1,92 @@
+#include <algorithm>
+
+#include "onnx/lower/lowering.h"
+
+namespace nybble::onnx {
+namespace {
+
+using enum Opcode;
+using Axes = const std::vector<int>&;
+
+Value without_kept_axes(const Lowering& node, Value reduced, Axes axes) {
+  if (node.flag("keepdims", true)) return reduced;
+  Dims dims;
+  for (int axis = 0; axis < reduced.rank(); ++axis) {
+    if (std::ranges::count(axes, axis) == 0) dims.push_back(reduced.dims()[axis]);
+  }
+  return reduced.reshape(dims);
+}
+
+Value as_real(Value x) { return is_float(x.dtype()) ? x : x.cast(DType::F64); }
+
+Value log_sum_exp(Value x, Axes axes) {
+  x = as_real(x);
+  // An infinite shift would turn an infinite result into NaN.
+  const Value largest = x.reduce(Reduction::Max, axes);
+  const Value shift = select(largest.apply(Abs) < HUGE_VAL, largest, x.scalar(0));
+  return (x - shift).apply(Exp).reduce(Reduction::Sum, axes).apply(Log) + shift;
+}
+
+void lower_position(Lowering& node, Reduction reduction) {
+  const Value x = node.input(0).widened();
+  const int axis = checked_axis(node.integer("axis", 0), x.rank());
+  const Dim last = x.dims()[axis] - 1;
+  const bool from_end = node.flag("select_last_index");
+  const Value position = (from_end ? x.slice(axis, last, last + 1, -1) : x).reduce(reduction, {axis});
+  node.output(
+      without_kept_axes(node, from_end ? size_scalar(node.graph(), last) - position : position, {axis}));
+}
+
+void lower_softmax(Lowering& node, bool logarithm) {
+  const Value x = node.float_input(0);
+  auto along_last_axis = [&](Value rows) {
+    return Value(node.graph(), node.graph().add(Softmax{logarithm}, {rows.widened().id()})).cast(x.dtype());
+  };
+  const int axis = checked_axis(node.integer("axis", node.opset() < 13 ? 1 : -1), x.rank());
+  const int last = x.rank() - 1;
+  // Before opset 13, all axes from `axis` on form one row.
+  if (node.opset() < 13 && axis != last)
+    return node.output(along_last_axis(x.flatten(axis)).reshape(x.dims()));
+  node.output(along_last_axis(x.move_axis(axis, last)).move_axis(last, axis));
+}
+
+}  // namespace
+
+void add_reduce_lowerings(Lowerings& table) {
+  auto add = [&](const char* name, Value (*function)(Value, Axes)) {
+    table[name] = [function](Lowering& node) {
+      const Value x = node.input(0);
+      std::vector<int> axes = checked_axes(node.axes(1), x.rank());
+      if (axes.empty() && !node.flag("noop_with_empty_axes")) axes = axes_between(0, x.rank());
+      node.output(without_kept_axes(node, function(x.widened(), axes).cast(x.dtype()), axes));
+    };
+  };
+  add("ReduceSum", [](Value x, Axes axes) { return x.reduce(Reduction::Sum, axes); });
+  add("ReduceMean", [](Value x, Axes axes) {
+    // Means of means would truncate integers more than once.
+    return (axes.size() > 1 ? as_real(x) : x).reduce(Reduction::Mean, axes);
+  });
+  add("ReduceProd", [](Value x, Axes axes) { return x.reduce(Reduction::Product, axes); });
+  add("ReduceMax", [](Value x, Axes axes) { return x.reduce(Reduction::Max, axes); });
+  add("ReduceMin", [](Value x, Axes axes) { return x.reduce(Reduction::Min, axes); });
+  add("ReduceL1", [](Value x, Axes axes) { return x.apply(Abs).reduce(Reduction::Sum, axes); });
+  add("ReduceL2",
+      [](Value x, Axes axes) { return as_real((x * x).reduce(Reduction::Sum, axes)).apply(Sqrt); });
+  add("ReduceSumSquare", [](Value x, Axes axes) { return (x * x).reduce(Reduction::Sum, axes); });
+  add("ReduceLogSum", [](Value x, Axes axes) { return as_real(x.reduce(Reduction::Sum, axes)).apply(Log); });
+  add("ReduceLogSumExp", log_sum_exp);
+
+  for (auto [name, reduction] :
+       {std::pair{"GlobalAveragePool", Reduction::Mean}, {"GlobalMaxPool", Reduction::Max}}) {
+    table[name] = [reduction](Lowering& node) {
+      const Value x = node.float_input(0, 2);
+      node.output(x.widened().reduce(reduction, axes_between(2, x.rank())).cast(x.dtype()));
+    };
+  }
+  table["ArgMax"] = [](Lowering& node) { lower_position(node, Reduction::ArgMax); };
+  table["ArgMin"] = [](Lowering& node) { lower_position(node, Reduction::ArgMin); };
+  table["Softmax"] = [](Lowering& node) { lower_softmax(node, false); };
+  table["LogSoftmax"] = [](Lowering& node) { lower_softmax(node, true); };
+}
+
+}  // namespace nybble::onnx

@@ -1,0 +1,267 @@
+// Operators that make tensors from sizes, or rearrange them without reading indices.
+#include <algorithm>
+
+#include "ir/size_folding.h"
+#include "onnx/lower/lowering.h"
+
+namespace nybble::onnx {
+namespace {
+
+void lower_constant(Lowering& node) {
+  Graph& graph = node.graph();
+  if (const Attribute* value = node.attribute("value"); value != nullptr && value->tensor) {
+    return node.output({graph, add_stored_tensor(graph, *value->tensor)});
+  }
+  for (const std::string name : {"value_int", "value_ints", "value_float", "value_floats"}) {
+    const Attribute* value = node.attribute(name);
+    if (value == nullptr) continue;
+    const std::vector<double> reals(value->reals.begin(), value->reals.end());
+    const Tensor list = name.starts_with("value_int")
+                            ? Tensor::of_integers(DType::I64, {std::ssize(value->integers)}, value->integers)
+                            : Tensor::of_reals(DType::F32, {std::ssize(reals)}, reals);
+    const Value result(graph, add_constant(graph, list));
+    return node.output(name.ends_with('s') ? result : result.reshape({}));
+  }
+  fail(ErrorKind::Unsupported, "string and sparse constants are not supported");
+}
+
+// Sizes read from data may be negative, which nothing downstream expects.
+Dims checked_sizes(const Lowering& node, size_t i) {
+  Dims sizes = node.sizes(i);
+  for (const Dim& size : sizes) {
+    if (!size.never_negative()) node.graph().require(Condition::Kind::AtMost, 0, size, "a size");
+  }
+  return sizes;
+}
+
+void lower_constant_of_shape(Lowering& node) {
+  Graph& graph = node.graph();
+  const Attribute* value = node.attribute("value");
+  const Value fill(graph, value != nullptr && value->tensor ? add_stored_tensor(graph, *value->tensor)
+                                                            : add_scalar(graph, DType::F32, 0));
+  node.output(fill.reshape({}).expand(checked_sizes(node, 0)));
+}
+
+void lower_shape(Lowering& node) {
+  const Dims& dims = node.input(0).dims();
+  const int64_t rank = std::ssize(dims);
+  auto position = [&](int64_t index) {
+    return std::clamp<int64_t>(index < 0 ? index + rank : index, 0, rank);
+  };
+  const int64_t start = position(node.integer("start", 0));
+  const int64_t end = std::max(position(node.integer("end", rank)), start);
+  node.output({node.graph(), add_sizes(node.graph(), DType::I64, {end - start},
+                                       {dims.begin() + start, dims.begin() + end})});
+}
+
+void lower_range(Lowering& node) {
+  Graph& graph = node.graph();
+  const Value start = node.input(0).reshape({}).widened();
+  const Value delta = node.input(2).reshape({}).widened();
+  Dim count;
+  if (is_float(start.dtype())) {
+    const Value steps = (node.input(1).reshape({}).widened() - start) / delta;
+    count = elements_as_dims(graph, steps.apply(Opcode::Ceil).cast(DType::I64).id())[0];
+  } else {
+    count = floor_div(elements_as_dims(graph, start.id())[0] - node.sizes(1).at(0), node.sizes(2)[0]) * -1;
+  }
+  node.output((iota(graph, max(count, 0)).cast(start.dtype()) * delta + start).cast(node.input(0).dtype()));
+}
+
+void lower_reshape(Lowering& node) {
+  const Value x = node.input(0);
+  Dims dims = node.sizes(1);
+  // A size computed from other sizes is taken as it is; one read from data may be 0 or -1 too.
+  const bool from_data = node.graph()[node.input(1).id()].stage == Stage::Run;
+  auto equals = [&](const Dim& size, int64_t special) {
+    return from_data ? is_equal(max(min(size, 1), -2), special) : Dim(size == special);
+  };
+  Dims inferred;
+  Dim given = 1;
+  for (size_t axis = 0; axis < dims.size(); ++axis) {
+    if (!node.flag("allowzero") && axis < x.dims().size())
+      dims[axis] = dims[axis] + equals(dims[axis], 0) * x.dims()[axis];
+    inferred.push_back(equals(node.sizes(1)[axis], -1));
+    // max keeps a product of several such sums to one term.
+    given = given * (from_data ? max(dims[axis] + inferred[axis] * 2, 0) : dims[axis] + inferred[axis] * 2);
+  }
+  if (std::ranges::count(inferred, 1) > 1) fail(ErrorKind::InvalidModel, "more than one size is -1");
+  const Dim rest = floor_div(product(x.dims()), given);
+  for (size_t axis = 0; axis < dims.size(); ++axis) {
+    dims[axis] = dims[axis] + inferred[axis] * (rest + 1);
+    if (!from_data) continue;
+    node.graph().require(Condition::Kind::AtMost, 0, dims[axis], "a size");
+    dims[axis] = max(dims[axis], 0);
+  }
+  node.output(x.reshape(dims));
+}
+
+void lower_flatten(Lowering& node) {
+  const Value x = node.input(0);
+  const int64_t axis = node.integer("axis", 1);
+  node.output(x.flatten(axis == x.rank() ? x.rank() : checked_axis(axis, x.rank())));
+}
+
+void lower_squeeze(Lowering& node) {
+  const Value x = node.input(0);
+  const std::vector<int> axes = checked_axes(node.axes(1), x.rank());
+  Dims dims;
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    const Dim& size = x.dims()[axis];
+    if (axes.empty() && !size.known()) {
+      node.graph().require(
+          Condition::Kind::Equal, is_equal(size, 1), 0,
+          "the number of varying axes of size 1, which would change the rank, and the number supported");
+    }
+    if (axes.empty() ? size != 1 : std::ranges::count(axes, axis) == 0) {
+      dims.push_back(size);
+    } else {
+      node.graph().require(Condition::Kind::Equal, size, 1,
+                           "the size of a squeezed axis and the size that it must have");
+    }
+  }
+  node.output(x.reshape(dims));
+}
+
+void lower_unsqueeze(Lowering& node) {
+  Dims dims = node.input(0).dims();
+  const std::vector<int64_t> given = node.axes(1);
+  std::vector<int> axes = checked_axes(given, static_cast<int>(dims.size() + given.size()));
+  std::ranges::sort(axes);
+  for (int axis : axes) dims.insert(dims.begin() + axis, 1);
+  node.output(node.input(0).reshape(dims));
+}
+
+void lower_transpose(Lowering& node) {
+  const Value x = node.input(0);
+  const std::vector<int> forward = axes_between(0, x.rank());
+  const std::vector<int> permutation =
+      checked_axes(node.integers("perm", {forward.rbegin(), forward.rend()}), x.rank());
+  if (permutation.size() != forward.size())
+    fail(ErrorKind::InvalidModel, "perm has {} axes for rank {}", permutation.size(), x.rank());
+  node.output(x.transpose(permutation));
+}
+
+Value slice_axis(Value x, int axis, Dim start, Dim end, const Dim& given_step) {
+  // Far beyond any size, and safe to add to.
+  auto bounded = [](const Dim& position) {
+    return max(min(position, int64_t{1} << 50), -(int64_t{1} << 50));
+  };
+  const Dim& size = x.dims()[axis];
+  const Dim step = bounded(given_step);
+  x.graph().require(Condition::Kind::AtMost, 1, max(step, step * -1), "the length of a step");
+  const Dim backward = is_less(step, 0);
+  auto from_start = [&](const Dim& position) {
+    return bounded(position) + is_less(bounded(position), 0) * size;
+  };
+  start = min(max(from_start(start), 0), size - backward);
+  end = min(max(from_start(end), backward * -1), size - backward);
+  return x.slice(axis, start, max(floor_div(start - end, step) * -1, 0), step);
+}
+
+void lower_slice(Lowering& node) {
+  Value x = node.input(0);
+  const bool by_inputs = node.opset() >= 10;
+  const Dims starts = by_inputs ? node.sizes(1) : to_dims(node.integers("starts"));
+  const Dims ends = by_inputs ? node.sizes(2) : to_dims(node.integers("ends"));
+  const Dims steps = node.has(4) ? node.sizes(4) : Dims(starts.size(), 1);
+  std::vector<int> axes = checked_axes(node.axes(3), x.rank());
+  if (axes.empty()) axes = axes_between(0, std::min<int>(x.rank(), starts.size()));
+  if (ends.size() != starts.size() || steps.size() != starts.size() || axes.size() != starts.size()) {
+    fail(ErrorKind::InvalidModel, "starts, ends, axes and steps differ in length");
+  }
+  for (size_t i = 0; i < axes.size(); ++i) x = slice_axis(x, axes[i], starts[i], ends[i], steps[i]);
+  node.output(x);
+}
+
+void lower_split(Lowering& node) {
+  const Value x = node.input(0);
+  const int axis = checked_axis(node.integer("axis", 0), x.rank());
+  const Dim& size = x.dims()[axis];
+  const auto count = static_cast<int64_t>(node.output_count());
+  Dims sizes = node.has(1) ? checked_sizes(node, 1) : to_dims(node.integers("split"));
+  if (sizes.empty()) {
+    const Dim chunk = floor_div(size + count - 1, count);
+    for (int64_t i = 0; i < count; ++i) sizes.push_back(max(min(chunk, size - chunk * i), 0));
+  }
+  if (std::ssize(sizes) != count)
+    fail(ErrorKind::InvalidModel, "{} sizes are given for {} outputs", sizes.size(), count);
+  Dim start = 0;
+  for (size_t i = 0; i < sizes.size(); start = start + sizes[i++])
+    node.output(i, x.slice(axis, start, sizes[i]));
+  node.graph().require(Condition::Kind::Equal, start, size, "the sum of the parts and the size of the axis");
+}
+
+void lower_tile(Lowering& node) {
+  Value x = node.input(0);
+  const Dims repeats = checked_sizes(node, 1);
+  if (std::ssize(repeats) != x.rank())
+    fail(ErrorKind::InvalidModel, "{} repeats are given for rank {}", repeats.size(), x.rank());
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    if (repeats[axis] == 1) continue;
+    Dims dims = x.dims();
+    dims[axis] = dims[axis] * repeats[axis];
+    const Dims rows = x.flatten(axis).dims();
+    x = x.reshape({rows[0], 1, rows[1]}).expand({rows[0], repeats[axis], rows[1]}).reshape(dims);
+  }
+  node.output(x);
+}
+
+// Returns the block size, and the input's axes.
+std::pair<int64_t, Dims> blocks_of(const Lowering& node) {
+  const int64_t block = node.integer("blocksize");
+  if (block < 1 || node.input(0).rank() != 4)
+    fail(ErrorKind::InvalidModel, "needs a positive blocksize and an input of rank 4");
+  return {block, node.input(0).dims()};
+}
+
+void lower_depth_to_space(Lowering& node) {
+  const auto [block, dims] = blocks_of(node);
+  const Dim channels = floor_div(dims[1], Dim(block) * block);
+  const Value x = node.input(0);
+  const Value moved =
+      node.string("mode", "DCR") == "DCR"
+          ? x.reshape({dims[0], block, block, channels, dims[2], dims[3]}).transpose({0, 3, 4, 1, 5, 2})
+          : x.reshape({dims[0], channels, block, block, dims[2], dims[3]}).transpose({0, 1, 4, 2, 5, 3});
+  node.output(moved.reshape({dims[0], channels, dims[2] * block, dims[3] * block}));
+}
+
+void lower_space_to_depth(Lowering& node) {
+  const auto [block, dims] = blocks_of(node);
+  const Dim height = floor_div(dims[2], block);
+  const Dim width = floor_div(dims[3], block);
+  const Value moved =
+      node.input(0).reshape({dims[0], dims[1], height, block, width, block}).transpose({0, 3, 5, 1, 2, 4});
+  node.output(moved.reshape({dims[0], dims[1] * block * block, height, width}));
+}
+
+}  // namespace
+
+void add_shape_lowerings(Lowerings& table) {
+  table["Constant"] = lower_constant;
+  table["ConstantOfShape"] = lower_constant_of_shape;
+  table["Shape"] = lower_shape;
+  table["Size"] = [](Lowering& node) {
+    node.output(size_scalar(node.graph(), product(node.input(0).dims())));
+  };
+  table["Range"] = lower_range;
+  table["Reshape"] = lower_reshape;
+  table["Flatten"] = lower_flatten;
+  table["Squeeze"] = lower_squeeze;
+  table["Unsqueeze"] = lower_unsqueeze;
+  table["Transpose"] = lower_transpose;
+  table["Slice"] = lower_slice;
+  table["Split"] = lower_split;
+  table["Tile"] = lower_tile;
+  table["DepthToSpace"] = lower_depth_to_space;
+  table["SpaceToDepth"] = lower_space_to_depth;
+  table["Expand"] = [](Lowering& node) {
+    node.output(
+        node.input(0).expand(broadcast_dims(node.graph(), node.input(0).dims(), checked_sizes(node, 1))));
+  };
+  table["Concat"] = [](Lowering& node) {
+    node.output(concat(node.inputs(), checked_axis(node.integer("axis"), node.input(0).rank())));
+  };
+}
+
+}  // namespace nybble::onnx

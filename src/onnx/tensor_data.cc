@@ -1,0 +1,100 @@
+#include <cstring>
+#include <tuple>
+
+#include "base/arithmetic.h"
+#include "onnx/model.h"
+#include "onnx/wire.h"
+
+namespace nybble::onnx {
+namespace {
+
+// Below this, releasing a tensor's pages would cost more than it saves.
+constexpr size_t kReleaseThreshold = size_t{64} << 10;
+
+int64_t stored_bytes(DType dtype, int64_t count) {
+  return bits_of(dtype) == 4 ? ceil_div(count, 2) : count * size_of(dtype);
+}
+
+// Turns the fields that hold one number each into the bytes that raw_data would have held.
+std::string gather_typed_fields(const TensorProto& proto, DType dtype) {
+  uint64_t number = 5;
+  WireType element = WireType::Varint;
+  switch (dtype) {
+    case DType::F32: std::tie(number, element) = std::pair{4, WireType::Fixed32}; break;
+    case DType::F64: std::tie(number, element) = std::pair{10, WireType::Fixed64}; break;
+    case DType::I64: number = 7; break;
+    case DType::U32:
+    case DType::U64: number = 11; break;
+    default: break;
+  }
+  std::string bytes;
+  for_each_field(proto.wire, [&](const Field& field) {
+    if (field.number != number) return;
+    for (const uint64_t& value : field.repeated(element))
+      bytes.append(reinterpret_cast<const char*>(&value), size_of(dtype));
+  });
+  return bytes;
+}
+
+}  // namespace
+
+DType dtype_of(int64_t data_type) {
+  if (const auto dtype = dtype_numbered(data_type)) return *dtype;
+  static const std::map<int64_t, const char*> kNames = {{8, "string"},
+                                                        {14, "complex64"},
+                                                        {15, "complex128"},
+                                                        {17, "float8e4m3fn"},
+                                                        {18, "float8e4m3fnuz"},
+                                                        {19, "float8e5m2"},
+                                                        {20, "float8e5m2fnuz"},
+                                                        {23, "float4e2m1"},
+                                                        {24, "float8e8m0"},
+                                                        {25, "uint2"},
+                                                        {26, "int2"}};
+  if (kNames.contains(data_type))
+    fail(ErrorKind::Unsupported, "the type {} is not supported", kNames.at(data_type));
+  fail(ErrorKind::InvalidModel, "{} is not the number of a tensor type", data_type);
+}
+
+DType check_tensor(const TensorProto& proto) try {
+  const DType dtype = dtype_of(proto.data_type);
+  const int64_t needed = stored_bytes(dtype, element_count(proto.dims));
+  const int64_t present = proto.raw ? std::ssize(*proto.raw) : std::ssize(gather_typed_fields(proto, dtype));
+  if (present != needed) {
+    fail(ErrorKind::InvalidModel, "{}{} takes {} bytes, but {} are stored", name_of(dtype),
+         to_string(proto.dims), needed, present);
+  }
+  return dtype;
+} catch (const Error& error) {
+  throw error.within(text("tensor '{}'", proto.name));
+}
+
+Tensor load_tensor(const TensorProto& proto) {
+  const DType dtype = check_tensor(proto);
+  std::string_view bytes;
+  std::shared_ptr<const void> owner = proto.owner;
+  if (!proto.raw) {
+    const auto gathered = std::make_shared<const std::string>(gather_typed_fields(proto, dtype));
+    bytes = *gathered;
+    owner = gathered;
+  } else if (bytes = *proto.raw; proto.file) {
+    // Weights are read once, to be packed. Their pages need not count against the process after that.
+    owner = std::shared_ptr<const void>(nullptr, [file = proto.file, bytes](const void*) {
+      if (bytes.size() >= kReleaseThreshold) file->release_pages(bytes);
+    });
+  }
+  const bool aligned = reinterpret_cast<uintptr_t>(bytes.data()) % size_of(dtype) == 0;
+  if (aligned && bits_of(dtype) != 4) return {dtype, proto.dims, bytes.data(), owner};
+
+  Tensor tensor(dtype, proto.dims);
+  if (bits_of(dtype) == 4) {
+    auto* nibbles = tensor.mutable_data<uint8_t>();
+    for (int64_t i = 0; i < tensor.size(); ++i)
+      nibbles[i] = (static_cast<uint8_t>(bytes[i / 2]) >> (i % 2 * 4)) & 15;
+  } else {
+    std::memcpy(tensor.mutable_data(), bytes.data(), bytes.size());
+  }
+  return tensor;
+}
+
+}  // namespace nybble::onnx
