@@ -1,0 +1,90 @@
+// Merges elementwise nodes into one expression, so that intermediate tensors are never stored.
+#include <algorithm>
+
+#include "passes/match.h"
+#include "passes/rules.h"
+
+namespace nybble {
+namespace {
+
+class ExpressionBuilder {
+ public:
+  ExpressionBuilder(const Graph& graph, NodeId inlined) : graph_(graph), inlined_(inlined) {}
+
+  uint8_t append(const Node& node) {
+    std::vector<uint8_t> positions;
+    for (Instruction instruction : node.as<Elementwise>()->expression) {
+      for (int i = 0; i < arity_of(instruction.opcode); ++i)
+        instruction.arguments[i] = positions[instruction.arguments[i]];
+      positions.push_back(instruction.opcode == Opcode::Load ? load(node.operands[instruction.integer])
+                                                             : emit(instruction));
+    }
+    return positions.back();
+  }
+
+  bool fits() const {
+    return expression.size() <= kMaxInstructions && operands.size() <= kMaxExpressionOperands;
+  }
+
+  Expression expression;
+  std::vector<NodeId> operands;
+
+ private:
+  uint8_t emit(const Instruction& instruction) {
+    // Literals stay apart, since 0 and -0 compare equal.
+    const auto found =
+        instruction.opcode == Opcode::Literal ? expression.end() : std::ranges::find(expression, instruction);
+    const auto position = static_cast<uint8_t>(found - expression.begin());
+    if (found == expression.end()) expression.push_back(instruction);
+    return position;
+  }
+
+  uint8_t load(NodeId id) {
+    const DType dtype = graph_.dtype(id);
+    if (id == inlined_) {
+      if (!inlined_position_) inlined_position_ = append(graph_[id]);
+      return *inlined_position_;
+    }
+    if (const auto value = scalar_value(graph_, id)) {
+      return emit(is_float(dtype) ? Instruction{Opcode::Literal, dtype, {}, 0, *value}
+                                  : Instruction{Opcode::Literal, dtype, {}, graph_.constant(id).integer(0)});
+    }
+    const int64_t number = std::ranges::find(operands, id) - operands.begin();
+    if (number == std::ssize(operands)) operands.push_back(id);
+    return emit({Opcode::Load, dtype, {}, number});
+  }
+
+  const Graph& graph_;
+  NodeId inlined_;
+  std::optional<uint8_t> inlined_position_;
+};
+
+// A node that others read, or that is repeated by broadcasting, is better computed once.
+bool can_inline(const Graph& graph, NodeId operand, NodeId user) {
+  const Node& node = graph[operand];
+  const bool is_output = std::ranges::count(graph.outputs(), operand, &GraphOutput::node) > 0;
+  const bool only_user =
+      !is_output && std::ranges::all_of(node.users, [&](NodeId other) { return other == user; });
+  return node.as<Elementwise>() && node.stage == Stage::Run && only_user &&
+         !is_broadcast(node.type.dims, graph.dims(user));
+}
+
+}  // namespace
+
+NodeId fuse_elementwise(Graph& graph, NodeId id) {
+  const Node& node = graph[id];
+  if (!node.as<Elementwise>() || node.stage != Stage::Run) return kAbsent;
+  for (NodeId operand : node.operands) {
+    if (!can_inline(graph, operand, id)) continue;
+    ExpressionBuilder builder(graph, operand);
+    builder.append(node);
+    if (builder.fits()) return graph.add(Elementwise{builder.expression}, builder.operands);
+  }
+  // With nothing to merge, scalars may still become literals and repeated operands one.
+  ExpressionBuilder builder(graph, kAbsent);
+  builder.append(node);
+  return builder.operands == node.operands ? kAbsent
+                                           : graph.add(Elementwise{builder.expression}, builder.operands);
+}
+
+}  // namespace nybble

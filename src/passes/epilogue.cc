@@ -1,0 +1,168 @@
+// Folds the elementwise nodes that follow a product into it, one at a time.
+#include <algorithm>
+#include <cmath>
+
+#include "ir/activation.h"
+#include "ir/builder.h"
+#include "passes/match.h"
+#include "passes/rules.h"
+
+namespace nybble {
+namespace {
+
+using Opcode::Add, Opcode::Sub, Opcode::Mul, Opcode::Div, Opcode::Max, Opcode::Min;
+
+// The parameters of a Quantize or Dequantize instruction, if an epilogue can hold them.
+std::optional<Quantization> quantization_of(const Graph& graph, std::span<const NodeId> arguments,
+                                            DType stored) {
+  const auto scale = scalar_value(graph, arguments[1]);
+  const auto zero_point = scalar_value(graph, arguments[2]);
+  if (!is_8bit(stored) || !zero_point || !(scale > 1e-30 && scale < 1e30)) return {};
+  return Quantization{stored, static_cast<float>(*scale), static_cast<int32_t>(*zero_point)};
+}
+
+// An editable copy of a product that nothing but the node being folded reads.
+class Product {
+ public:
+  static std::optional<Product> behind(Graph& graph, NodeId id) {
+    if (!graph.has_one_use(id)) return {};
+    const Node& node = graph[id];
+    if (node.as<Reshape>()) {
+      const Dims& before = graph.dims(node.operands[0]);
+      const bool keeps_channels =
+          !before.empty() && node.type.rank() > 0 && before.back() == node.type.dims.back();
+      return keeps_channels ? behind(graph, node.operands[0]) : std::nullopt;
+    }
+    if (const auto arguments = arguments_of(graph, id, Opcode::Dequantize); !arguments.empty()) {
+      // The round trip stays, since it rounds and clamps.
+      const auto quantization = quantization_of(graph, arguments, graph.dtype(arguments[0]));
+      auto product = quantization ? behind(graph, arguments[0]) : std::nullopt;
+      if (!product || product->epilogue().output != quantization || !product->is_still_affine()) return {};
+      product->epilogue().before_residual = std::exchange(product->epilogue().output, {});
+      return product;
+    }
+    const bool has_epilogue =
+        epilogue_of(node.op) != nullptr && (node.type.dtype == DType::F32 || is_8bit(node.type.dtype));
+    return has_epilogue && node.type.dims.back().known() ? std::optional(Product(graph, node)) : std::nullopt;
+  }
+
+  // Takes in `opcode(this, other)`, if the epilogue's order allows.
+  bool absorb(Opcode opcode, std::span<const NodeId> arguments, NodeId other, DType result) {
+    if (epilogue().output) return false;
+    switch (opcode) {
+      case Add: return graph_->is_constant(other) ? shift(Add, other) : add_residual(other);
+      case Sub: return shift(Sub, other);
+      case Mul:
+      case Div: return rescale(opcode, other);
+      case Max:
+      case Min: return clamp(opcode, other);
+      case Opcode::Quantize:
+        if (is_integer()) epilogue().output = quantization_of(*graph_, arguments, result);
+        return epilogue().output.has_value();
+      default:
+        if (epilogue().activation != Activation::None || !activation_of(opcode)) return false;
+        epilogue().activation = *activation_of(opcode);
+        return true;
+    }
+  }
+
+  NodeId add_as(const Dims& dims) { return reshape(*graph_, graph_->add(op_, operands_), dims); }
+
+ private:
+  Product(Graph& graph, const Node& node)
+      : graph_(&graph), op_(node.op), operands_(node.operands), dims_(node.type.dims) {}
+
+  Epilogue& epilogue() { return *epilogue_of(op_); }
+  bool is_integer() const { return operands_[kProductScale] != kAbsent; }
+  bool takes_residual() {
+    return operands_[kProductResidual] == kAbsent && epilogue().activation == Activation::None;
+  }
+  bool is_still_affine() { return takes_residual() && !epilogue().before_residual; }
+
+  // A constant as a vector over the output channels.
+  NodeId by_channel(NodeId constant) {
+    if (!is_still_affine() || !graph_->is_constant(constant) ||
+        !varies_by_channel_only(graph_->dims(constant)))
+      return kAbsent;
+    return expand(*graph_, reshape(*graph_, constant, {graph_->dims(constant).back()}), {dims_.back()});
+  }
+
+  bool shift(Opcode opcode, NodeId constant) {
+    const NodeId amount = by_channel(constant);
+    if (amount == kAbsent) return false;
+    NodeId& bias = operands_[kProductBias];
+    bias = apply(*graph_, opcode, {bias == kAbsent ? add_scalar(*graph_, DType::F32, 0) : bias, amount});
+    return true;
+  }
+
+  bool rescale(Opcode opcode, NodeId constant) {
+    const NodeId factor = by_channel(constant);
+    if (factor == kAbsent) return false;
+    const Tensor values = graph_->constant(factor);
+    auto is_usable = [&](float value) { return std::isfinite(opcode == Div ? 1 / value : value); };
+    if (!std::all_of(values.data<float>(), values.data<float>() + values.size(), is_usable)) return false;
+
+    const auto* matmul = std::get_if<MatMul>(&op_);
+    NodeId& target = operands_[is_integer()                                   ? kProductScale
+                               : std::holds_alternative<QuantizedMatMul>(op_) ? kProductGroupScales
+                                                                              : kProductWeights];
+    if (!graph_->is_constant(target)) return false;
+    const int rank = graph_->rank(target);
+    const int axis = matmul == nullptr || is_integer() ? 0 : rank - (matmul->transposed_weights ? 2 : 1);
+    target = apply(*graph_, opcode, {target, along_axis(*graph_, factor, axis, rank)});
+    if (NodeId& bias = operands_[kProductBias]; bias != kAbsent)
+      bias = apply(*graph_, opcode, {bias, factor});
+    return true;
+  }
+
+  bool add_residual(NodeId residual) {
+    if (!takes_residual() || (*graph_)[residual].stage != Stage::Run) return false;
+    if (const auto arguments = arguments_of(*graph_, residual, Opcode::Dequantize);
+        is_integer() && !arguments.empty()) {
+      epilogue().residual = quantization_of(*graph_, arguments, graph_->dtype(arguments[0]));
+      if (epilogue().residual) residual = arguments[0];
+    }
+    operands_[kProductResidual] = reshape(*graph_, residual, dims_);
+    return true;
+  }
+
+  bool clamp(Opcode opcode, NodeId constant) {
+    const double limit = scalar_value(*graph_, constant).value_or(NAN);
+    Epilogue& stages = epilogue();
+    if (std::isnan(limit) ||
+        (stages.activation != Activation::None && stages.activation != Activation::Clamp))
+      return false;
+    stages.activation = Activation::Clamp;
+    for (float* bound : {&stages.clamp_low, &stages.clamp_high}) {
+      *bound = opcode == Max ? std::max<float>(*bound, limit) : std::min<float>(*bound, limit);
+    }
+    return true;
+  }
+
+  Graph* graph_;
+  Op op_;
+  std::vector<NodeId> operands_;
+  Dims dims_;
+};
+
+}  // namespace
+
+NodeId fuse_epilogue(Graph& graph, NodeId id) {
+  const Node& node = graph[id];
+  if (!node.as<Elementwise>()) return kAbsent;
+  const Opcode opcode = node.as<Elementwise>()->expression.back().opcode;
+  const auto arguments = arguments_of(graph, id, opcode);
+  const bool commutes = opcode == Add || opcode == Mul || opcode == Max || opcode == Min;
+  for (size_t i = 0; i < (commutes ? 2 : 1) && i < arguments.size(); ++i) {
+    const NodeId other = arguments.size() == 2 ? arguments[1 - i] : kAbsent;
+    const bool partial_residual =
+        opcode == Add && !graph.is_constant(other) && is_broadcast(graph.dims(other), node.type.dims);
+    if (partial_residual || is_broadcast(graph.dims(arguments[i]), node.type.dims)) continue;
+    auto product = Product::behind(graph, arguments[i]);
+    if (product && product->absorb(opcode, arguments, other, node.type.dtype))
+      return product->add_as(graph.dims(arguments[i]));
+  }
+  return kAbsent;
+}
+
+}  // namespace nybble

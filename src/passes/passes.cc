@@ -1,0 +1,50 @@
+#include "passes/passes.h"
+
+#include <algorithm>
+
+#include "passes/decompose.h"
+#include "passes/rules.h"
+
+namespace nybble {
+namespace {
+
+// Offers each node to the rules, operands first. What a rule adds is offered next, so that one
+// sweep carries a rewrite down a whole chain.
+void rewrite(Graph& graph, std::initializer_list<Rule> rules) {
+  std::vector<NodeId> pending = graph.live_nodes();
+  std::ranges::reverse(pending);
+  while (!pending.empty()) {
+    const NodeId id = pending.back();
+    pending.pop_back();
+    if (graph.is_removed(id)) continue;
+    const NodeId first_added = graph.size();
+    graph.set_origin(graph[id].origin);
+    for (Rule rule : rules) {
+      const NodeId replacement = rule(graph, id);
+      if (replacement != kAbsent) graph.replace(id, replacement);
+      graph.remove_unused(first_added);
+      if (replacement != kAbsent) break;
+    }
+    for (NodeId added = graph.size(); added-- > first_added;) pending.push_back(added);
+  }
+}
+
+// A constant one is left whole: the host evaluates it directly.
+NodeId decompose_conversion(Graph& graph, NodeId id) {
+  const bool converts = graph[id].as<Quantize>() || graph[id].as<Dequantize>();
+  return converts && !graph.is_constant(id) ? decompose(graph, id) : kAbsent;
+}
+
+}  // namespace
+
+void optimize(Graph& graph) {
+  rewrite(graph, {match_grouped_weights});
+  rewrite(graph, {merge_views, delay_dequantize, cancel_requantize, match_integer_product});
+  rewrite(graph, {merge_views, match_activation, match_norm, fold_into_norm, match_attention});
+  rewrite(graph, {decompose_conversion});
+  rewrite(graph, {merge_views, sink_transpose});
+  rewrite(graph, {merge_views, fuse_epilogue});
+  rewrite(graph, {fuse_elementwise});
+}
+
+}  // namespace nybble

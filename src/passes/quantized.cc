@@ -1,0 +1,171 @@
+// Turns quantize/dequantize patterns into work on the stored integers.
+#include <algorithm>
+#include <bit>
+#include <cmath>
+
+#include "ir/builder.h"
+#include "passes/match.h"
+#include "passes/rules.h"
+
+namespace nybble {
+namespace {
+
+// The longest sum of products of 8-bit differences that always fits in int32.
+constexpr int64_t kLongestExactSum = 33025;
+
+bool is_per_tensor(const Graph& graph, const Node& conversion) {
+  return graph.rank(conversion.operands[1]) == 0;
+}
+
+bool has_constant_parameters(const Graph& graph, const Node& conversion) {
+  return graph.is_constant(conversion.operands[1]) && graph.is_constant(conversion.operands[2]);
+}
+
+bool is_8bit_dequantize(const Graph& graph, const Node& node) {
+  return node.as<Dequantize>() && is_8bit(graph.dtype(node.operands[0])) &&
+         has_constant_parameters(graph, node);
+}
+
+// Where a view or reshape puts the quantized axis, if it keeps that whole.
+std::optional<int> moved_axis(const Node& mover, const Node& source, int axis) {
+  if (mover.as<Reshape>()) {
+    return axis == 0 && mover.type.rank() > 0 && mover.type.dims[0] == source.type.dims[0] ? std::optional(0)
+                                                                                           : std::nullopt;
+  }
+  const auto* copy = mover.as<Copy>();
+  if (copy == nullptr) return {};
+  const auto moved = std::ranges::find(copy->axes, axis, &Copy::Axis::source);
+  if (moved->start != 0 || moved->step != 1 || moved->size != source.type.dims[axis]) return {};
+  return moved - copy->axes.begin();
+}
+
+// Signed levels become unsigned by moving them and their zero point up by half the range.
+Tensor pack_groups(const Tensor& levels, bool channels_first, const Shape& packed_shape) {
+  Tensor packed(DType::U8, packed_shape);
+  auto* bytes = packed.mutable_data<uint8_t>();
+  std::fill_n(bytes, packed.size(), 0);
+  const int bits = bits_of(levels.dtype());
+  const int64_t shift = -lowest_of(levels.dtype());
+  const int64_t row_bytes = packed_shape[1] * packed_shape[2];
+  for (int64_t i = 0, element = 0; i < levels.shape()[0]; ++i) {
+    for (int64_t j = 0; j < levels.shape()[1]; ++j) {
+      const int64_t bit = (channels_first ? j : i) * bits;
+      bytes[(channels_first ? i : j) * row_bytes + bit / 8] |= (levels.integer(element++) + shift)
+                                                               << (bit % 8);
+    }
+  }
+  return packed;
+}
+
+}  // namespace
+
+NodeId match_grouped_weights(Graph& graph, NodeId id) {
+  const auto* matmul = graph[id].as<MatMul>();
+  if (matmul == nullptr) return kAbsent;
+  const Node& weights = graph[graph[id].operands[kProductWeights]];
+  const auto* layout = weights.as<Dequantize>();
+  if (layout == nullptr || weights.stage != Stage::Constant || weights.type.rank() != 2) return kAbsent;
+  const auto* stored = graph[weights.operands[0]].as<Constant>();
+  const bool channels_first = matmul->transposed_weights;
+  const int bits = bits_of(graph.dtype(weights.operands[0]));
+  const int64_t group_size = layout->block_size;
+  if (stored == nullptr || (bits != 4 && bits != 8) || layout->axis != (channels_first ? 1 : 0) ||
+      group_size < 16 || group_size > 1024 || !std::has_single_bit<uint64_t>(group_size) ||
+      product(weights.type.dims) == 0) {
+    return kAbsent;
+  }
+
+  auto by_channel = [&](NodeId parameter) {
+    return channels_first ? parameter : transpose(graph, parameter, {1, 0});
+  };
+  std::vector<NodeId> operands = graph[id].operands;
+  operands[kProductGroupScales] = by_channel(weights.operands[1]);
+  const NodeId zero_points =
+      apply(graph, Opcode::Sub, cast(graph, by_channel(weights.operands[2]), DType::I32),
+            static_cast<double>(lowest_of(stored->type.dtype)));
+  const std::vector<int64_t> values = graph.constant(zero_points).integers();
+  if (std::ranges::count(values, 1 << (bits - 1)) != std::ssize(values))
+    operands[kProductZeroPoints] = cast(graph, zero_points, DType::U8);
+  Shape shape = *known_shape(graph.dims(zero_points));
+  shape.push_back(group_size * bits / 8);
+  auto pack = [load = stored->load, channels_first, shape] {
+    return pack_groups(load(), channels_first, shape);
+  };
+  operands[kProductWeights] = graph.add(Constant{{DType::U8, to_dims(shape)}, pack}, {});
+  return graph.add(QuantizedMatMul{bits, group_size}, operands);
+}
+
+// Moving and picking elements gives the same result before dequantizing as after.
+NodeId delay_dequantize(Graph& graph, NodeId id) {
+  const Node& node = graph[id];
+  const auto* pool = node.as<Pool>();
+  if (!node.as<Copy>() && !node.as<Reshape>() && !node.as<Gather>() &&
+      (pool == nullptr || pool->pooling != Pooling::Max))
+    return kAbsent;
+  const Node& source = graph[node.operands[0]];
+  if (!is_8bit_dequantize(graph, source) || source.as<Dequantize>()->block_size != 0) return kAbsent;
+  if (pool != nullptr && !(scalar_value(graph, source.operands[1]) > 0)) return kAbsent;
+  Dequantize layout;
+  if (!is_per_tensor(graph, source)) {
+    const auto axis = moved_axis(node, source, source.as<Dequantize>()->axis);
+    if (!axis) return kAbsent;
+    layout.axis = *axis;
+  }
+  std::vector<NodeId> operands = node.operands;
+  operands[0] = source.operands[0];
+  const NodeId moved =
+      node.as<Copy>() ? view(graph, operands[0], *node.as<Copy>()) : graph.add(node.op, operands);
+  return graph.add(layout, {moved, source.operands[1], source.operands[2]});
+}
+
+// Only this order is lossless: dequantizing after quantizing still rounds and clamps.
+NodeId cancel_requantize(Graph& graph, NodeId id) {
+  const Node& node = graph[id];
+  if (!node.as<Quantize>()) return kAbsent;
+  const Node& source = graph[node.operands[0]];
+  if (!is_8bit_dequantize(graph, source) || graph.dtype(source.operands[0]) != node.type.dtype)
+    return kAbsent;
+  for (int slot : {1, 2}) {
+    const auto value = scalar_value(graph, node.operands[slot]);
+    if (!value || value != scalar_value(graph, source.operands[slot])) return kAbsent;
+  }
+  return std::isnormal(static_cast<float>(*scalar_value(graph, node.operands[1])) * 256) ? source.operands[0]
+                                                                                         : kAbsent;
+}
+
+NodeId match_integer_product(Graph& graph, NodeId id) {
+  if (!graph[id].as<Conv>() && !graph[id].as<MatMul>()) return kAbsent;
+  Op op = graph[id].op;
+  auto* conv = std::get_if<Conv>(&op);
+  auto* matmul = std::get_if<MatMul>(&op);
+  std::vector<NodeId> operands = graph[id].operands;
+  const Node& input = graph[operands[kProductInput]];
+  const Node& weights = graph[operands[kProductWeights]];
+  if (!is_8bit_dequantize(graph, input) || !is_8bit_dequantize(graph, weights) ||
+      !is_per_tensor(graph, input))
+    return kAbsent;
+
+  const int channel_axis = conv != nullptr ? 0 : weights.type.rank() - (matmul->transposed_weights ? 2 : 1);
+  const auto* layout = weights.as<Dequantize>();
+  if (layout->block_size != 0 || (!is_per_tensor(graph, weights) && layout->axis != channel_axis))
+    return kAbsent;
+  const Dims channels = {weights.type.dims[channel_axis]};
+  const Dim depth =
+      conv != nullptr ? product(std::span(weights.type.dims).subspan(1)) : input.type.dims.back();
+  if (!channels[0].known() || depth.known() > kLongestExactSum) return kAbsent;
+  graph.require(Condition::Kind::AtMost, depth, kLongestExactSum, "the longest sum that int32 holds exactly");
+
+  (conv != nullptr ? conv->input_zero_point : matmul->input_zero_point) =
+      static_cast<int32_t>(*scalar_value(graph, input.operands[2]));
+  operands[kProductInput] = input.operands[0];
+  operands[kProductWeights] = weights.operands[0];
+  operands[kProductScale] =
+      expand(graph, apply(graph, Opcode::Mul, {input.operands[1], weights.operands[1]}), channels);
+  const std::vector<int64_t> zero_points = graph.constant(weights.operands[2]).integers();
+  if (std::ranges::count(zero_points, 0) != std::ssize(zero_points)) {
+    operands[kProductZeroPoints] = expand(graph, cast(graph, weights.operands[2], DType::I32), channels);
+  }
+  return graph.add(std::move(op), std::move(operands));
+}
+
+}  // namespace nybble

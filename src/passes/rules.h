@@ -1,0 +1,34 @@
+// A rule looks back from one node. It returns a node with the same value, or kAbsent.
+#pragma once
+
+#include "ir/graph.h"
+
+namespace nybble {
+
+using Rule = NodeId (*)(Graph& graph, NodeId id);
+
+// views.cc
+NodeId merge_views(Graph& graph, NodeId id);
+NodeId sink_transpose(Graph& graph, NodeId id);
+
+// composites.cc
+NodeId match_activation(Graph& graph, NodeId id);
+NodeId match_norm(Graph& graph, NodeId id);
+NodeId fold_into_norm(Graph& graph, NodeId id);
+
+// attention.cc
+NodeId match_attention(Graph& graph, NodeId id);
+
+// quantized.cc
+NodeId match_grouped_weights(Graph& graph, NodeId id);
+NodeId delay_dequantize(Graph& graph, NodeId id);
+NodeId cancel_requantize(Graph& graph, NodeId id);
+NodeId match_integer_product(Graph& graph, NodeId id);
+
+// epilogue.cc
+NodeId fuse_epilogue(Graph& graph, NodeId id);
+
+// chains.cc
+NodeId fuse_elementwise(Graph& graph, NodeId id);
+
+}  // namespace nybble
