@@ -28,13 +28,11 @@ const Entry& entry_named(std::string_view name) {
   return *entry;
 }
 
-bool has_real_gpu(const BackendOptions& options) {
-  return std::ranges::any_of(probe_backend("vulkan").devices, [&](const DeviceInfo& device) {
-    return device.kind == DeviceKind::Gpu && options.device.value_or(device.index) == device.index;
-  });
-}
-
 }  // namespace
+
+std::string_view name_of(DeviceKind kind) {
+  return kind == DeviceKind::Cpu ? "cpu" : kind == DeviceKind::Gpu ? "gpu" : "software";
+}
 
 std::vector<std::string> backend_names() {
   std::vector<std::string> names;
@@ -51,10 +49,18 @@ BackendStatus probe_backend(std::string_view name) {
   }
 }
 
+std::string_view automatic_backend(const BackendOptions& options) {
+  for (const DeviceInfo& device : probe_backend("vulkan").devices) {
+    if (device.kind == DeviceKind::Gpu && options.device.value_or(device.index) == device.index)
+      return "vulkan";
+  }
+  return "cpu";
+}
+
 std::shared_ptr<Backend> make_backend(std::string_view name, const BackendOptions& options) {
   if (options.threads < 0)
     fail(ErrorKind::InvalidArgument, "threads must not be negative, but is {}", options.threads);
-  if (name == "auto") name = has_real_gpu(options) ? "vulkan" : "cpu";
+  if (name == "auto") name = automatic_backend(options);
   return entry_named(name).make(options);
 }
 

@@ -15,9 +15,11 @@ struct BackendStatus {
   std::string problem;  // Why there are no devices.
 };
 
+std::string_view name_of(DeviceKind kind);
 std::vector<std::string> backend_names();
 BackendStatus probe_backend(std::string_view name);
-// "auto" takes a real GPU if there is one, else the CPU.
+// What "auto" stands for: a real GPU if there is one, else the CPU.
+std::string_view automatic_backend(const BackendOptions& options);
 std::shared_ptr<Backend> make_backend(std::string_view name, const BackendOptions& options);
 
 }  // namespace nybble

@@ -1,0 +1,31 @@
+"""Runs quantized ONNX models on any CPU, and on any GPU with Vulkan."""
+
+from ._native import version as __version__
+from .errors import (
+    DeviceError,
+    Error,
+    FallbackWarning,
+    FileError,
+    InvalidArgumentError,
+    InvalidModelError,
+    MissingFileError,
+    UnsupportedError,
+)
+from .session import Device, NodeArg, NodePlacement, Session, devices
+
+__all__ = [
+    "Device",
+    "DeviceError",
+    "Error",
+    "FallbackWarning",
+    "FileError",
+    "InvalidArgumentError",
+    "InvalidModelError",
+    "MissingFileError",
+    "NodeArg",
+    "NodePlacement",
+    "Session",
+    "UnsupportedError",
+    "__version__",
+    "devices",
+]

@@ -1,0 +1,154 @@
+"""Loading and running a model."""
+
+from __future__ import annotations
+
+import os
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, TypedDict
+
+import numpy as np
+from numpy.typing import NDArray
+
+from . import _native
+from ._arrays import dtype_named, from_native, to_native
+from .errors import FallbackWarning, InvalidArgumentError
+
+ModelSource = str | os.PathLike[str] | bytes | bytearray | memoryview
+
+
+@dataclass(frozen=True)
+class NodeArg:
+    """An input or output, described as ONNX Runtime describes it."""
+
+    name: str
+    type: str  # As in "tensor(float)".
+    shape: list[int | str | None]
+
+
+class NodePlacement(TypedDict):
+    """Where one node of the model runs."""
+
+    name: str
+    operator: str
+    backend: str
+    reason: str  # Why it left the chosen backend, or "folded away"; else empty.
+    folded: bool  # It launches nothing when the model runs.
+
+
+class Device(TypedDict):
+    backend: str
+    index: int
+    kind: Literal["cpu", "gpu", "software"]
+    name: str
+    driver: str
+    variants: list[str]
+
+
+def devices() -> list[Device]:
+    """Every device of every backend on this machine."""
+    return _native.devices()
+
+
+def native_source(model: ModelSource) -> str | bytes:
+    if isinstance(model, bytes | bytearray | memoryview):
+        return bytes(model)
+    if not isinstance(model, str | os.PathLike):
+        raise TypeError(f"the model must be a path or bytes, not {type(model).__name__}")
+    return os.fsdecode(model)
+
+
+def _node_args(infos: list[tuple[str, str, list[Any]]]) -> list[NodeArg]:
+    onnx_names = {"float32": "float", "float64": "double"}
+    return [NodeArg(name, f"tensor({onnx_names.get(t, t)})", shape) for name, t, shape in infos]
+
+
+class Session:
+    """An ONNX model, compiled for one backend. Several threads may run it at once.
+
+    `backend` is "auto" (a real GPU if there is one, else the CPU), "cpu", "vulkan" or "reference".
+    `threads` of 0 takes every core that is allowed. `strict` turns each `FallbackWarning` into an
+    error. `precision="fast"` allows float16, and int8 activations against int4 weights. `device`
+    and `variant` pick from what `devices()` lists.
+    """
+
+    def __init__(
+        self,
+        path_or_bytes: ModelSource,
+        backend: str = "auto",
+        threads: int = 0,
+        strict: bool = False,
+        precision: Literal["exact", "fast"] = "exact",
+        *,
+        device: int | None = None,
+        variant: str = "",
+    ) -> None:
+        if precision not in ("exact", "fast"):
+            raise InvalidArgumentError(f"precision must be 'exact' or 'fast', not {precision!r}")
+        source = native_source(path_or_bytes)
+        fast = precision == "fast"
+        self._session = _native.Session(
+            source, backend, device, threads, bool(strict), fast, variant
+        )
+        self._input_types = {
+            name: dtype
+            for name, dtype, _ in self._session.inputs() + self._session.optional_inputs()
+        }
+        self._output_positions = {info[0]: i for i, info in enumerate(self._session.outputs())}
+        self._warn()
+
+    def run(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Any],
+        run_options: None = None,
+    ) -> list[NDArray[Any]]:
+        """Returns the named outputs, or all of them for None. The GIL is released meanwhile."""
+        if run_options is not None:
+            raise InvalidArgumentError("run_options must be None")
+        if isinstance(output_names, str):
+            raise TypeError("output_names must be a list of names, or None")
+        positions = [self._output_position(name) for name in output_names or ()]
+        arrays = {name: to_native(name, self._typed(name, x)) for name, x in input_feed.items()}
+        outputs = [from_native(output) for output in self._session.run(arrays)]
+        self._warn()
+        return [outputs[i] for i in positions] if positions else outputs
+
+    def get_inputs(self) -> list[NodeArg]:
+        """The inputs that `run` needs."""
+        return _node_args(self._session.inputs())
+
+    def get_overridable_initializers(self) -> list[NodeArg]:
+        """The inputs that have a stored default."""
+        return _node_args(self._session.optional_inputs())
+
+    def get_outputs(self) -> list[NodeArg]:
+        return _node_args(self._session.outputs())
+
+    def placement(self) -> list[NodePlacement]:
+        """One entry for each node of the model, in the file's order."""
+        return self._session.placement()
+
+    @property
+    def device(self) -> Device:
+        """The device of the chosen backend."""
+        return self._session.device()
+
+    def _typed(self, name: str, value: Any) -> Any:
+        """Lists and Python numbers have no type of their own, so they take the input's."""
+        if type(value) not in (list, tuple, int, float, bool) or name not in self._input_types:
+            return value
+        given, wanted = np.asarray(value), dtype_named(self._input_types[name])
+        converted = given.astype(wanted) if given.dtype.kind in "biuf" else given
+        return converted if wanted.kind not in "biu" or np.array_equal(converted, given) else given
+
+    def _output_position(self, name: str) -> int:
+        if name not in self._output_positions:
+            known = ", ".join(map(repr, self._output_positions))
+            raise InvalidArgumentError(f"the model has no output named {name!r}; it has {known}")
+        return self._output_positions[name]
+
+    def _warn(self) -> None:
+        for message in self._session.take_warnings():
+            warnings.warn(message, FallbackWarning, stacklevel=3)

@@ -1,0 +1,42 @@
+// How a subcommand declares itself. Only main.cc sees the argument parser, which is slow to compile.
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "base/error.h"
+
+namespace nybble::cli {
+
+struct Option {
+  std::string names;  // "-o,--output", or a word without dashes for a positional argument.
+  std::string help;
+  // A bool is a flag. A list takes one value each time that the option is given, or several at once.
+  std::variant<bool*, int*, double*, std::optional<int>*, std::optional<double>*, std::string*,
+               std::vector<std::string>*>
+      target;
+  bool required = false;
+  std::vector<std::string> choices;
+};
+
+struct Command {
+  std::string name;
+  std::string help;
+  std::vector<Option> options;
+  std::function<int()> run;  // Returns the exit status. It owns what the options point to.
+};
+
+// Exits with status 2, as the parser's own complaints do.
+class UsageError : public Error {
+ public:
+  explicit UsageError(const std::string& message) : Error(ErrorKind::InvalidArgument, message) {}
+};
+
+Command devices_command();
+Command inspect_command();
+Command run_command();
+
+}  // namespace nybble::cli

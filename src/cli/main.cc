@@ -1,0 +1,71 @@
+#include <CLI/CLI.hpp>
+#include <cstdio>
+
+#include "cli/command.h"
+#include "cli/terminal.h"
+
+namespace nybble::cli {
+namespace {
+
+constexpr int kFailure = 1;
+constexpr int kWrongUsage = 2;
+
+void declare(CLI::App& parser, const Option& option) {
+  CLI::Option* declared = std::visit(
+      [&]<class T>(T* target) {
+        if constexpr (std::is_same_v<T, bool>) {
+          return parser.add_flag(option.names, *target, option.help);
+        } else {
+          return parser.add_option(option.names, *target, option.help);
+        }
+      },
+      option.target);
+  declared->required(option.required);
+  if (!option.choices.empty()) declared->check(CLI::IsMember(option.choices));
+}
+
+int dispatch(int argc, char** argv) {
+  const std::vector<Command> commands = {
+      devices_command(),
+      inspect_command(),
+      run_command(),
+  };
+  CLI::App parser("Runs quantized ONNX models on any CPU, and on any GPU with Vulkan.", "nybble");
+  parser.set_version_flag("--version", "nybble " NYBBLE_VERSION);
+  parser.require_subcommand(0, 1);
+  for (const Command& command : commands) {
+    CLI::App* subparser = parser.add_subcommand(command.name, command.help);
+    for (const Option& option : command.options) declare(*subparser, option);
+  }
+  try {
+    parser.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    if (error.get_exit_code() == 0) return parser.exit(error);
+    throw UsageError(error.what());
+  }
+  for (const Command& command : commands) {
+    if (parser.got_subcommand(command.name)) return command.run();
+  }
+  std::fputs(parser.help().c_str(), stderr);
+  return kWrongUsage;
+}
+
+}  // namespace
+}  // namespace nybble::cli
+
+int main(int argc, char** argv) {
+  using namespace nybble::cli;
+  try {
+    const int status = dispatch(argc, argv);
+    if (std::fflush(stdout) != 0) nybble::fail(nybble::ErrorKind::Io, "cannot write to standard output");
+    return status;
+  } catch (const UsageError& error) {
+    print_note(nybble::text("error: {} (see --help)", error.what()));
+    return kWrongUsage;
+  } catch (const std::bad_alloc&) {
+    print_note("error: out of memory");
+  } catch (const std::exception& error) {
+    print_note(nybble::text("error: {}", error.what()));
+  }
+  return kFailure;
+}

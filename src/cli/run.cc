@@ -1,0 +1,70 @@
+#include <set>
+
+#include "base/npy.h"
+#include "cli/shared_options.h"
+#include "cli/terminal.h"
+
+namespace nybble::cli {
+namespace {
+
+constexpr size_t kLongestStem = 200;
+
+struct Arguments {
+  std::string model;
+  SessionArguments session;
+  std::vector<std::string> inputs;
+  std::vector<std::string> shapes;
+  std::string output_folder;
+};
+
+// A name from the model must not steer the write elsewhere, nor onto another output's file.
+std::string file_name_for(const std::string& output, std::set<std::string>& taken) {
+  std::string stem = printable(output.substr(0, kLongestStem));
+  for (char& character : stem) {
+    if (character == '/' || character == '\\' || character == '?') character = '_';
+  }
+  std::string name = stem + ".npy";
+  for (int copy = 2; !taken.insert(name).second; ++copy) name = text("{}_{}.npy", stem, copy);
+  return name;
+}
+
+int run(const Arguments& arguments) {
+  const SessionOptions options = arguments.session.options();
+  const auto shapes = parse_shapes(arguments.shapes);
+  onnx::Model model = onnx::read_model(arguments.model);
+  apply_shapes(shapes, model);
+  const Session session(std::move(model), options);
+  const Feeds feeds = read_feeds(arguments.inputs, session);
+  const std::vector<Tensor> outputs = session.run(feeds);
+
+  make_folders(arguments.output_folder);
+  std::set<std::string> taken;
+  std::vector<std::vector<std::string>> rows;
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    const std::string& name = session.outputs()[i].name;
+    const auto path = std::filesystem::path(arguments.output_folder) / file_name_for(name, taken);
+    write_npy(path, outputs[i]);
+    rows.push_back(
+        {name, text("{}{}", name_of(outputs[i].dtype()), to_string(outputs[i].shape())), path.string()});
+  }
+  print_table(rows);
+  return 0;
+}
+
+}  // namespace
+
+Command run_command() {
+  const auto arguments = std::make_shared<Arguments>();
+  Command command{
+      "run",
+      "Run a model on .npy files",
+      {{"model", "An ONNX file", &arguments->model, true},
+       input_option(arguments->inputs),
+       {"--output", "The folder that receives NAME.npy for each output", &arguments->output_folder, true},
+       shape_option(arguments->shapes)},
+      [arguments] { return run(*arguments); }};
+  arguments->session.declare(command.options);
+  return command;
+}
+
+}  // namespace nybble::cli

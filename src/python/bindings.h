@@ -1,0 +1,25 @@
+// The private module nybble._native. The public API is in python/nybble.
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+#include "onnx/model.h"
+#include "runtime/session.h"
+
+namespace nybble::python {
+
+namespace nb = nanobind;
+
+// A path as str, or the model itself as bytes. Releases the GIL while it reads.
+onnx::Model model_from(nb::handle source);
+// Borrows the arrays of a dict from names to what nybble._arrays.to_native returns.
+Feeds feeds_from(const nb::dict& arrays);
+// What nybble._arrays.from_native takes. The array shares the tensor's memory.
+nb::tuple array_from(const Tensor& tensor);
+nb::dict dict_from(const DeviceInfo& device);
+// Names in a model need not be valid UTF-8.
+nb::str string_from(std::string_view bytes);
+
+void bind_session(nb::module_& module);
+
+}  // namespace nybble::python

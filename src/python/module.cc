@@ -1,0 +1,61 @@
+#include "backends/registry.h"
+#include "python/bindings.h"
+
+namespace nybble::python {
+namespace {
+
+const char* exception_name(ErrorKind kind) {
+  switch (kind) {
+    case ErrorKind::InvalidArgument: return "InvalidArgumentError";
+    case ErrorKind::FileNotFound: return "MissingFileError";
+    case ErrorKind::Io: return "FileError";
+    case ErrorKind::InvalidModel: return "InvalidModelError";
+    case ErrorKind::Unsupported: return "UnsupportedError";
+    case ErrorKind::Device: return "DeviceError";
+    default: return "Error";
+  }
+}
+
+void translate(const std::exception_ptr& thrown, void*) {
+  try {
+    std::rethrow_exception(thrown);
+  } catch (const Error& error) {
+    const nb::object type = nb::module_::import_("nybble.errors").attr(exception_name(error.kind()));
+    PyErr_SetObject(type.ptr(), string_from(error.what()).ptr());
+  }
+}
+
+nb::list list_devices() {
+  nb::list devices;
+  for (const std::string& backend : backend_names()) {
+    for (const DeviceInfo& device : probe_backend(backend).devices) devices.append(dict_from(device));
+  }
+  return devices;
+}
+
+}  // namespace
+
+nb::dict dict_from(const DeviceInfo& device) {
+  nb::list variants;
+  for (const std::string& variant : device.variants) variants.append(string_from(variant));
+  nb::dict entry;
+  entry["backend"] = string_from(device.backend);
+  entry["index"] = device.index;
+  entry["kind"] = string_from(name_of(device.kind));
+  entry["name"] = string_from(device.name);
+  entry["driver"] = string_from(device.driver);
+  entry["variants"] = variants;
+  return entry;
+}
+
+}  // namespace nybble::python
+
+// NOLINTNEXTLINE(performance-unnecessary-value-param): the macro's own signature.
+NB_MODULE(_native, module) {
+  using namespace nybble::python;
+  nb::set_leak_warnings(false);
+  nb::register_exception_translator(translate);
+  module.attr("version") = NYBBLE_VERSION;
+  module.def("devices", list_devices);
+  bind_session(module);
+}

@@ -1,0 +1,71 @@
+#pragma once
+
+#include <filesystem>
+#include <list>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "onnx/importer.h"
+#include "runtime/options.h"
+#include "runtime/program.h"
+
+namespace nybble {
+
+using Feeds = std::map<std::string, Tensor>;
+
+// An ONNX model, ready to run. Any number of threads may share it.
+class Session {
+ public:
+  Session(const std::filesystem::path& path, const SessionOptions& options);
+  Session(onnx::Model model, const SessionOptions& options);
+  // On a backend that the caller made, in place of the one that `options` names.
+  Session(onnx::Model model, std::shared_ptr<Backend> backend, SessionOptions options);
+
+  const onnx::Model& model() const { return model_; }
+  const DeviceInfo& device() const { return backend_->device(); }
+  const std::vector<onnx::ValueInfo>& inputs() const { return inputs_; }
+  // Inputs that have an initializer, and so need not be given.
+  const std::vector<onnx::ValueInfo>& optional_inputs() const { return optional_inputs_; }
+  const std::vector<onnx::ValueInfo>& outputs() const { return model_.graph.outputs; }
+  const onnx::ValueInfo& input_named(const std::string& name) const;
+
+  // Empty, unless the graph's form depends on an input's rank or value, so that it cannot be compiled at
+  // load.
+  const std::string& why_deferred() const { return why_deferred_; }
+  // The program of the latest run, or the one compiled at load. Throws if there is none yet.
+  std::shared_ptr<const Program> program() const;
+  std::vector<Placement> placement() const { return program()->placement(); }
+
+  // Returns every output, in the model's order. `profile` receives every launch.
+  std::vector<Tensor> run(const Feeds& feeds, std::vector<ProfiledLaunch>* profile = nullptr) const;
+
+ private:
+  // A program, and what it takes for granted about the inputs.
+  struct Variant {
+    onnx::ImportOptions assumptions;
+    std::shared_ptr<const Program> program;
+  };
+
+  void check_feeds(const Feeds& feeds) const;
+  bool serves(const Variant& variant, const Feeds& feeds) const;
+  Variant compile(onnx::ImportOptions assumptions) const;
+  std::shared_ptr<const Program> program_for(const Feeds& feeds, bool assume_no_broadcast) const;
+
+  onnx::Model model_;
+  std::shared_ptr<Backend> backend_;
+  SessionOptions options_;
+  std::vector<onnx::ValueInfo> inputs_;
+  std::vector<onnx::ValueInfo> optional_inputs_;
+  std::string why_deferred_;
+
+  mutable std::mutex mutex_;
+  mutable std::list<Variant> variants_;  // Most recently used first.
+};
+
+// "float32[batch,3,224,224]"
+std::string to_string(const onnx::ValueInfo& info);
+
+}  // namespace nybble
