@@ -12,6 +12,7 @@ nybble_layer(onnx onnx nybble_ir)
 nybble_layer(passes passes nybble_ir)
 nybble_layer(runtime runtime nybble_backends nybble_onnx nybble_passes)
 
+add_subdirectory(harness)
 add_subdirectory(cli)
 if(NYBBLE_PYTHON)
   add_subdirectory(python)

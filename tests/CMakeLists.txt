@@ -5,3 +5,4 @@ nybble_layer(test_support support nybble_runtime GTest::gtest)
 set_target_properties(nybble_test_support PROPERTIES EXCLUDE_FROM_ALL ON)
 target_include_directories(nybble_test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 
+nybble_test(harness nybble_harness)

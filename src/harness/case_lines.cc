@@ -1,0 +1,147 @@
+// Names and parameters: everything about a case but its body.
+#include <algorithm>
+#include <cctype>
+#include <ranges>
+
+#include "base/error.h"
+#include "harness/case.h"
+
+namespace nybble::harness {
+namespace {
+
+using Parameters = std::vector<std::pair<std::string, std::string>>;
+
+constexpr size_t kMostCombinations = 100'000;
+
+std::string_view trimmed(std::string_view line) {
+  const size_t first = line.find_first_not_of(" \t\r");
+  if (first == std::string_view::npos) return {};
+  return line.substr(first, line.find_last_not_of(" \t\r") + 1 - first);
+}
+
+std::vector<std::string_view> split(std::string_view whole, char separator) {
+  std::vector<std::string_view> parts;
+  for (const auto part : std::views::split(whole, separator)) parts.emplace_back(part.begin(), part.end());
+  return parts;
+}
+
+bool is_key_character(unsigned char character) { return std::isalnum(character) != 0 || character == '_'; }
+
+// Replaces $KEY and ${KEY}, and lists those keys in `used`.
+std::string substitute(std::string_view pattern, const Parameters& parameters,
+                       std::vector<std::string_view>& used) {
+  std::string result;
+  for (size_t dollar = 0; (dollar = pattern.find('$')) != std::string_view::npos;) {
+    result += pattern.substr(0, dollar);
+    pattern.remove_prefix(dollar + 1);
+    const bool braced = pattern.starts_with('{');
+    pattern.remove_prefix(braced ? 1 : 0);
+    const std::string_view key(pattern.begin(), std::ranges::find_if_not(pattern, is_key_character));
+    pattern.remove_prefix(key.size());
+    if (braced && !pattern.starts_with('}')) fail(ErrorKind::InvalidArgument, "'${{{}' is not closed", key);
+    pattern.remove_prefix(braced ? 1 : 0);
+    const auto found = std::ranges::find(parameters, key, &Parameters::value_type::first);
+    if (found == parameters.end()) fail(ErrorKind::InvalidArgument, "there is no parameter '{}'", key);
+    result += found->second;
+    used.push_back(key);
+  }
+  return result += pattern;
+}
+
+// Fit for a file name or a shell word: [2,-1] becomes 2x-1.
+std::string plain_spelling(std::string_view value) {
+  std::string plain;
+  for (const char character : value) {
+    if (character == ',') plain += 'x';
+    if (is_key_character(character) || character == '.' || character == '-') plain += character;
+  }
+  return plain.empty() ? "none" : plain;
+}
+
+CaseDescription describe(std::string_view name, const Parameters& parameters, std::string_view body) {
+  Parameters plain = parameters;
+  for (auto& [key, value] : plain) value = plain_spelling(value);
+  std::vector<std::string_view> used;
+  CaseDescription description{substitute(name, plain, used), parameters};
+  description.id = description.name;
+  for (const auto& [key, value] : plain) {
+    if (std::ranges::find(used, key) == used.end()) description.id += "_" + value;
+  }
+  description.body = substitute(body, parameters, used);
+  return description;
+}
+
+}  // namespace
+
+std::vector<CaseDescription> parse_case_line(std::string_view line) {
+  line = trimmed(line);
+  const size_t colon = line.find(':');
+  if (colon == std::string_view::npos || line.find('"') < colon)
+    return {{.name = std::string(line), .body = std::string(line), .id = std::string(line)}};
+
+  std::vector<std::string_view> words = split(line.substr(0, colon), ' ');
+  std::erase(words, std::string_view());
+  if (words.empty()) fail(ErrorKind::InvalidArgument, "expected a name before ':'");
+  std::vector<Parameters> combinations(1);
+  for (const std::string_view word : words | std::views::drop(1)) {
+    const size_t equals = word.find('=');
+    if (equals == std::string_view::npos || equals == 0 || equals + 1 == word.size())
+      fail(ErrorKind::InvalidArgument, "a parameter is written KEY=VALUE or KEY=A|B, not '{}'", word);
+    std::vector<Parameters> longer;
+    for (const Parameters& combination : combinations) {
+      for (const std::string_view value : split(word.substr(equals + 1), '|'))
+        longer.emplace_back(combination).emplace_back(word.substr(0, equals), value);
+      if (longer.size() > kMostCombinations)
+        fail(ErrorKind::InvalidArgument, "the parameters give over {} cases", kMostCombinations);
+    }
+    combinations = std::move(longer);
+  }
+  std::vector<CaseDescription> cases;
+  for (const Parameters& parameters : combinations)
+    cases.push_back(describe(words[0], parameters, trimmed(line.substr(colon + 1))));
+  return cases;
+}
+
+std::vector<CaseDescription> parse_cases(std::string_view contents, std::string_view source) {
+  std::vector<std::pair<int, std::string>> joined_lines;
+  int number = 0;
+  for (const std::string_view line : split(contents, '\n')) {
+    ++number;
+    const std::string_view code = trimmed(line.substr(0, line.find('#')));
+    if (code.empty()) continue;
+    if (joined_lines.empty() || code.data() == line.data()) joined_lines.emplace_back(number, "");
+    joined_lines.back().second += text(" {}", code);
+  }
+  std::vector<CaseDescription> cases;
+  for (const auto& [first_number, line] : joined_lines) {
+    try {
+      std::ranges::move(parse_case_line(line), std::back_inserter(cases));
+    } catch (const Error& error) {
+      throw error.within(text("{}:{}", source, first_number));
+    }
+  }
+  return cases;
+}
+
+bool matches_glob(std::string_view glob, std::string_view name) {
+  size_t at = 0;
+  size_t after_star = 0;
+  size_t star_end = 0;  // Of the text that the latest star stands for.
+  for (size_t i = 0; i < name.size();) {
+    if (at < glob.size() && glob[at] == '*') {
+      after_star = ++at;
+      star_end = i;
+    } else if (at < glob.size() && (glob[at] == '?' || glob[at] == name[i])) {
+      ++at;
+      ++i;
+    } else if (after_star > 0) {
+      at = after_star;
+      i = ++star_end;
+    } else {
+      return false;
+    }
+  }
+  return glob.find_first_not_of('*', at) == std::string_view::npos;
+}
+
+}  // namespace nybble::harness
