@@ -2,22 +2,29 @@
 
 #include <algorithm>
 
+#include "base/error.h"
 #include "passes/decompose.h"
 #include "passes/rules.h"
 
 namespace nybble {
 namespace {
 
+// Added nodes for each one present. Rules that undo each other would otherwise fill the memory.
+constexpr int64_t kMaxGrowth = 200;
+
 // Offers each node to the rules, operands first. What a rule adds is offered next, so that one
 // sweep carries a rewrite down a whole chain.
 void rewrite(Graph& graph, std::initializer_list<Rule> rules) {
   std::vector<NodeId> pending = graph.live_nodes();
   std::ranges::reverse(pending);
+  const int64_t node_limit = graph.size() + kMaxGrowth * std::ssize(pending);
   while (!pending.empty()) {
     const NodeId id = pending.back();
     pending.pop_back();
     if (graph.is_removed(id)) continue;
     const NodeId first_added = graph.size();
+    if (first_added > node_limit)
+      fail(ErrorKind::Internal, "rewriting {} does not settle", graph.describe(graph[id].origin));
     graph.set_origin(graph[id].origin);
     for (Rule rule : rules) {
       const NodeId replacement = rule(graph, id);

@@ -55,13 +55,15 @@ NodeId sink_transpose(Graph& graph, NodeId id) {
   const bool keeps_axes = node.as<Elementwise>() || node.as<Concat>() || node.as<Reduce>() ||
                           (gather != nullptr && graph.rank(node.operands[1]) == 1);
   if (!keeps_axes) return kAbsent;
-  const auto tensors = std::span(node.operands).first(gather != nullptr ? 1 : node.operands.size());
-  if (std::ranges::none_of(tensors, [&](NodeId operand) { return is_channels_first_view(graph[operand]); }))
-    return kAbsent;
+  std::vector<NodeId> operands = node.operands;
+  const auto tensors = std::span(operands).first(gather != nullptr ? 1 : operands.size());
+  auto is_channels_first = [&](NodeId operand) { return is_channels_first_view(graph[operand]); };
+  if (std::ranges::none_of(tensors, is_channels_first)) return kAbsent;
 
   const int rank = node.type.rank();
-  std::vector<NodeId> operands = node.operands;
-  for (size_t i = 0; i < tensors.size(); ++i) operands[i] = move_axis(graph, operands[i], 1, rank - 1);
+  for (NodeId& tensor : tensors) tensor = move_axis(graph, tensor, 1, rank - 1);
+  // Then the view has only moved to another operand, and would come back.
+  if (std::ranges::any_of(tensors, is_channels_first)) return kAbsent;
   NodeId result = kAbsent;
   if (const auto* reduction = node.as<Reduce>()) {
     std::vector<int> axes;

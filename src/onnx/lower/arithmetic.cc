@@ -27,6 +27,11 @@ Value power(Value base, Value exponent) {
       .cast(base.dtype());
 }
 
+// A float that is out of a 4-bit type's range wraps, as in ONNX's own cases.
+Value convert(Value x, DType dtype) {
+  return (bits_of(dtype) == 4 && is_float(x.dtype()) ? x.cast(DType::I32) : x).cast(dtype);
+}
+
 void lower_mod(Lowering& node) {
   const Value divisor = node.input(1);
   const Value remainder = node.input(0).apply(Remainder, divisor);
@@ -92,8 +97,8 @@ void add_arithmetic_lowerings(Lowerings& table) {
   table["IsInf"] = lower_is_inf;
   table["Clip"] = lower_clip;
   table["Where"] = [](Lowering& node) { node.output(select(node.input(0), node.input(1), node.input(2))); };
-  table["Cast"] = [](Lowering& node) { node.output(node.input(0).cast(dtype_of(node.integer("to")))); };
-  table["CastLike"] = [](Lowering& node) { node.output(node.input(0).cast(node.input(1).dtype())); };
+  table["Cast"] = [](Lowering& node) { node.output(convert(node.input(0), dtype_of(node.integer("to")))); };
+  table["CastLike"] = [](Lowering& node) { node.output(convert(node.input(0), node.input(1).dtype())); };
   table["Identity"] = [](Lowering& node) { node.output(node.input(0)); };
   table["Dropout"] = lower_dropout;
 }
