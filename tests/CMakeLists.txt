@@ -6,3 +6,4 @@ set_target_properties(nybble_test_support PROPERTIES EXCLUDE_FROM_ALL ON)
 target_include_directories(nybble_test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 
 nybble_test(harness nybble_harness)
+nybble_test(vulkan nybble_vulkan)

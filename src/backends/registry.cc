@@ -4,6 +4,7 @@
 #include <array>
 
 #include "backends/reference/reference_backend.h"
+#include "backends/vulkan/vulkan_backend.h"
 #include "base/error.h"
 
 namespace nybble {
@@ -17,6 +18,7 @@ struct Entry {
 
 constexpr std::array kBackends = {
     Entry{"reference", list_reference_devices, make_reference_backend},
+    Entry{"vulkan", list_vulkan_devices, make_vulkan_backend},
 };
 
 const Entry& entry_named(std::string_view name) {

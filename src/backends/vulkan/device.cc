@@ -1,0 +1,31 @@
+#include "backends/vulkan/device.h"
+
+#include "backends/vulkan/memory.h"
+#include "backends/vulkan/pipelines.h"
+
+namespace nybble::vulkan {
+
+Device::Device(std::unique_ptr<Instance> instance, Adapter adapter)
+    : instance_(std::move(instance)), adapter_(std::move(adapter)), device_(create_device(api(), adapter_)) {
+  api().GetDeviceQueue(device_, adapter_.queue_family, 0, &queue_);
+  allocator_ = std::make_unique<Allocator>(*this);
+  pipelines_ = std::make_unique<Pipelines>(*this);
+  instance_->check_validation();
+}
+
+Device::~Device() = default;
+
+void Device::execute(VkCommandBuffer commands, VkFence fence) const {
+  const VkSubmitInfo submission{
+      .sType = VK_STRUCTURE_TYPE_SUBMIT_INFO, .commandBufferCount = 1, .pCommandBuffers = &commands};
+  std::unique_lock lock(queue_mutex_);
+  VkResult result = api().QueueSubmit(queue_, 1, &submission, fence);
+  lock.unlock();
+  if (result == VK_SUCCESS) result = api().WaitForFences(device_, 1, &fence, VK_TRUE, UINT64_MAX);
+  if (result == VK_SUCCESS) result = api().ResetFences(device_, 1, &fence);
+  if (result == VK_ERROR_DEVICE_LOST) lost_ = true;
+  check(result, "run commands");
+  instance_->check_validation();
+}
+
+}  // namespace nybble::vulkan

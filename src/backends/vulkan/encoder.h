@@ -1,0 +1,73 @@
+// What kernels are written against: tensors on the device, and a list to add dispatches to.
+#pragma once
+
+#include <deque>
+#include <functional>
+#include <span>
+#include <vector>
+
+#include "backends/vulkan/commands.h"
+#include "ir/strided.h"
+
+namespace nybble::vulkan {
+
+// A tensor on the device. An absent one has no buffer.
+struct View : Strided {
+  DType dtype = DType::F32;
+  Range range;
+
+  static View dense(Range range, DType dtype, const Shape& shape) {
+    return {Strided::dense(shape), dtype, std::move(range)};
+  }
+  bool present() const { return range.buffer != nullptr; }
+  int64_t size(size_t begin = 0, size_t end = kMaxRank) const;  // The product of these axes.
+};
+
+// A step of the plan, with its tensors found.
+struct Task {
+  const Op& op;
+  std::vector<View> operands;
+  View output;
+};
+
+// Where a Gather reports an index out of range: the index, then a nonzero word.
+struct IndexCheck {
+  Range report;
+  int64_t axis_size = 0;
+};
+
+class Encoder {
+ public:
+  Encoder(const Device& device, std::deque<GrowingBuffer>& scratch) : device_(device), scratch_(scratch) {}
+
+  const Capabilities& capabilities() const { return device_.capabilities(); }
+  // Memory that lasts until the end of the step.
+  View scratch(DType dtype, const Shape& shape);
+  // Constants for one dispatch that do not fit its push constants.
+  Range table(std::span<const uint32_t> words) const;
+  Range index_check(int64_t axis_size);
+  // Throws if a buffer is too large for the device to bind.
+  void dispatch(Dispatch dispatch);
+  // Marks the step's dispatches so far as rearranging operands for those that follow.
+  void mark_as_layout() { layout_count = commands.size(); }
+
+  std::vector<Command> commands;
+  size_t layout_count = 0;
+  std::optional<IndexCheck> check;
+
+ private:
+  const Device& device_;
+  std::deque<GrowingBuffer>& scratch_;
+  size_t scratch_used_ = 0;
+};
+
+// Encodes commands and runs them at once, as for packing weights.
+void run_now(const Device& device, const std::function<void(Encoder&)>& encode);
+
+// The workgroup size of shaders whose threads do not cooperate.
+constexpr int64_t kPlainThreads = 128;
+
+// Why `bytes` cannot be bound, if they cannot.
+std::optional<std::string> range_refusal(const Capabilities& capabilities, int64_t bytes);
+
+}  // namespace nybble::vulkan

@@ -1,0 +1,97 @@
+#include "backends/vulkan/operators.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+
+namespace nybble::vulkan {
+namespace {
+
+bool is_any_type(DType) { return true; }
+bool is_float32(DType dtype) { return dtype == DType::F32; }
+bool has_arithmetic(DType dtype) { return dtype != DType::F64 && bits_of(dtype) != 4; }
+bool is_float_or_byte(DType dtype) { return has_arithmetic(dtype) && (is_float(dtype) || is_8bit(dtype)); }
+
+template <void (*encode)(const Task&, Encoder&)>
+Kernel keep_operands(const Preparation& preparation) {
+  for (size_t slot = 0; slot < preparation.node.operands.size(); ++slot) preparation.keep(slot);
+  return encode;
+}
+
+struct Operator {
+  std::string_view name;
+  bool (*takes)(DType);  // The type of the first operand, and of each instruction.
+  Kernel (*prepare)(const Preparation&);
+  bool splits_large_tensors = false;
+};
+
+constexpr std::array kOperators = {
+    Operator{Reshape::kName, is_any_type, keep_operands<encode_copy>, true},
+    Operator{Copy::kName, is_any_type, keep_operands<encode_copy>, true},
+    Operator{Concat::kName, is_any_type, keep_operands<encode_concat>},
+    Operator{Gather::kName, is_any_type, keep_operands<encode_gather>},
+    Operator{Elementwise::kName, has_arithmetic, keep_operands<encode_elementwise>, true},
+    Operator{Reduce::kName, has_arithmetic, keep_operands<encode_reduce>},
+    Operator{Pool::kName, is_float_or_byte, keep_operands<encode_pool>},
+    Operator{Conv::kName, is_float_or_byte, prepare_product},
+    Operator{MatMul::kName, is_float_or_byte, prepare_product},
+    Operator{QuantizedMatMul::kName, is_float32, prepare_quantized_matmul},
+    Operator{Softmax::kName, is_float32, keep_operands<encode_softmax>},
+    Operator{Norm::kName, is_float32, keep_operands<encode_norm>},
+    Operator{Attention::kName, is_float32, keep_operands<encode_attention>},
+};
+
+const Operator* operator_for(const Op& op) {
+  const auto* found = std::ranges::find(kOperators, name_of(op), &Operator::name);
+  return found == kOperators.end() ? nullptr : found;
+}
+
+std::optional<std::string> size_refusal(const Capabilities& capabilities, const TensorType& type) {
+  const std::optional<Shape> shape = known_shape(type.dims);
+  return shape ? range_refusal(capabilities, element_count(*shape) * size_of(type.dtype)) : std::nullopt;
+}
+
+}  // namespace
+
+void Preparation::keep(size_t slot) const {
+  const NodeId id = node.operands[slot];
+  if (!graph.is_constant(id) || constants.contains(id)) return;
+  const Tensor tensor = graph.constant(id);
+  constants[id] = upload(device, tensor.data(), tensor.byte_size());
+}
+
+Tensor Preparation::constant(size_t slot) const {
+  return node.operands[slot] == kAbsent ? Tensor() : graph.constant(node.operands[slot]);
+}
+
+std::optional<std::string> refusal_of(const Capabilities& capabilities, const Graph& graph,
+                                      const Node& node) {
+  const Operator* entry = operator_for(node.op);
+  if (entry == nullptr) return text("there is no Vulkan shader for {}", name_of(node.op));
+
+  std::vector<DType> types;
+  if (!node.operands.empty()) types.push_back(graph.dtype(node.operands[0]));
+  if (const auto* elementwise = node.as<Elementwise>()) {
+    for (const Instruction& instruction : elementwise->expression) types.push_back(instruction.dtype);
+  }
+  if (const auto refused = std::ranges::find_if_not(types, entry->takes); refused != types.end()) {
+    return text("there is no Vulkan shader for {} on {}", entry->name, name_of(*refused));
+  }
+
+  if (entry->splits_large_tensors) return {};
+  for (NodeId operand : node.operands) {
+    if (operand == kAbsent) continue;
+    if (auto reason = size_refusal(capabilities, graph[operand].type)) return reason;
+  }
+  return size_refusal(capabilities, node.type);
+}
+
+Kernel prepare(const Preparation& preparation) {
+  if (const auto reason =
+          refusal_of(preparation.device.capabilities(), preparation.graph, preparation.node)) {
+    throw Error(ErrorKind::Unsupported, *reason);
+  }
+  return operator_for(preparation.node.op)->prepare(preparation);
+}
+
+}  // namespace nybble::vulkan

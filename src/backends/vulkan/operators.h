@@ -1,0 +1,47 @@
+// The operators that the backend runs. One table says which nodes it takes and prepares them.
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <unordered_map>
+
+#include "backends/vulkan/encoder.h"
+
+namespace nybble::vulkan {
+
+// Adds the dispatches for one node at one shape. It holds whatever was packed for the node.
+using Kernel = std::function<void(const Task&, Encoder&)>;
+
+// A node being compiled.
+struct Preparation {
+  const Device& device;
+  Precision precision;
+  const Graph& graph;
+  const Node& node;
+  std::unordered_map<NodeId, Range>& constants;  // Of the partition, as they are in the graph.
+
+  // Puts the operand among `constants` if it is one.
+  void keep(size_t slot) const;
+  // Empty if the operand is absent.
+  Tensor constant(size_t slot) const;
+};
+
+std::optional<std::string> refusal_of(const Capabilities& capabilities, const Graph& graph, const Node& node);
+Kernel prepare(const Preparation& preparation);
+
+// ---- The kernels. Those with nothing to pack need no preparation.
+
+void encode_copy(const Task& task, Encoder& encoder);
+void encode_concat(const Task& task, Encoder& encoder);
+void encode_gather(const Task& task, Encoder& encoder);
+void encode_elementwise(const Task& task, Encoder& encoder);
+void encode_reduce(const Task& task, Encoder& encoder);
+void encode_pool(const Task& task, Encoder& encoder);
+void encode_softmax(const Task& task, Encoder& encoder);
+void encode_norm(const Task& task, Encoder& encoder);
+void encode_attention(const Task& task, Encoder& encoder);
+Kernel prepare_product(const Preparation& preparation);
+Kernel prepare_quantized_matmul(const Preparation& preparation);
+
+}  // namespace nybble::vulkan

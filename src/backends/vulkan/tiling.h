@@ -1,0 +1,44 @@
+// Chooses how product.comp divides a product, from its sizes and the device's capabilities.
+#pragma once
+
+#include <optional>
+
+#include "backends/vulkan/capabilities.h"
+
+namespace nybble::vulkan {
+
+struct TilingProblem {
+  int64_t rows = 0;
+  int64_t columns = 0;
+  int64_t units = 0;  // Of 16 bytes, along the depth.
+  int64_t matrices = 1;
+  int64_t operand_bytes = 4;  // Of an element as it is multiplied.
+  int64_t source_bytes = 4;   // Of an input element as it is stored.
+  int64_t piece_bytes = 16;   // Of one load from the input.
+  bool quantized = false;
+  std::optional<MatrixShape> matrix;
+};
+
+// The fields are named as in product.comp.
+struct Tiling {
+  int64_t cells_m = 1;
+  int64_t cells_n = 1;
+  int64_t slices = 1;
+  int64_t tiles_m = 1;
+  int64_t tiles_n = 1;
+  int64_t step = 4;
+  int64_t stages = 1;
+  MatrixShape fragment{1, 4, 16};
+  int64_t cell_threads = 1;
+
+  int64_t rows() const { return cells_m * tiles_m * fragment.rows; }
+  int64_t columns() const { return cells_n * tiles_n * fragment.columns; }
+  int64_t threads() const { return cells_m * cells_n * slices * cell_threads; }
+  int64_t shared_slots() const;
+};
+
+// Those that fit the device, for cooperative matrices of this shape or else for plain threads.
+std::vector<Tiling> tilings_for(const Capabilities& capabilities, const std::optional<MatrixShape>& matrix);
+Tiling choose_tiling(const Capabilities& capabilities, const TilingProblem& problem);
+
+}  // namespace nybble::vulkan

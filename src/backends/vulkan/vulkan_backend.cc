@@ -1,0 +1,77 @@
+#include "backends/vulkan/vulkan_backend.h"
+
+#include <cstdlib>
+#include <map>
+#include <tuple>
+
+#include "backends/vulkan/operators.h"
+#include "backends/vulkan/partition.h"
+
+namespace nybble {
+namespace vulkan {
+namespace {
+
+class VulkanBackend : public Backend {
+ public:
+  VulkanBackend(std::shared_ptr<const Device> device, Precision precision)
+      : device_(std::move(device)), precision_(precision) {}
+  ~VulkanBackend() override { device_->pipelines().save(); }
+
+  const DeviceInfo& device() const override { return device_->adapter().info; }
+
+  // Every device can allocate 1 GiB at once; this leaves room for a block to grow by half.
+  MemoryRules memory_rules() const override { return {kAlignment, int64_t{1} << 29}; }
+
+  std::optional<std::string> refusal(const Graph& graph, NodeId node) const override {
+    return refusal_of(device_->capabilities(), graph, graph[node]);
+  }
+
+  std::unique_ptr<Partition> compile(const Graph& graph, std::span<const NodeId> nodes) const override {
+    return compile_partition(*device_, precision_, graph, nodes);
+  }
+
+ private:
+  std::shared_ptr<const Device> device_;
+  Precision precision_;
+};
+
+// Opening a device and making its pipelines is slow, so it stays open for later backends. It is not
+// closed at exit either, when the driver may already be gone.
+std::shared_ptr<const Device> shared_device(const BackendOptions& options) {
+  using Key = std::tuple<std::optional<int>, std::string, bool>;
+  static std::mutex mutex;
+  static auto& devices = *new std::map<Key, std::shared_ptr<const Device>>;
+  const bool validates = validation_requested();
+  const std::scoped_lock lock(mutex);
+  std::shared_ptr<const Device>& device = devices[{options.device, options.variant, validates}];
+  if (!device || device->is_lost()) {
+    auto instance = std::make_unique<Instance>(validates);
+    Adapter adapter = choose_adapter(find_adapters(*instance), options);
+    device = std::make_shared<Device>(std::move(instance), std::move(adapter));
+  }
+  return device;
+}
+
+}  // namespace
+
+std::shared_ptr<Backend> make_backend_on(std::shared_ptr<const Device> device, Precision precision) {
+  return std::make_shared<VulkanBackend>(std::move(device), precision);
+}
+
+}  // namespace vulkan
+
+std::vector<DeviceInfo> list_vulkan_devices() {
+  const vulkan::Instance instance(vulkan::validation_requested());
+  std::vector<DeviceInfo> devices;
+  for (const vulkan::Adapter& adapter : find_adapters(instance)) devices.push_back(adapter.info);
+  return devices;
+}
+
+std::shared_ptr<Backend> make_vulkan_backend(const BackendOptions& options) {
+  BackendOptions resolved = options;
+  const char* variant = std::getenv("NYBBLE_VULKAN_VARIANT");
+  if (resolved.variant.empty() && variant != nullptr) resolved.variant = variant;
+  return vulkan::make_backend_on(vulkan::shared_device(resolved), options.precision);
+}
+
+}  // namespace nybble

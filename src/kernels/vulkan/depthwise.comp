@@ -1,0 +1,80 @@
+// A convolution with one input channel a group. A thread computes four channels of a few pixels,
+// which share their weights.
+#version 450
+#include "common.glsl"
+#include "math.glsl"
+#include "tensors.glsl"
+#include "window.glsl"
+// Needs those above.
+#include "epilogue.glsl"
+
+layout(constant_id = 3) const uint PIXELS = 1;
+layout(constant_id = 4) const bool VECTOR = false;  // ALIGNED, and one output channel a group.
+
+layout(push_constant) uniform Parameters {
+  Window window;
+  Epilogue epilogue;
+  uint pixels, input_channels, output_channels;
+  uint input_flip;  // Makes a byte unsigned.
+  int input_zero;   // Of the unsigned byte.
+};
+
+INPUT_TENSOR(3, source)
+INPUT_TENSOR(4, weights)  // [taps, channels]: float32, or int32 less the zero point.
+
+#ifdef INTEGER
+const uint BYTES = 1;
+Sums input_values(uvec4 bits) { return ivec4(bits ^ input_flip) - input_zero; }
+Sums weight_values(uvec4 bits) { return ivec4(bits); }
+#else
+const uint BYTES = 4;
+Sums input_values(uvec4 bits) { return uintBitsToFloat(bits); }
+Sums weight_values(uvec4 bits) { return uintBitsToFloat(bits); }
+#endif
+
+void main() {
+  uint quads = ceil_div(output_channels, 4);
+  uint quad = global_index() % quads, first_pixel = global_index() / quads * PIXELS;
+  if (first_pixel >= pixels) return;
+  uvec4 outputs = min(4 * quad + uvec4(0, 1, 2, 3), output_channels - 1);
+  uvec4 inputs = outputs / (output_channels / input_channels);
+
+  ivec2 corners[PIXELS];
+  uint image_starts[PIXELS];
+  Sums sums[PIXELS];
+  UNROLL for (uint p = 0; p < PIXELS; ++p) {
+    place_window(window, min(first_pixel + p, pixels - 1), corners[p], image_starts[p]);
+    sums[p] = Sums(0);
+  }
+
+  for (int y = 0; y < window.size.x; ++y) {
+    for (int x = 0; x < window.size.y; ++x) {
+      uint tap_start = (y * window.size.y + x) * output_channels;
+      uvec4 bits;
+      if (ALIGNED) {
+        bits = weights_quads[tap_start / 4 + quad];
+      } else {
+        UNROLL for (uint i = 0; i < 4; ++i) bits[i] = weights_words[tap_start + outputs[i]];
+      }
+      Sums weight = weight_values(bits);
+      UNROLL for (uint p = 0; p < PIXELS; ++p) {
+        ivec2 position = corners[p] + ivec2(y, x) * window.dilation;
+        if (!is_inside(window, position)) continue;
+        uint start = (image_starts[p] + pixel_at(window, position)) * input_channels;
+        if (VECTOR) {
+          bits = BYTES == 4 ? source_quads[start / 4 + quad] : unpack_bytes(source_words[start / 4 + quad]);
+        } else {
+          UNROLL for (uint i = 0; i < 4; ++i) bits[i] = source_one(BYTES, start + inputs[i]).x;
+        }
+        sums[p] += input_values(bits) * weight;
+      }
+    }
+  }
+
+  Channels channels = channel_table[quad];
+  UNROLL for (uint p = 0; p < PIXELS; ++p) {
+    if (first_pixel + p >= pixels) break;
+    finish(epilogue, channels, sums[p], (first_pixel + p) * output_channels + 4 * quad,
+           output_channels - 4 * quad);
+  }
+}

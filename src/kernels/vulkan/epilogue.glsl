@@ -1,0 +1,107 @@
+// Turns the sums of four neighbouring channels into outputs. Bytes are handled as unsigned: flipping
+// the top bit of an int8 adds 128, as the host has added to its zero point.
+
+layout(constant_id = 2) const bool ALIGNED = false;  // Every run of four channels is whole and aligned.
+
+struct Epilogue {
+  uint bits, activation;
+  float clamp_low, clamp_high;
+  float before_scale, before_inverse_scale, residual_scale, output_inverse_scale;
+  uint zero_points;
+};
+
+// Of four channels. Each group of a convolution starts a new entry.
+struct Channels {
+  vec4 scale, bias;
+  ivec4 zero_point;  // Of the weights as int8.
+};
+
+layout(binding = 1) readonly buffer ChannelTable { Channels channel_table[]; };
+INPUT_TENSOR(2, residual)
+
+#ifdef INTEGER
+#define Sums ivec4
+#else
+#define Sums vec4
+#endif
+
+bool has(Epilogue e, uint bit) { return (e.bits >> bit & 1) != 0; }
+
+vec4 load_residual(uint bytes, uint index, uint count, uint flip) {
+  uvec2 bits[4];
+  if (ALIGNED) {
+    residual_four(bytes, index / 4, bits);
+  } else {
+    UNROLL for (uint i = 0; i < 4; ++i) bits[i] = residual_one(bytes, index + min(i, count - 1));
+  }
+  uvec4 words = uvec4(bits[0].x, bits[1].x, bits[2].x, bits[3].x);
+  return bytes == 4 ? uintBitsToFloat(words) : uintBitsToFloat((words ^ flip) | 0x4B000000u) - 8388608.0;
+}
+
+void store_words(uint bytes, uint index, uint count, uvec4 words) {
+  if (!ALIGNED) {
+    for (uint i = 0; i < min(count, 4); ++i) store_one(bytes, index + i, uvec2(words[i], 0));
+  } else if (bytes == 4) {
+    output_quads[index / 4] = words;
+  } else {
+    output_words[index / 4] = pack_bytes(words);
+  }
+}
+
+// The quantized value less its zero point.
+vec4 to_steps(vec4 y, float inverse_scale, float zero_point) {
+  return clamp(roundEven(y * inverse_scale), -zero_point, 255.0 - zero_point);
+}
+
+vec4 activate(Epilogue e, vec4 y) {
+  if (e.activation == Activation_Clamp) {
+    vec4 clamped = min(max(y, e.clamp_low), e.clamp_high);
+#ifndef INTEGER
+    UNROLL for (uint i = 0; i < 4; ++i) clamped[i] = keep_nan(y[i], clamped[i]);
+#endif
+    return clamped;
+  }
+  if (e.activation == Activation_Gelu) {
+    UNROLL for (uint i = 0; i < 4; ++i) y[i] = gelu(y[i]);
+  } else if (e.activation == Activation_GeluTanh) {
+    UNROLL for (uint i = 0; i < 4; ++i) y[i] = gelu_tanh(y[i]);
+  } else if (e.activation == Activation_Silu) {
+    UNROLL for (uint i = 0; i < 4; ++i) y[i] = silu(y[i]);
+  } else if (e.activation == Activation_HardSwish) {
+    UNROLL for (uint i = 0; i < 4; ++i) y[i] = hard_swish(y[i]);
+  }
+  return y;
+}
+
+// Stores the first `count` results, at most four, from output element `index` on.
+void finish(Epilogue e, Channels channels, Sums sums, uint index, uint count) {
+#ifdef INTEGER
+  if (has(e, EpilogueBit_RawSums)) {
+    store_words(4, index, count, uvec4(sums));
+    return;
+  }
+  vec4 zero_points = vec4(unpack_bytes(e.zero_points));
+  vec4 y = vec4(sums) * channels.scale + channels.bias;
+  if (has(e, EpilogueBit_RoundBeforeResidual)) {
+    y = to_steps(y, e.before_inverse_scale, zero_points.x) * e.before_scale;
+  }
+  if (has(e, EpilogueBit_ByteResidual)) {
+    uint flip = has(e, EpilogueBit_SignedResidual) ? 128 : 0;
+    y += (load_residual(1, index, count, flip) - zero_points.y) * e.residual_scale;
+  }
+#else
+  vec4 y = sums + channels.bias;
+#endif
+  if (has(e, EpilogueBit_FloatResidual)) y += load_residual(4, index, count, 0);
+  if (e.activation != Activation_None) y = activate(e, y);
+#ifdef INTEGER
+  if (has(e, EpilogueBit_ByteOutput)) {
+    // Adding 2^23 to a small whole number leaves it in the low bits, faster than converting does.
+    float offset = zero_points.z + (has(e, EpilogueBit_SignedOutput) ? 8388736.0 : 8388608.0);
+    precise vec4 shifted = to_steps(y, e.output_inverse_scale, zero_points.z) + offset;
+    store_words(1, index, count, floatBitsToUint(shifted));
+    return;
+  }
+#endif
+  store_words(4, index, count, floatBitsToUint(y));
+}

@@ -1,0 +1,50 @@
+// What several shaders' push constants have in common.
+#pragma once
+
+#include <array>
+#include <cstdint>
+
+namespace nybble::vulkan {
+
+// As in window.glsl. Each pair is height, then width.
+struct WindowParameters {
+  using Pair = std::array<int32_t, 2>;
+  Pair input_size{1, 1};
+  Pair output_size{1, 1};
+  Pair size{1, 1};
+  Pair stride{1, 1};
+  Pair dilation{1, 1};
+  Pair pad{0, 0};
+};
+
+enum class EpilogueBit {
+  RawSums,
+  RoundBeforeResidual,
+  FloatResidual,
+  ByteResidual,
+  SignedResidual,
+  ByteOutput,
+  SignedOutput,
+};
+
+// As in epilogue.glsl.
+struct EpilogueParameters {
+  uint32_t bits = 0;
+  uint32_t activation = 0;
+  float clamp_low = 0;
+  float clamp_high = 0;
+  float before_scale = 1;
+  float before_inverse_scale = 1;
+  float residual_scale = 1;
+  float output_inverse_scale = 1;
+  // Before the residual, of the residual, of the output. Those of int8 are raised by 128.
+  std::array<uint8_t, 4> zero_points{};
+};
+
+// How a QuantizedMatMul's zero points are stored.
+enum class ZeroPoints { Absent, Bytes, Floats };
+
+// Quantized weights are stored in panels of this many columns; see quantized_weights.glsl.
+constexpr int64_t kPanelColumns = 16;
+
+}  // namespace nybble::vulkan

@@ -1,0 +1,61 @@
+// A thread pools one pixel's channel, or four channels if their number allows.
+#version 450
+#include "common.glsl"
+#include "math.glsl"
+#include "tensors.glsl"
+#include "values.glsl"
+#include "window.glsl"
+
+layout(constant_id = 2) const uint POOLING = 0;
+layout(constant_id = 3) const uint TYPE = 1;
+layout(constant_id = 4) const uint WIDTH = 1;  // 1 or 4 channels; the unit of `count` and `channels`.
+
+layout(push_constant) uniform Parameters {
+  Window window;
+  ivec2 padded_end;
+  uint count, channels;
+};
+
+INPUT_TENSOR(1, source)
+
+void main() {
+  uint index = global_index();
+  if (index >= count) return;
+  ivec2 corner;
+  uint image_start;
+  place_window(window, index / channels, corner, image_start);
+
+  uvec2 results[4];
+  UNROLL for (uint i = 0; i < 4; ++i) { results[i] = POOLING == Pooling_Max ? lowest_of(TYPE) : uvec2(0); }
+  uint taps = 0;
+  for (int y = 0; y < window.size.x; ++y) {
+    for (int x = 0; x < window.size.y; ++x) {
+      ivec2 position = corner + ivec2(y, x) * window.dilation;
+      bool inside = is_inside(window, position);
+      taps += uint(POOLING == Pooling_AverageWithPads ? all(lessThan(position, padded_end)) : inside);
+      if (!inside) continue;
+      uint at = (image_start + pixel_at(window, position)) * channels + index % channels;
+      uvec2 bits[4];
+      if (WIDTH == 4) {
+        source_four(size_of(TYPE), at, bits);
+      } else {
+        bits[0] = source_one(size_of(TYPE), at);
+      }
+      UNROLL for (uint i = 0; i < WIDTH; ++i) {
+        uvec2 value = decode(TYPE, bits[i]);
+        results[i] = POOLING == Pooling_Max ? larger(TYPE, results[i], value)
+                                            : of_real(real(results[i]) + real(value));
+      }
+    }
+  }
+
+  UNROLL for (uint i = 0; i < WIDTH; ++i) {
+    if (POOLING != Pooling_Max) results[i] = of_real(divide(real(results[i]), float(taps)));
+    results[i] = encode(TYPE, results[i]);
+  }
+  if (WIDTH == 4) {
+    store_four(size_of(TYPE), index, results);
+  } else {
+    store_one(size_of(TYPE), index, results[0]);
+  }
+}

@@ -1,0 +1,56 @@
+// Reads weights that stay packed. They lie in panels of 16 columns, and one fetch serves a quad of
+// four columns:
+//   weights      [panel, word along the depth, column]
+//   scales       [panel, group, column], float32
+//   zero points  [panel, group, column], bytes or float32
+// An octet is eight values along the depth: one word of 4 bits, or two of 8. Values 2i and 2i + 1 of
+// a word are 16 bits apart, so that one mask yields a pair of float16.
+
+layout(binding = 4) readonly buffer Weights { uvec4 weights[]; };
+layout(binding = 5) readonly buffer Scales { vec4 scales[]; };
+INPUT_TENSOR(6, zero_points)
+
+const uint OCTET_WORDS = BITS / 4;
+const float MIDDLE = BITS == 4 ? 8.0 : 128.0;
+
+struct Octets {  // One of each column of a quad.
+  uvec4 low, high;
+  vec4 scale;
+  uvec4 zero_bits;
+};
+
+Octets fetch_octets(uint quad, uint octet) {
+  uint group_count = ((depth - 1) >> group_shift) + 1, octets = group_count << (group_shift - 3);
+  uint word = (quad / 4 * octets + octet) * OCTET_WORDS * 4 + quad % 4;
+  uint group = (quad / 4 * group_count + (octet >> (group_shift - 3))) * 4 + quad % 4;
+  Octets result;
+  result.low = weights[word];
+  result.high = BITS == 8 ? weights[word + 4] : uvec4(0);
+  result.scale = scales[group];
+  result.zero_bits = uvec4(0);
+  if (ZERO_POINTS == ZeroPoints_Bytes) result.zero_bits.x = zero_points_words[group];
+  if (ZERO_POINTS == ZeroPoints_Floats) result.zero_bits = zero_points_quads[group];
+  return result;
+}
+
+// The zero points less MIDDLE.
+vec4 zero_offsets(Octets octets) {
+  if (ZERO_POINTS == ZeroPoints_Absent) return vec4(0);
+  if (ZERO_POINTS == ZeroPoints_Floats) return uintBitsToFloat(octets.zero_bits) - MIDDLE;
+  precise vec4 offsets =
+      uintBitsToFloat(unpack_bytes(octets.zero_bits.x) | 0x4B000000u) - (8388608.0 + MIDDLE);
+  return offsets;
+}
+
+uvec4 word_of_pair(Octets octets, uint pair) { return BITS == 8 && pair >= 2 ? octets.high : octets.low; }
+uint shift_of_pair(uint pair) { return pair * BITS % 16; }
+
+// Value k of each column, less MIDDLE. Giving the bits an exponent where they lie is faster than
+// shifting and converting them.
+vec4 centred_values(Octets octets, uint k) {
+  uint shift = shift_of_pair(k / 2);
+  uvec4 bits = word_of_pair(octets, k / 2) >> k % 2 * 16 & ((1u << BITS) - 1) << shift;
+  uint exponent = (150 - shift) << 23;
+  precise vec4 values = uintBitsToFloat(bits | exponent) - (uintBitsToFloat(exponent) + MIDDLE);
+  return values;
+}

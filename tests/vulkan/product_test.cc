@@ -1,0 +1,225 @@
+#include <cmath>
+
+#include "backends/vulkan/tiling.h"
+#include "base/arithmetic.h"
+#include "vulkan/support.h"
+
+namespace nybble::vulkan {
+namespace {
+
+using enum DType;
+using Operands = std::vector<NodeId>;
+
+constexpr Tolerance kTies{.off_by_one_share = 0.002};
+constexpr Tolerance kHalf{.relative = 2e-3};
+
+Backends integer_backends() { return backends_for({"baseline", "dot", "matrix"}); }
+
+Operands operands_of(NodeId input, NodeId weights) {
+  Operands operands(kProductOperandCount, kAbsent);
+  operands[kProductInput] = input;
+  operands[kProductWeights] = weights;
+  return operands;
+}
+
+NodeId constant_between(Case& test, DType dtype, const Shape& shape, double low, double high) {
+  return add_constant(test.graph, random_tensor(test.random, dtype, shape, low, high));
+}
+
+Quantization random_quantization(Case& test) {
+  const DType dtype = test.between(0, 1) == 0 ? U8 : I8;
+  return {dtype, std::uniform_real_distribution<float>(0.02F, 0.04F)(test.random),
+          static_cast<int32_t>(lowest_of(dtype) + test.between(60, 190))};
+}
+
+// Adds the product, with a random epilogue unless `plain`.
+void add_output(Case& test, Op op, Operands operands, bool plain) {
+  const Shape shape = *known_shape(test.graph.dims(test.graph.add(op, operands)));
+  const bool integer = is_8bit(test.graph.dtype(operands[kProductInput]));
+  auto chance = [&] { return !plain && test.between(0, 2) > 0; };
+  Epilogue& epilogue = *epilogue_of(op);
+  if (integer && !plain) operands[kProductScale] = constant_between(test, F32, {shape.back()}, 1e-5, 3e-5);
+  if (chance()) operands[kProductBias] = test.constant(F32, {shape.back()});
+  if (integer && chance()) epilogue.output = random_quantization(test);
+  if (chance()) {
+    if (integer && chance()) epilogue.residual = random_quantization(test);
+    if (epilogue.output && chance()) epilogue.before_residual = random_quantization(test);
+    operands[kProductResidual] = test.input(epilogue.residual ? epilogue.residual->dtype : F32, shape);
+  }
+  if (chance()) epilogue.activation = static_cast<Activation>(test.between(1, 5));
+  epilogue.clamp_low = -0.5F;
+  epilogue.clamp_high = 2;
+  test.output(test.graph.add(op, operands));
+}
+
+struct ConvSizes {
+  int64_t groups, inputs, outputs;  // Channels of each group.
+  int64_t image = 0;                // Random and small if 0.
+};
+
+void add_conv(Case& test, bool integer, const ConvSizes& sizes, bool plain, bool zero_points = true) {
+  auto type = [&] { return !integer ? F32 : test.between(0, 1) == 0 ? U8 : I8; };
+  const DType input_type = type();
+  const DType weight_type = zero_points || !integer ? type() : I8;
+  Conv conv{.groups = sizes.groups};
+  for (WindowAxis& axis : conv.window) {
+    axis = {test.between(2, 4), test.between(1, 2), test.between(1, 2), test.between(0, 2),
+            test.between(0, 2)};
+  }
+  auto side = [&] { return sizes.image > 0 ? sizes.image : test.between(7, 12); };
+  const int64_t channels = sizes.groups * sizes.outputs;
+  const Shape weight_shape = {channels, conv.window[0].size, conv.window[1].size, sizes.inputs};
+  Operands operands =
+      operands_of(test.input(input_type, {test.between(1, 2), side(), side(), sizes.groups * sizes.inputs}),
+                  test.between(0, 3) == 0 ? test.input(weight_type, weight_shape)
+                                          : test.constant(weight_type, weight_shape));
+  if (integer)
+    conv.input_zero_point = static_cast<int32_t>(test.between(lowest_of(input_type), highest_of(input_type)));
+  if (integer && zero_points) {
+    const double middle = weight_type == U8 ? 128 : 0;
+    operands[kProductZeroPoints] = constant_between(test, I32, {channels}, middle - 20, middle + 20);
+  }
+  add_output(test, conv, operands, plain);
+}
+
+struct QuantizedSizes {
+  int64_t rows, depth, columns;
+  int bits;
+  int64_t group_size;
+  std::optional<DType> zero_points;
+};
+
+void add_quantized(Case& test, const QuantizedSizes& s) {
+  const Shape groups = {s.columns, ceil_div(s.depth, s.group_size)};
+  Operands operands = operands_of(test.input(F32, {s.rows, s.depth}),
+                                  test.constant(U8, {groups[0], groups[1], s.group_size * s.bits / 8}));
+  operands[kProductGroupScales] =
+      constant_between(test, F32, groups, -0.5 / (1 << s.bits), 1.0 / (1 << s.bits));
+  if (s.zero_points)
+    operands[kProductZeroPoints] = constant_between(test, *s.zero_points, groups, 0, (1 << s.bits) - 1);
+  add_output(test, QuantizedMatMul{s.bits, s.group_size}, operands, false);
+}
+
+const std::vector<ConvSizes> kConvSizes = {{1, 3, 20}, {1, 32, 19}, {3, 4, 5}, {2, 16, 24},
+                                           {12, 1, 1}, {7, 1, 1},   {4, 1, 3}};
+
+TEST(Conv, Float) {
+  Case test;
+  for (int round = 0; round < 4; ++round) {
+    for (const ConvSizes& sizes : kConvSizes) add_conv(test, false, sizes, round == 0);
+  }
+  EXPECT_TRUE(test.matches({backend_for("baseline")}));
+  EXPECT_TRUE(test.matches(backends_for({"matrix"}, Precision::Fast), kHalf));
+}
+
+TEST(Conv, IntegerSumsAreExact) {
+  Case test;
+  for (int round = 0; round < 4; ++round) {
+    for (const ConvSizes& sizes : kConvSizes) add_conv(test, true, sizes, true, sizes.groups != 2);
+  }
+  EXPECT_TRUE(test.matches(integer_backends()));
+}
+
+TEST(Conv, IntegerEpilogues) {
+  Case test;
+  for (int round = 0; round < 8; ++round) {
+    for (const ConvSizes& sizes : kConvSizes) add_conv(test, true, sizes, false, sizes.groups != 2);
+  }
+  EXPECT_TRUE(test.matches(integer_backends(), kTies));
+}
+
+TEST(Conv, DepthwiseAsOnALargeGpu) {
+  Case test;
+  for (bool integer : {false, true}) add_conv(test, integer, {12, 1, 1}, false);
+  EXPECT_TRUE(test.matches({backend_with("baseline", act_as_large_gpu)}, kTies));
+}
+
+TEST(Product, EveryTiling) {
+  Case integer, real;
+  add_conv(integer, true, {1, 48, 140, 17}, true);
+  add_conv(real, false, {1, 20, 140, 17}, false);
+  add_quantized(real, {141, 200, 140, 4, 32, U8});
+  for (const std::string& variant : variants_of("vulkan")) {
+    if (variant == "subgroup") continue;
+    const Capabilities capabilities = capabilities_of(variant);
+    const size_t count = std::max(tilings_for(capabilities, capabilities.int8_matrix).size(),
+                                  tilings_for(capabilities, capabilities.half_matrix).size());
+    for (size_t number = 0; number < count; ++number) {
+      const auto backend =
+          backend_with(variant, [&](Capabilities& used) { used.forced_tiling = number; }, Precision::Fast);
+      EXPECT_TRUE(integer.matches({backend})) << "tiling " << number;
+      EXPECT_TRUE(real.matches({backend}, capabilities.half_matrix ? kHalf : Tolerance{}))
+          << "tiling " << number;
+    }
+  }
+}
+
+TEST(MatMul, BatchesBroadcastAndWeightsMayVary) {
+  const std::vector<std::pair<Shape, Shape>> shapes = {{{1, 70}, {70, 33}},
+                                                       {{2, 3, 9, 32}, {32, 20}},
+                                                       {{2, 1, 9, 13}, {1, 3, 13, 6}},
+                                                       {{3, 9, 32}, {3, 32, 20}},
+                                                       {{9, 0}, {0, 20}}};
+  for (DType dtype : {F32, U8}) {
+    Case test;
+    for (auto [input, weights] : shapes) {
+      for (bool transposed : {false, true}) {
+        if (transposed) std::swap(weights.back(), weights.end()[-2]);
+        const NodeId w = test.between(0, 1) == 0 ? test.input(dtype, weights) : test.constant(dtype, weights);
+        const NodeId x = test.input(dtype, input);
+        add_output(test, MatMul{transposed, dtype == U8 ? 200 : 0}, operands_of(x, w), dtype == U8);
+      }
+    }
+    EXPECT_TRUE(test.matches(dtype == U8 ? integer_backends() : Backends{backend_for("baseline")}));
+  }
+}
+
+TEST(MatMul, ShortFloats) {
+  Case test;
+  test.output(add_product(test.graph, MatMul{}, test.input(F16, {9, 32}), test.constant(F16, {32, 20})));
+  test.output(add_product(test.graph, MatMul{}, test.constant(BF16, {9, 32}), test.input(BF16, {32, 20})));
+  EXPECT_TRUE(test.matches({backend_for("baseline")}, {.relative = 0x1p-8}));
+}
+
+TEST(MatMul, PairsOfProductsDoNotSaturate) {
+  Case test;
+  test.output(add_product(test.graph, MatMul{}, test.input(filled(U8, {1, 2}, 255)),
+                          add_constant(test.graph, filled(I8, {2, 1}, 127))));
+  for (const auto& backend : integer_backends()) EXPECT_EQ(test.run(backend)[0].integer(0), 64770);
+}
+
+TEST(QuantizedMatMul, EveryFormatAtFewAndManyRows) {
+  Case test;
+  for (int64_t rows : {1, 7, 19}) {
+    add_quantized(test, {rows, 23, 19, 4, 16, {}});
+    add_quantized(test, {rows, 576, 40, 4, 128, U8});
+    add_quantized(test, {rows, 100, 33, 8, 32, F32});
+    add_quantized(test, {rows, 72, 40, 2, 64, {}});
+  }
+  add_quantized(test, {2, 2056, 16, 8, 256, {}});
+  Backends backends = backends_for({"baseline", "subgroup"});
+  backends.push_back(backend_with("", act_as_large_gpu));
+  EXPECT_TRUE(test.matches(backends));
+  EXPECT_TRUE(test.matches(backends_for({"matrix"}, Precision::Fast), kHalf));
+}
+
+TEST(QuantizedMatMul, ManyRowsAndColumns) {
+  Case test;
+  add_quantized(test, {513, 32, 1028, 4, 32, U8});
+  EXPECT_TRUE(test.matches({backend_for("", Precision::Fast)}, kHalf));
+}
+
+TEST(QuantizedMatMul, FastSumsPassTheRangeOfFloat16) {
+  for (int64_t rows : {1, 19}) {
+    Case test;
+    Operands operands = operands_of(test.input(filled(F32, {rows, 128}, 100)),
+                                    add_constant(test.graph, filled(U8, {19, 1, 64}, 0)));
+    operands[kProductGroupScales] = add_constant(test.graph, filled(F32, {19, 1}, 1));
+    test.output(test.graph.add(QuantizedMatMul{4, 128}, operands));
+    EXPECT_TRUE(
+        is_close(test.run(backend_for("", Precision::Fast))[0], filled(F32, {rows, 19}, -102400), kHalf));
+  }
+}
+
+}  // namespace
+}  // namespace nybble::vulkan
