@@ -4,10 +4,12 @@ nybble_layer(base base Threads::Threads ${CMAKE_DL_LIBS})
 nybble_layer(ir ir nybble_base)
 
 nybble_layer(reference backends/reference nybble_ir)
+add_subdirectory(kernels/cpu)
+nybble_layer(cpu backends/cpu nybble_ir nybble_cpu_kernels)
 include(${PROJECT_SOURCE_DIR}/cmake/Vulkan.cmake)
 
 add_library(nybble_backends STATIC backends/registry.cc)
-target_link_libraries(nybble_backends PUBLIC nybble_reference nybble_vulkan)
+target_link_libraries(nybble_backends PUBLIC nybble_cpu nybble_reference nybble_vulkan)
 
 nybble_layer(onnx onnx nybble_ir)
 nybble_layer(passes passes nybble_ir)

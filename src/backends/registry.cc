@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "backends/cpu/cpu_backend.h"
 #include "backends/reference/reference_backend.h"
 #include "backends/vulkan/vulkan_backend.h"
 #include "base/error.h"
@@ -18,6 +19,7 @@ struct Entry {
 
 constexpr std::array kBackends = {
     Entry{"reference", list_reference_devices, make_reference_backend},
+    Entry{"cpu", list_cpu_devices, make_cpu_backend},
     Entry{"vulkan", list_vulkan_devices, make_vulkan_backend},
 };
 

@@ -1,0 +1,243 @@
+#include "backends/cpu/cpu_backend.h"
+
+#include <algorithm>
+#include <chrono>
+#include <cstdlib>
+#include <unordered_map>
+
+#include "backends/cpu/operator.h"
+#include "base/cpu_info.h"
+#include "base/pages.h"
+
+namespace nybble {
+namespace cpu {
+namespace {
+
+constexpr int kMostThreads = 1024;
+
+// Below both of these, a step takes about as long as handing it to other threads.
+constexpr int64_t kParallelBytes = 48 << 10;
+constexpr int64_t kParallelFlops = 400'000;
+
+class CpuPartition : public Partition {
+ public:
+  CpuPartition(const Graph& graph, std::span<const NodeId> nodes, const InstructionSet& isa,
+               Precision precision, ThreadPool& pool)
+      : graph_(graph), pool_(pool) {
+    for (NodeId id : nodes) {
+      Compilation context{graph, graph[id], isa, precision, pool, store_};
+      binders_[id] = compile_node(context);
+      for (size_t slot = 0; slot < context.taken.size(); ++slot) {
+        if (!context.taken[slot]) keep_if_constant(graph[id].operands[slot]);
+      }
+    }
+  }
+
+  std::unique_ptr<Executor> make_executor() const override;
+
+  const Graph& graph() const { return graph_; }
+  ThreadPool& pool() const { return pool_; }
+  Kernel bind(const Step& step) const { return binders_.at(step.node)(step); }
+
+  // Null if every user packed it.
+  const std::byte* constant(NodeId id) const {
+    const auto found = constants_.find(id);
+    return found == constants_.end() ? nullptr : found->second;
+  }
+
+ private:
+  void keep_if_constant(NodeId id) {
+    if (!graph_.is_constant(id) || constants_.contains(id)) return;
+    const Tensor value = graph_.constant(id);
+    std::byte* copy = store_.allocate(value.byte_size());
+    std::copy_n(value.data(), value.byte_size(), copy);
+    constants_[id] = copy;
+  }
+
+  const Graph& graph_;
+  ThreadPool& pool_;
+  WeightStore store_;
+  std::unordered_map<NodeId, Binder> binders_;
+  std::unordered_map<NodeId, const std::byte*> constants_;
+};
+
+class GrowingBuffer {
+ public:
+  std::byte* data() const { return memory_.get(); }
+
+  void reserve(int64_t size) {
+    if (size <= size_) return;
+    memory_ = allocate_pages(size);
+    size_ = size;
+  }
+
+ private:
+  std::shared_ptr<std::byte> memory_;
+  int64_t size_ = -1;
+};
+
+// Later recordings may move these, so a run looks its addresses up afresh.
+struct Memory {
+  std::vector<GrowingBuffer> arena;
+  GrowingBuffer scratch;
+};
+
+class CpuRecording : public Recording {
+ public:
+  CpuRecording(const CpuPartition& partition, const Plan& plan, Memory& memory)
+      : partition_(partition), memory_(memory) {
+    if (memory.arena.size() < plan.arena_bytes.size()) memory.arena.resize(plan.arena_bytes.size());
+    for (size_t i = 0; i < plan.arena_bytes.size(); ++i) memory.arena[i].reserve(plan.arena_bytes[i]);
+    int64_t scratch_bytes = 0;
+    for (const Step& step : plan.steps) {
+      const bool parallel = step.work.bytes >= kParallelBytes || step.work.flops >= kParallelFlops;
+      Command& command = commands_.emplace_back(
+          Command{partition.bind(step), parallel ? &partition.pool() : &caller_only_, place_of(step.output)});
+      for (const TensorRef& operand : step.operands) command.operands.push_back(place_of(operand));
+      Kernel& kernel = command.kernel;
+      kernel.shared_scratch = round_up(kernel.shared_scratch, kCacheLine);
+      kernel.thread_scratch = round_up(kernel.thread_scratch, kCacheLine);
+      thread_stride_ = std::max(thread_stride_, kernel.thread_scratch);
+      scratch_bytes = std::max(scratch_bytes, kernel.shared_scratch);
+      addresses_.resize(std::max(addresses_.size(), step.operands.size()));
+      launches_.push_back({kernel.name, step.node, step.work});
+    }
+    // One stride for all steps keeps each thread's scratch in its own cache.
+    memory.scratch.reserve(
+        checked_add(scratch_bytes, checked_multiply(thread_stride_, partition.pool().size())));
+  }
+
+  const std::vector<Launch>& launches() const override { return launches_; }
+
+  void run(std::span<const void* const> inputs, std::span<void* const> outputs,
+           std::span<LaunchTime> times) override {
+    using Clock = std::chrono::steady_clock;
+    const auto start = times.empty() ? Clock::time_point() : Clock::now();
+    double elapsed_us = 0;
+    for (size_t i = 0; i < commands_.size(); ++i) {
+      try {
+        execute(commands_[i], inputs, outputs);
+      } catch (const Error& error) {
+        const Graph& graph = partition_.graph();
+        throw error.within(graph.describe(graph[launches_[i].node].origin));
+      }
+      if (times.empty()) continue;
+      const double now_us = std::chrono::duration<double, std::micro>(Clock::now() - start).count();
+      times[i] = {elapsed_us, now_us - elapsed_us};
+      elapsed_us = now_us;
+    }
+  }
+
+ private:
+  struct Place {
+    Storage storage;
+    int32_t buffer;
+    int64_t offset;
+    const std::byte* constant;
+  };
+
+  struct Command {
+    Kernel kernel;
+    ThreadPool* pool;
+    Place output;
+    std::vector<Place> operands;
+  };
+
+  Place place_of(const TensorRef& ref) const {
+    return {ref.storage, ref.buffer, ref.offset + ref.first * size_of(ref.dtype),
+            ref.storage == Storage::Constant ? partition_.constant(ref.buffer) : nullptr};
+  }
+
+  void execute(const Command& command, std::span<const void* const> inputs, std::span<void* const> outputs) {
+    const auto address = [&](const Place& place) {
+      const void* start = place.constant;
+      if (place.storage == Storage::Input) start = inputs[place.buffer];
+      if (place.storage == Storage::Output) start = outputs[place.buffer];
+      if (place.storage == Storage::Arena) start = memory_.arena[place.buffer].data();
+      return start == nullptr ? nullptr : static_cast<const std::byte*>(start) + place.offset;
+    };
+    std::ranges::transform(command.operands, addresses_.begin(), address);
+    std::byte* scratch = memory_.scratch.data();
+    command.kernel.run({addresses_.data(), const_cast<std::byte*>(address(command.output)), *command.pool,
+                        scratch + thread_stride_ * partition_.pool().size(), scratch, thread_stride_});
+  }
+
+  const CpuPartition& partition_;
+  Memory& memory_;
+  ThreadPool caller_only_{1};
+  int64_t thread_stride_ = 0;
+  std::vector<Command> commands_;
+  std::vector<Launch> launches_;
+  std::vector<const std::byte*> addresses_;
+};
+
+class CpuExecutor : public Executor {
+ public:
+  explicit CpuExecutor(const CpuPartition& partition) : partition_(partition) {}
+
+  std::unique_ptr<Recording> record(const Plan& plan) override {
+    return std::make_unique<CpuRecording>(partition_, plan, memory_);
+  }
+
+ private:
+  const CpuPartition& partition_;
+  Memory memory_;
+};
+
+std::unique_ptr<Executor> CpuPartition::make_executor() const { return std::make_unique<CpuExecutor>(*this); }
+
+DeviceInfo describe_device(std::string variant) {
+  DeviceInfo device{.backend = "cpu", .name = cpu_name(), .threads = usable_cores()};
+  for (const InstructionSet& isa : instruction_sets()) device.variants.emplace_back(isa.name);
+  if (const char* forced = std::getenv("NYBBLE_CPU_ISA"); variant.empty() && forced != nullptr)
+    variant = forced;
+  device.variant = variant.empty() ? device.variants.back() : variant;
+  if (std::ranges::find(device.variants, device.variant) == device.variants.end()) {
+    fail(ErrorKind::InvalidArgument, "this CPU has no instruction set '{}'; choose from {}", variant,
+         join(device.variants, ", "));
+  }
+  return device;
+}
+
+class CpuBackend : public Backend {
+ public:
+  CpuBackend(DeviceInfo device, Precision precision)
+      : device_(std::move(device)),
+        isa_(*std::ranges::find(instruction_sets(), device_.variant, &InstructionSet::name)),
+        precision_(precision),
+        pool_(device_.threads) {}
+
+  const DeviceInfo& device() const override { return device_; }
+
+  std::optional<std::string> refusal(const Graph& graph, NodeId node) const override {
+    return refusal_of(graph, graph[node]);
+  }
+
+  std::unique_ptr<Partition> compile(const Graph& graph, std::span<const NodeId> nodes) const override {
+    return std::make_unique<CpuPartition>(graph, nodes, isa_, precision_, pool_);
+  }
+
+ private:
+  DeviceInfo device_;
+  const InstructionSet& isa_;
+  Precision precision_;
+  mutable ThreadPool pool_;
+};
+
+}  // namespace
+}  // namespace cpu
+
+std::vector<DeviceInfo> list_cpu_devices() { return {cpu::describe_device("")}; }
+
+std::shared_ptr<Backend> make_cpu_backend(const BackendOptions& options) {
+  if (options.device.value_or(0) != 0)
+    fail(ErrorKind::InvalidArgument, "the cpu backend has only device 0, not {}", *options.device);
+  if (options.threads > cpu::kMostThreads)
+    fail(ErrorKind::InvalidArgument, "threads must be at most {}, but is {}", cpu::kMostThreads,
+         options.threads);
+  DeviceInfo device = cpu::describe_device(options.variant);
+  if (options.threads > 0) device.threads = options.threads;
+  return std::make_shared<cpu::CpuBackend>(std::move(device), options.precision);
+}
+
+}  // namespace nybble

@@ -1,0 +1,104 @@
+#include "backends/cpu/operator.h"
+
+#include <algorithm>
+#include <array>
+
+#include "base/pages.h"
+
+namespace nybble::cpu {
+namespace {
+
+using Refusal = std::optional<std::string>;
+
+Refusal no_kernel_for(const Node& node, DType dtype) {
+  return text("there is no {} kernel for {}", name_of(node.op), name_of(dtype));
+}
+
+Refusal any_type(const Graph& /*graph*/, const Node& /*node*/) { return {}; }
+
+Refusal float32_only(const Graph& graph, const Node& node) {
+  for (NodeId operand : node.operands) {
+    if (operand != kAbsent && graph.dtype(operand) != DType::F32)
+      return no_kernel_for(node, graph.dtype(operand));
+  }
+  return {};
+}
+
+// 4-bit values may be loaded and converted, but not computed.
+Refusal refuse_elementwise(const Graph& /*graph*/, const Node& node) {
+  const Expression& expression = node.as<Elementwise>()->expression;
+  for (const Instruction& instruction : expression) {
+    const bool is_read = instruction.opcode == Opcode::Load && &instruction != &expression.back();
+    if (bits_of(instruction.dtype) == 4 && !is_read) return no_kernel_for(node, instruction.dtype);
+  }
+  return {};
+}
+
+Refusal refuse_reduce(const Graph& graph, const Node& node) {
+  const DType dtype = graph.dtype(node.operands[0]);
+  return bits_of(dtype) == 4 ? no_kernel_for(node, dtype) : Refusal();
+}
+
+Refusal refuse_pool(const Graph& graph, const Node& node) {
+  if (node.as<Pool>()->pooling == Pooling::Max && is_8bit(node.type.dtype)) return {};
+  return float32_only(graph, node);
+}
+
+Refusal refuse_product(const Graph& graph, const Node& node) {
+  const DType dtype = graph.dtype(node.operands[kProductInput]);
+  return dtype == DType::F32 || is_8bit(dtype) ? Refusal() : no_kernel_for(node, dtype);
+}
+
+struct Entry {
+  std::string_view name;
+  Refusal (*refusal)(const Graph&, const Node&);
+  Binder (*compile)(Compilation&);
+};
+
+constexpr std::array kOperators = {
+    Entry{Reshape::kName, any_type, compile_copy},
+    Entry{Copy::kName, any_type, compile_copy},
+    Entry{Concat::kName, any_type, compile_concat},
+    Entry{Gather::kName, any_type, compile_gather},
+    Entry{Elementwise::kName, refuse_elementwise, compile_elementwise},
+    Entry{Reduce::kName, refuse_reduce, compile_reduce},
+    Entry{Pool::kName, refuse_pool, compile_pool},
+    Entry{Softmax::kName, float32_only, compile_softmax},
+    Entry{Norm::kName, float32_only, compile_norm},
+    Entry{Attention::kName, float32_only, compile_attention},
+    Entry{Conv::kName, refuse_product, compile_conv},
+    Entry{MatMul::kName, refuse_product, compile_matmul},
+    Entry{QuantizedMatMul::kName, any_type, compile_quantized_matmul},
+};
+
+const Entry* entry_for(const Node& node) {
+  return std::ranges::find(kOperators, name_of(node.op), &Entry::name);
+}
+
+}  // namespace
+
+// Blocks grow with the model, so that a small one stays small and a large one gets huge pages.
+std::byte* WeightStore::allocate_aligned(int64_t bytes) {
+  bytes = round_up(bytes, kCacheLine);
+  if (bytes > left_) {
+    total_ += bytes;
+    left_ = total_ < kHugePageSize / 2 ? bytes : bytes + 32 * kHugePageSize;
+    next_ = blocks_.emplace_back(allocate_pages(left_)).get();
+  }
+  left_ -= bytes;
+  return std::exchange(next_, next_ + bytes);
+}
+
+Refusal refusal_of(const Graph& graph, const Node& node) {
+  const Entry* entry = entry_for(node);
+  if (entry == kOperators.end()) return text("there is no {} kernel", name_of(node.op));
+  return entry->refusal(graph, node);
+}
+
+Binder compile_node(Compilation& context) {
+  if (const Refusal reason = refusal_of(context.graph, context.node))
+    fail(ErrorKind::Unsupported, "{}", *reason);
+  return entry_for(context.node)->compile(context);
+}
+
+}  // namespace nybble::cpu

@@ -1,0 +1,211 @@
+#include "backends/cpu/tiled_product.h"
+
+#include <algorithm>
+
+namespace nybble::cpu {
+namespace {
+
+constexpr int64_t kMostPixels = 384;
+constexpr int64_t kFewestPixels = 32;  // Fewer would not repay reading the weights.
+constexpr int64_t kMostPatchBytes = 384 << 10;
+constexpr int64_t kStretchSteps = 320;
+constexpr int64_t kChunkRows = 24;  // Finished together, while their sums are in the first-level cache.
+constexpr int64_t kMostPanels = 8;  // In a strip.
+
+}  // namespace
+
+class TiledProduct::Worker {
+ public:
+  Worker(const TiledProduct& product, const Call& call, const PanelSource& weights, std::byte* scratch)
+      : product_(product),
+        layout_(product.problem_.layout),
+        kernels_(*layout_.kernels),
+        call_(call),
+        weights_(weights),
+        scratch_(scratch),
+        starts_(reinterpret_cast<const std::byte**>(scratch + product.starts_at_)),
+        row_sums_(reinterpret_cast<int32_t*>(scratch + product.row_sums_at_)) {}
+
+  void run(int64_t task) {
+    if (const int64_t block = task / product_.strips_; block != prepared_) prepare(block);
+    column_ = task % product_.strips_ * kStripColumns;
+    width_ = std::min(kStripColumns, layout_.padded_columns() - column_);
+    const std::vector<Stretch>& stretches = product_.stretches_;
+    const int64_t chunk =
+        round_up(ceil_div(rows_, std::max<int64_t>(rows_ / kChunkRows, 1)), kernels_.tile_rows);
+    for (const Stretch& stretch : stretches) {
+      if (stretch.steps > 0) fetch_panels(stretch);
+      for (int64_t row = 0; row < rows_; row += chunk) {
+        const int64_t count = std::min(chunk, rows_ - row);
+        auto* sums = reinterpret_cast<int32_t*>(scratch_ + product_.sums_at_) +
+                     (stretches.size() > 1 ? row * width_ : 0);
+        multiply(stretch, row, count, sums);
+        if (&stretch != &stretches.back()) continue;
+        product_.finisher_(
+            call_, {sums, width_, count, std::min(width_, layout_.columns - column_), first_row_ + row,
+                    slice_->first_column + column_, product_.problem_.shape.output_channels});
+      }
+    }
+  }
+
+ private:
+  struct Panel {
+    const std::byte* lanes;
+    int64_t vectors;
+    const std::byte* upcoming;  // The stored weights that take its place next.
+    int64_t upcoming_per_row;
+    int64_t upcoming_per_step;
+  };
+
+  void prepare(int64_t index) {
+    const ProductProblem& problem = product_.problem_;
+    prepared_ = index;
+    slice_ = &problem.slices[index % problem.slices.size()];
+    const PixelBlock block = product_.blocks_[index / problem.slices.size()];
+    rows_ = block.pixels();
+    first_row_ = slice_->first_row + block.first_pixel(problem.shape);
+    offsets_ = weights_.offsets(slice_->matrix);
+    product_.patch_.prepare(call_.operands[kProductInput] + slice_->first_input * problem.form.size, block,
+                            scratch_ + product_.patch_at_, starts_);
+    if (product_.ones_.empty()) return;
+    for (const Stretch& stretch : product_.stretches_) {
+      kernels_.multiply({.rows = starts_,
+                         .row_count = rows_,
+                         .segments = stretch.segments.data(),
+                         .segment_count = std::ssize(stretch.segments),
+                         .weights = reinterpret_cast<const std::byte*>(&product_.ones_[stretch.first_step]),
+                         .weight_step = kLaneBytes,  // Only the first lane's sums are used.
+                         .vectors = 1,
+                         .start = stretch.first_step == 0 ? nullptr : row_sums_,
+                         .start_stride = kernels_.lanes,
+                         .sums = row_sums_,
+                         .sums_stride = kernels_.lanes});
+    }
+  }
+
+  void fetch_panels(const Stretch& stretch) {
+    const bool last = &stretch == &product_.stretches_.back();
+    const Stretch& next = last ? product_.stretches_.front() : (&stretch)[1];
+    const int64_t tile_steps = ceil_div(rows_, kernels_.tile_rows) * stretch.steps;
+    Panel* panel = panels_.data();
+    for (int64_t c = 0; c < width_; c += layout_.panel_width, ++panel) {
+      std::byte* scratch = scratch_ + product_.lanes_at_ + c * round_up(stretch.steps, 8) * kLaneBytes;
+      *panel = {weights_.lanes({slice_->matrix, column_ + c, stretch.first_step, stretch.steps}, scratch),
+                std::min(layout_.panel_width, width_ - c) / kernels_.lanes};
+      const int64_t next_column = column_ + c + (last ? kStripColumns : 0);
+      if (next_column >= layout_.columns) continue;
+      const auto upcoming = weights_.stored({slice_->matrix, next_column, next.first_step, next.steps});
+      panel->upcoming = upcoming.data();
+      panel->upcoming_per_row = std::ssize(upcoming) / rows_;
+      panel->upcoming_per_step = std::min(kCacheLine, ceil_div(std::ssize(upcoming), tile_steps));
+    }
+  }
+
+  void multiply(const Stretch& stretch, int64_t row, int64_t count, int32_t* sums) const {
+    if (stretch.steps == 0) return static_cast<void>(std::fill_n(sums, count * width_, 0));
+    const int32_t* start = sums;
+    if (stretch.first_step == 0 && product_.ones_.empty()) {
+      start = offsets_ == nullptr ? nullptr : offsets_ + column_;
+    } else if (stretch.first_step == 0) {
+      kernels_.offset_rows(offsets_ + column_, weights_.zero_points(slice_->matrix) + column_,
+                           row_sums_ + row * kernels_.lanes, count, width_, sums);
+    }
+    const Panel* panel = panels_.data();
+    for (int64_t c = 0; c < width_; c += layout_.panel_width, ++panel) {
+      kernels_.multiply({.rows = starts_ + row,
+                         .row_count = count,
+                         .segments = stretch.segments.data(),
+                         .segment_count = std::ssize(stretch.segments),
+                         .weights = panel->lanes,
+                         .weight_step = panel->vectors * kernels_.lanes * kLaneBytes,
+                         .vectors = panel->vectors,
+                         .start = start == nullptr ? nullptr : start + c,
+                         .start_stride = start == sums ? width_ : 0,
+                         .sums = sums + c,
+                         .sums_stride = width_,
+                         .prefetch = panel->upcoming + row * panel->upcoming_per_row,
+                         .prefetch_step = panel->upcoming_per_step});
+    }
+  }
+
+  const TiledProduct& product_;
+  const PanelLayout& layout_;
+  const ProductKernels& kernels_;
+  const Call& call_;
+  const PanelSource& weights_;
+  std::byte* scratch_;
+  const std::byte** starts_;
+  int32_t* row_sums_;
+
+  int64_t prepared_ = -1;  // A thread's consecutive tasks often share their input.
+  const Slice* slice_ = nullptr;
+  const int32_t* offsets_ = nullptr;
+  int64_t rows_ = 0, first_row_ = 0, column_ = 0, width_ = 0;
+  std::array<Panel, kMostPanels> panels_{};
+};
+
+TiledProduct::TiledProduct(ProductProblem problem, const Finisher& finisher, int threads)
+    : problem_(std::move(problem)),
+      finisher_(finisher),
+      strips_(ceil_div(problem_.layout.columns, kStripColumns)),
+      blocks_(choose_blocks(threads)),
+      patch_(make_patch(blocks_)) {
+  divide_steps();
+  if (problem_.has_weight_zero_points && problem_.layout.steps() > 0) make_ones();
+  const int64_t rows = blocks_.largest().pixels();
+  sums_at_ = scratch_.add(rows * kStripColumns * kLaneBytes);
+  starts_at_ = scratch_.add(rows * sizeof(std::byte*));
+  patch_at_ = scratch_.add(patch_.bytes());
+  row_sums_at_ = scratch_.add(rows * problem_.layout.kernels->lanes * kLaneBytes);
+  lanes_at_ = scratch_.add(round_up(stretches_.front().steps, 8) * kStripColumns * kLaneBytes);
+}
+
+Patch TiledProduct::make_patch(const PixelBlocks& blocks) const {
+  const bool joins_taps = problem_.layout.segments == problem_.shape.down.window.size;
+  return {problem_.shape, problem_.form, joins_taps, blocks.largest()};
+}
+
+PixelBlocks TiledProduct::choose_blocks(int threads) const {
+  for (int64_t pixels = kMostPixels;; pixels = pixels * 3 / 4) {
+    const PixelBlocks blocks(problem_.shape, pixels);
+    const bool fits = make_patch(blocks).bytes() <= kMostPatchBytes;
+    const bool enough = blocks.count() * std::ssize(problem_.slices) * strips_ >= tasks_wanted(threads);
+    if ((fits && enough) || pixels * 3 / 4 < kFewestPixels) return blocks;
+  }
+}
+
+// Stretches start at multiples of 8 steps, as packed 4-bit weights need.
+void TiledProduct::divide_steps() {
+  const int64_t limit = round_up(even_part(problem_.layout.steps(), kStretchSteps), 8);
+  const int64_t length = problem_.layout.segment_steps();
+  stretches_.emplace_back();
+  for (const int64_t offset : patch_.segment_offsets()) {
+    for (int64_t done = 0; done < length;) {
+      if (stretches_.back().steps == limit) stretches_.push_back({std::ssize(stretches_) * limit});
+      Stretch& stretch = stretches_.back();
+      const int64_t steps = std::min(length - done, limit - stretch.steps);
+      stretch.segments.push_back({offset + done * kLaneBytes, steps});
+      stretch.steps += steps;
+      done += steps;
+    }
+  }
+}
+
+void TiledProduct::make_ones() {
+  const PanelLayout& layout = problem_.layout;
+  const int64_t depth = layout.kernels->lane_depth;
+  ones_.resize(layout.steps() + layout.kernels->lanes);
+  for (int64_t segment = 0; segment < layout.segments; ++segment) {
+    for (int64_t i = 0; i < layout.segment_length; ++i)
+      ones_[segment * layout.segment_steps() + i / depth] |= 1 << (i % depth * 32 / depth);
+  }
+}
+
+void TiledProduct::run(const Call& call, const PanelSource& weights) const {
+  call.pool.run(blocks_.count() * std::ssize(problem_.slices) * strips_, [&](Tasks& tasks) {
+    Worker worker(*this, call, weights, call.scratch_for(tasks));
+    while (const auto task = tasks.next()) worker.run(*task);
+  });
+}
+
+}  // namespace nybble::cpu

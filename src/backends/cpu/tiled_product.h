@@ -1,0 +1,61 @@
+// Blocking and threading for every convolution and matrix product whose weights come in panels.
+#pragma once
+
+#include "backends/cpu/finisher.h"
+#include "backends/cpu/panels.h"
+#include "backends/cpu/patch.h"
+
+namespace nybble::cpu {
+
+// A task's columns. Even as bytes, their outputs fill a cache line.
+constexpr int64_t kStripColumns = 64;
+
+// One group of a convolution, or one matrix of a batch.
+struct Slice {
+  int64_t first_input = 0;
+  int64_t matrix = 0;
+  int64_t first_row = 0;
+  int64_t first_column = 0;
+};
+
+struct ProductProblem {
+  ConvShape shape;
+  InputForm form;
+  PanelLayout layout;
+  std::vector<Slice> slices = {Slice{}};
+  bool has_weight_zero_points = false;
+};
+
+class TiledProduct {
+ public:
+  TiledProduct(ProductProblem problem, const Finisher& finisher, int threads);
+
+  int64_t scratch_bytes() const { return scratch_.size(); }
+  void run(const Call& call, const PanelSource& weights) const;
+
+ private:
+  // Steps whose weights stay in cache while all of a block's rows pass.
+  struct Stretch {
+    int64_t first_step = 0;
+    int64_t steps = 0;
+    std::vector<Segment> segments;
+  };
+  class Worker;
+
+  Patch make_patch(const PixelBlocks& blocks) const;
+  PixelBlocks choose_blocks(int threads) const;
+  void divide_steps();
+  void make_ones();
+
+  ProductProblem problem_;
+  Finisher finisher_;
+  int64_t strips_;
+  PixelBlocks blocks_;
+  Patch patch_;
+  std::vector<Stretch> stretches_;
+  std::vector<int32_t> ones_;  // A panel that sums input rows, for the weights' zero points.
+  ScratchLayout scratch_;
+  int64_t starts_at_, patch_at_, sums_at_, row_sums_at_, lanes_at_;
+};
+
+}  // namespace nybble::cpu

@@ -1,0 +1,29 @@
+// What the processor can run, and how much of it this process may use.
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+
+namespace nybble {
+
+// Each is true only if the operating system also saves the registers that it needs.
+struct CpuFeatures {
+  bool avx2 = false;  // With FMA, F16C and BMI2.
+  bool avx_vnni = false;
+  bool avx512 = false;  // F, CD, VL, DQ and BW.
+  bool avx512_vnni = false;
+  bool amx = false;  // With int8 tiles, which this process has been allowed to use.
+  bool neon_dot = false;
+};
+
+const CpuFeatures& cpu_features();
+std::string cpu_name();
+
+// The cores' worth of time that cgroups v1 or v2 allow, rounded up. `root` holds proc/ and sys/.
+std::optional<int> cgroup_core_limit(const std::filesystem::path& root);
+
+// The smaller of the affinity mask's size and the cgroup limit.
+int usable_cores();
+
+}  // namespace nybble

@@ -1,0 +1,25 @@
+#include "base/pages.h"
+
+#include <sys/mman.h>
+
+#include "base/arithmetic.h"
+#include "base/tensor.h"
+
+namespace nybble {
+
+std::shared_ptr<std::byte> allocate_pages(int64_t size) {
+  if (size < kHugePageSize / 2) {
+    auto block = allocate_bytes(size);
+    std::memset(block.get(), 0, size);
+    return block;
+  }
+  const int64_t used = round_up(size, kHugePageSize);
+  const int64_t mapped = used + kHugePageSize;  // Leaves room to align the start.
+  void* mapping = mmap(nullptr, mapped, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (mapping == MAP_FAILED) throw std::bad_alloc();
+  std::byte* start = static_cast<std::byte*>(mapping) + -reinterpret_cast<uintptr_t>(mapping) % kHugePageSize;
+  madvise(start, used, MADV_HUGEPAGE);
+  return {start, [mapping, mapped](std::byte*) { munmap(mapping, mapped); }};
+}
+
+}  // namespace nybble

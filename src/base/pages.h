@@ -1,0 +1,15 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+
+namespace nybble {
+
+constexpr int64_t kHugePageSize = int64_t{2} << 20;
+
+// Zeroed and aligned to a cache line. A large block asks for huge pages, which spares address
+// translation when it is streamed, and becomes resident only as it is touched.
+std::shared_ptr<std::byte> allocate_pages(int64_t size);
+
+}  // namespace nybble

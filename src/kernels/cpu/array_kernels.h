@@ -1,0 +1,76 @@
+// Kernels that move or summarise arrays. Strides count elements.
+#pragma once
+
+#include <array>
+#include <cstdint>
+
+namespace nybble::cpu {
+
+// output[c][r] = input[r][c].
+struct Transposition {
+  const void* input;
+  int64_t input_stride;
+  void* output;
+  int64_t output_stride;
+  int64_t rows, columns;
+};
+
+struct LayoutKernels {
+  std::array<void (*)(const Transposition&), 4> by_size;  // Elements of 1, 2, 4 and 8 bytes.
+
+  void transpose(int64_t element_size, const Transposition& work) const {
+    by_size[__builtin_ctzll(element_size)](work);
+  }
+};
+
+struct RowNorm {
+  const float* scale;  // May be null, as may the bias.
+  const float* bias;
+  float epsilon;
+  bool centred;
+};
+
+// The taps of one output pixel that lie inside the input.
+struct PoolWindow {
+  const void* first;
+  int64_t rows, row_stride;
+  int64_t columns, column_stride;
+  int64_t channels;
+  float divisor;  // Of an average.
+};
+using PoolKernel = void (*)(const PoolWindow& window, void* output);
+
+struct Reducer {
+  double (*row)(const float* input, int64_t count);
+  void (*columns)(const float* input, int64_t rows, int64_t stride, int64_t columns, double* results);
+};
+
+struct ReductionKernels {
+  Reducer sum, max, min;
+  void (*softmax)(const float* input, int64_t count, bool logarithm, float* output);
+  void (*normalize)(const float* input, int64_t count, const RowNorm& norm, float* output);
+  PoolKernel average_pool, max_pool, max_pool_u8, max_pool_i8;
+};
+
+// Up to AttentionKernels::max_queries queries of one head, against all of its keys.
+struct AttentionBlock {
+  struct Rows {
+    const float* first;
+    int64_t stride;
+  };
+  Rows q, k, v, mask;  // The mask may be null.
+  bool mask_varies_by_key;
+  float* output;
+  int64_t output_stride;
+  int64_t queries, keys, depth, width;
+  int64_t first_query_sees;  // This many keys, and each later query one more.
+  float scale;
+};
+
+struct AttentionKernels {
+  int64_t max_queries;
+  int64_t (*scratch_bytes)(int64_t depth, int64_t width);
+  void (*attend)(const AttentionBlock& block, void* scratch);
+};
+
+}  // namespace nybble::cpu

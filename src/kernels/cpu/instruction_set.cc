@@ -1,0 +1,52 @@
+#include "kernels/cpu/instruction_set.h"
+
+#include "base/cpu_info.h"
+#include "kernels/cpu/tables.h"
+
+NYBBLE_DECLARE_TABLES(baseline)
+NYBBLE_DECLARE_TABLES(avx2)
+NYBBLE_DECLARE_TABLES(avx_vnni)
+NYBBLE_DECLARE_TABLES(avx512)
+NYBBLE_DECLARE_TABLES(avx512_vnni)
+
+// NOLINTBEGIN(bugprone-macro-parentheses): the arguments are namespaces.
+#define NYBBLE_SET(name, simd, integer)                                                              \
+  InstructionSet {                                                                                   \
+    name, simd::kElements, simd::kLayout, simd::kReductions, simd::kAttention, simd::kFinish,        \
+        simd::kFloatProducts, simd::kFloatGroups, integer::kIntegerProducts, integer::kIntegerGroups \
+  }
+// NOLINTEND(bugprone-macro-parentheses)
+
+namespace nybble::cpu {
+namespace {
+
+std::vector<InstructionSet> detect_sets() {
+  std::vector<InstructionSet> sets = {NYBBLE_SET("baseline", baseline, baseline)};
+  [[maybe_unused]] const CpuFeatures& has = cpu_features();
+#if defined(__x86_64__)
+  if (has.avx2) sets.push_back(NYBBLE_SET("avx2", avx2, avx2));
+  if (has.avx_vnni) sets.push_back(NYBBLE_SET("avx_vnni", avx2, avx_vnni));
+  if (has.avx512) sets.push_back(NYBBLE_SET("avx512", avx512, avx512));
+  if (has.avx512_vnni) sets.push_back(NYBBLE_SET("avx512_vnni", avx512, avx512_vnni));
+#endif
+  return sets;
+}
+
+}  // namespace
+
+ElementKernel InstructionSet::function(Function function, DType arguments) const {
+  const ElementKernel kernel = elements.function(function, arguments);
+  return kernel != nullptr ? kernel : kBaselineElements.function(function, arguments);
+}
+
+ElementKernel InstructionSet::conversion(DType from, DType to) const {
+  const ElementKernel kernel = elements.conversion(from, to);
+  return kernel != nullptr ? kernel : kBaselineElements.conversion(from, to);
+}
+
+const std::vector<InstructionSet>& instruction_sets() {
+  static const std::vector<InstructionSet> sets = detect_sets();
+  return sets;
+}
+
+}  // namespace nybble::cpu

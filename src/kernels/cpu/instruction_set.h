@@ -1,0 +1,34 @@
+#pragma once
+
+#include <string_view>
+#include <vector>
+
+#include "kernels/cpu/array_kernels.h"
+#include "kernels/cpu/element_kernels.h"
+#include "kernels/cpu/product_kernels.h"
+#include "kernels/cpu/quantized_kernels.h"
+
+namespace nybble::cpu {
+
+// The kernels for one kind of processor. Float and integer kernels have vectors of the same length.
+struct InstructionSet {
+  std::string_view name;
+  const ElementKernels& elements;
+  const LayoutKernels& layout;
+  const ReductionKernels& reductions;
+  const AttentionKernels& attention;
+  const FinishKernels& finish;
+  const ProductKernels& float_products;
+  const FloatGroupKernels& float_groups;
+  const ProductKernels& integer_products;
+  const PackedProductKernels& integer_groups;
+
+  // Both return null if the types have no kernel.
+  ElementKernel function(Function function, DType arguments) const;
+  ElementKernel conversion(DType from, DType to) const;
+};
+
+// Those that this processor can run, best last.
+const std::vector<InstructionSet>& instruction_sets();
+
+}  // namespace nybble::cpu

@@ -1,0 +1,163 @@
+// Packed weights by input that is quantized to int8 in blocks.
+#include "kernels/cpu/integer/dot.h"
+#include "kernels/cpu/simd/group_panel.h"
+
+NYBBLE_BEGIN_KERNELS
+namespace nybble::cpu::NYBBLE_BUILD {
+namespace {
+
+constexpr int kTileRows = kHas32Registers ? 8 : 4;
+
+// Without a byte dot product, a block's sums are kept in int16. Each half of a lane then gets 16 products
+// of at most 15 * 127, so neither the multiplication nor the additions can overflow. With one, the limit
+// keeps a block's input sum within int16.
+constexpr int64_t kLargestBlock = kHasByteDot ? 256 : 32;
+
+HWY_INLINE Ints add_products(Ints sums, Ints weights, Ints input) {
+  if constexpr (kHasByteDot) return add_byte_dot(sums, weights, input);
+  const auto pairs =
+      hn::SatWidenMulPairwiseAdd(kI16, hn::BitCast(kU8, weights), hn::BitCast(Full<int8_t>(), input));
+  return pinned(hn::BitCast(kI32, hn::Add(hn::BitCast(kI16, sums), pairs)));
+}
+
+void prepare(const InputRow& row, std::byte* output, InputBlock* blocks, int64_t blocks_stride) {
+  const auto [values, count, padded_count, block_size, bits] = row;
+  const auto at = [&](int64_t i) NYBBLE_LAMBDA {
+    return i < count ? load_up_to(kF32, values + i, count - i) : splat(0);
+  };
+  for (int64_t first = 0; first < padded_count; first += block_size, blocks += blocks_stride) {
+    // As integers, magnitudes keep their order and a NaN is the largest, so that it reaches the scale.
+    Ints magnitudes = hn::Zero(kI32);
+    for (int64_t i = first; i < first + block_size; i += kLanes)
+      magnitudes = hn::Max(magnitudes, hn::BitCast(kI32, hn::Abs(at(i))));
+    const Floats largest = hn::BitCast(kF32, hn::MaxOfLanes(kI32, magnitudes));
+    const float size = hn::GetLane(largest);
+    const Floats factor = splat(size > 1e-36F ? 127 / size : 0);
+    Ints sum = hn::Zero(kI32);
+    for (int64_t i = first; i < first + block_size; i += kLanes) {
+      const Ints levels = nearest(hn::Mul(at(i), factor));
+      sum = hn::Sub(sum, levels);
+      store(hn::DemoteTo(hn::FixedTag<int8_t, kLanes>(), levels), output + i);
+    }
+    *blocks = {.scale = size / 127, .negated_sum = hn::ReduceSum(kI32, sum)};
+  }
+}
+
+template <int kBits>
+struct GroupTiles {
+  template <int kRows>
+  struct Tile {
+    using Sums = Ints[kRows][kGroupPanelVectors];
+
+    static HWY_INLINE void add_step(Sums& sums, const std::byte* data, const std::byte* input,
+                                    int64_t stride) {
+      NYBBLE_UNROLLED
+      for (int half = 0; half < 8 / kBits; ++half) {
+        Ints weights[kGroupPanelVectors];
+        NYBBLE_UNROLLED
+        for (int v = 0; v < kGroupPanelVectors; ++v) {
+          weights[v] = load<int32_t>(data + v * kVectorBytes);
+          if (half == 1) weights[v] = hn::ShiftRight<4>(weights[v]);
+          if (kBits == 4) weights[v] = hn::And(weights[v], hn::Set(kI32, 0x0F0F0F0F));
+        }
+        NYBBLE_UNROLLED
+        for (int r = 0; r < kRows; ++r) {
+          const Ints levels = broadcast<int32_t>(input + r * stride + half * kLaneBytes);
+          NYBBLE_UNROLLED
+          for (int v = 0; v < kGroupPanelVectors; ++v)
+            sums[r][v] = add_products(sums[r][v], weights[v], levels);
+        }
+      }
+    }
+
+    // What the weights' zero points take from a block's sums.
+    static HWY_INLINE void set_offsets(Sums& sums, const GroupPanel& panel, int64_t group,
+                                       const InputBlock* blocks) {
+      if (panel.zero_point_type == Stored::Nothing) {
+        NYBBLE_UNROLLED
+        for (int i = 0; i < kRows * kGroupPanelVectors; ++i) {
+          const int r = i / kGroupPanelVectors;
+          sums[r][i % kGroupPanelVectors] = hn::ShiftLeft<kBits - 1>(hn::Set(kI32, blocks[r].negated_sum));
+        }
+        return;
+      }
+      NYBBLE_UNROLLED
+      for (int v = 0; v < kGroupPanelVectors; ++v) {
+        const Ints zero_points = byte_zero_points(panel, group, v);
+        NYBBLE_UNROLLED
+        for (int r = 0; r < kRows; ++r)
+          sums[r][v] = pair_dot(zero_points, hn::Set(kI32, blocks[r].negated_sum));
+      }
+    }
+
+    static void run(int64_t first, const GroupProduct& product, const std::byte*& next_prefetch) {
+      const GroupPanel panel = product.panel;
+      const std::byte* data = panel.data;
+      const std::byte* prefetch = next_prefetch;
+      const int64_t stride = product.input_stride;
+      const std::byte* input = product.input + first * stride;
+      const InputBlock* blocks = product.blocks + first;
+      Floats totals[kRows][kGroupPanelVectors];
+      std::fill_n(totals[0], kRows * kGroupPanelVectors, splat(0));
+      for (int64_t group = 0; group < panel.groups; ++group) {
+        const std::byte* scales = std::exchange(data, data + kGroupStepBytes);
+        const std::byte* group_end = input + panel.group_size;
+        do {
+          prefetch_lines(prefetch, product.prefetch_lines);
+          Sums sums;
+          if constexpr (kHasByteDot) {
+            set_offsets(sums, panel, group, blocks);
+          } else {
+            NYBBLE_UNROLLED
+            for (int i = 0; i < kRows * kGroupPanelVectors; ++i)
+              sums[i / kGroupPanelVectors][i % kGroupPanelVectors] = hn::Zero(kI32);
+          }
+          const std::byte* block_end = input + product.block_size;
+          do {
+            add_step(sums, data, input, stride);
+            data += kGroupStepBytes;
+            input += 32 / kBits;
+          } while (input != block_end);
+          [[maybe_unused]] Sums offsets;
+          if constexpr (!kHasByteDot) set_offsets(offsets, panel, group, blocks);
+          NYBBLE_UNROLLED
+          for (int i = 0; i < kRows * kGroupPanelVectors; ++i) {
+            const int r = i / kGroupPanelVectors;
+            const int v = i % kGroupPanelVectors;
+            if constexpr (!kHasByteDot)
+              sums[r][v] = hn::Add(offsets[r][v], pair_dot(sums[r][v], hn::Set(kI32, 0x10001)));
+            const Floats scale = hn::Mul(load<float>(scales + v * kVectorBytes), splat(blocks[r].scale));
+            totals[r][v] = hn::MulAdd(hn::ConvertTo(kF32, sums[r][v]), scale, totals[r][v]);
+          }
+          blocks += product.blocks_stride;
+        } while (input != group_end);
+      }
+      next_prefetch = prefetch;
+      for (int r = 0; r < kRows; ++r)
+        std::memcpy(product.sums + (first + r) * product.sums_stride, totals[r], sizeof totals[r]);
+    }
+  };
+};
+
+constexpr bool kTakes8Bits = kHasByteDot && !kDotIsSigned;
+
+void multiply_groups(const GroupProduct& product) {
+  const std::byte* prefetch = product.prefetch;
+  if (product.panel.bits == 4)
+    return for_each_tile<GroupTiles<4>::Tile, kTileRows>(product.rows, product, prefetch);
+  for_each_tile<GroupTiles<kTakes8Bits ? 8 : 4>::Tile, kTileRows>(product.rows, product, prefetch);
+}
+
+}  // namespace
+
+constinit const PackedProductKernels kIntegerGroups = {
+    .element_size = 1,
+    .largest_block = kLargestBlock,
+    .tile_rows = kTileRows,
+    .takes_8_bits = kTakes8Bits,
+    .prepare = prepare,
+    .multiply = multiply_groups,
+};
+
+}  // namespace nybble::cpu::NYBBLE_BUILD
+NYBBLE_END_KERNELS

@@ -1,0 +1,164 @@
+#include "kernels/cpu/simd/math.h"
+
+NYBBLE_BEGIN_KERNELS
+namespace nybble::cpu::NYBBLE_BUILD {
+namespace {
+
+// No lane adds more than this many floats before its sum moves to a double, so error does not grow
+// with length.
+constexpr int64_t kRun = 32;
+
+template <class T>
+struct Sum {
+  static constexpr T kIdentity = 0;
+  static HWY_INLINE Vector<T> combine(Vector<T> a, Vector<T> b) { return hn::Add(a, b); }
+  static double merge(double a, double b) { return a + b; }
+  static HWY_INLINE float total(Floats x) { return hn::ReduceSum(kF32, x); }
+};
+
+template <class T>
+struct Max {
+  static constexpr T kIdentity = std::is_integral_v<T> ? std::numeric_limits<T>::min() : -kInfinity;
+  static HWY_INLINE Vector<T> combine(Vector<T> a, Vector<T> b) {
+    if constexpr (std::is_integral_v<T>) {
+      return hn::Max(a, b);
+    } else {
+      return larger(a, b);
+    }
+  }
+  static double merge(double a, double b) { return b > a || std::isnan(b) ? b : a; }
+  static HWY_INLINE float total(Floats x) {
+    return hn::AllFalse(kF32, hn::IsNaN(x)) ? hn::ReduceMax(kF32, x) : NAN;
+  }
+};
+
+struct Min {
+  static constexpr float kIdentity = kInfinity;
+  static HWY_INLINE Floats combine(Floats a, Floats b) { return smaller(a, b); }
+  static double merge(double a, double b) { return b < a || std::isnan(b) ? b : a; }
+  static HWY_INLINE float total(Floats x) { return -Max<float>::total(hn::Neg(x)); }
+};
+
+// Folds term(position, count), of which only the first `count` lanes matter.
+template <class Fold, class Term>
+HWY_INLINE double fold(int64_t count, const Term& term) {
+  const Floats identity = splat(Fold::kIdentity);
+  double result = Fold::kIdentity;
+  for (int64_t i = 0; i < count;) {
+    const int64_t end = std::min(count, i + 2 * kRun * kLanes);
+    Floats even = identity;
+    Floats odd = identity;
+    for (; i + 2 * kLanes <= end; i += 2 * kLanes) {
+      even = Fold::combine(even, term(i, kLanes));
+      odd = Fold::combine(odd, term(i + kLanes, kLanes));
+    }
+    for (; i < end; i += kLanes)
+      even = Fold::combine(even, hn::IfThenElse(hn::FirstN(kF32, end - i), term(i, end - i), identity));
+    result = Fold::merge(result, Fold::total(Fold::combine(even, odd)));
+  }
+  return result;
+}
+
+template <class Fold>
+double reduce_row(const float* input, int64_t count) {
+  return fold<Fold>(count,
+                    [&](int64_t i, int64_t part) NYBBLE_LAMBDA { return load_up_to(kF32, input + i, part); });
+}
+
+template <class Fold>
+void reduce_columns(const float* input, int64_t rows, int64_t stride, int64_t columns, double* results) {
+  std::fill_n(results, columns, Fold::kIdentity);
+  for (int64_t first = 0; first < rows; first += kRun) {
+    for_each_vector(columns, [&](int64_t c, int64_t part) NYBBLE_LAMBDA {
+      Floats partial = splat(Fold::kIdentity);
+      for (int64_t r = first; r < std::min(rows, first + kRun); ++r)
+        partial = Fold::combine(partial, load_up_to(kF32, input + r * stride + c, part));
+      std::array<float, kLanes> lanes;
+      store(partial, lanes.data());
+      for (int64_t i = 0; i < part; ++i) results[c + i] = Fold::merge(results[c + i], lanes[i]);
+    });
+  }
+}
+
+void softmax(const float* input, int64_t count, bool logarithm, float* output) {
+  const Floats largest = splat(reduce_row<Max<float>>(input, count));
+  const double sum = fold<Sum<float>>(count, [&](int64_t i, int64_t part) NYBBLE_LAMBDA {
+    const Floats shifted = hn::Sub(load_up_to(kF32, input + i, part), largest);
+    const Floats power = exp_of_negative(shifted);
+    store_up_to(logarithm ? shifted : power, output + i, part);
+    return power;
+  });
+  const Floats factor = splat(logarithm ? 1 : 1 / sum);
+  const Floats shift = splat(logarithm ? -std::log(sum) : 0);
+  for_each_vector(count, [&](int64_t i, int64_t part) NYBBLE_LAMBDA {
+    store_up_to(hn::MulAdd(load_up_to(kF32, output + i, part), factor, shift), output + i, part);
+  });
+}
+
+void normalize(const float* input, int64_t count, const RowNorm& norm, float* output) {
+  Floats mean_high = splat(0);
+  Floats mean_low = splat(0);
+  const auto centred = [&](int64_t i, int64_t part) NYBBLE_LAMBDA {
+    return hn::Sub(hn::Sub(load_up_to(kF32, input + i, part), mean_high), mean_low);
+  };
+  if (norm.centred) {
+    // Summing distances from one element, and keeping the mean in two floats, preserves a small spread
+    // around a large mean.
+    mean_high = splat(input[0]);
+    const double mean = input[0] + fold<Sum<float>>(count, centred) / count;
+    mean_high = splat(mean);
+    mean_low = splat(mean - static_cast<float>(mean));
+  }
+  const double squares = fold<Sum<float>>(count, [&](int64_t i, int64_t part) NYBBLE_LAMBDA {
+    const Floats x = centred(i, part);
+    return hn::Mul(x, x);
+  });
+  const Floats factor = splat(1 / std::sqrt(squares / count + norm.epsilon));
+  const float* scale = norm.scale;
+  const float* bias = norm.bias;
+  for_each_vector(count, [&](int64_t i, int64_t part) NYBBLE_LAMBDA {
+    Floats y = hn::Mul(centred(i, part), factor);
+    if (scale != nullptr) y = hn::Mul(y, load_up_to(kF32, scale + i, part));
+    if (bias != nullptr) y = hn::Add(y, load_up_to(kF32, bias + i, part));
+    store_up_to(y, output + i, part);
+  });
+}
+
+template <template <class> class FoldOf, class T>
+void pool(const PoolWindow& window, void* output) {
+  using Fold = FoldOf<T>;
+  constexpr Full<T> kTag;
+  const auto [first, rows, row_stride, columns, column_stride, channels, divisor] = window;
+  for_each_vector<hn::MaxLanes(kTag)>(channels, [&](int64_t c, int64_t part) NYBBLE_LAMBDA {
+    Vector<T> result = hn::Set(kTag, Fold::kIdentity);
+    for (int64_t y = 0; y < rows; ++y) {
+      const T* row = static_cast<const T*>(first) + y * row_stride + c;
+      Vector<T> of_row = hn::Set(kTag, Fold::kIdentity);
+      for (int64_t x = 0; x < columns; ++x)
+        of_row = Fold::combine(of_row, load_up_to(kTag, row + x * column_stride, part));
+      result = Fold::combine(result, of_row);
+    }
+    if constexpr (std::is_same_v<Fold, Sum<float>>) result = hn::Div(result, splat(divisor));
+    store_up_to(result, static_cast<T*>(output) + c, part);
+  });
+}
+
+template <class Fold>
+constexpr Reducer kReducer = {reduce_row<Fold>, reduce_columns<Fold>};
+
+}  // namespace
+
+constinit const ReductionKernels kReductions = {
+    .sum = kReducer<Sum<float>>,
+    .max = kReducer<Max<float>>,
+    .min = kReducer<Min>,
+    .softmax = softmax,
+    .normalize = normalize,
+    .average_pool = pool<Sum, float>,
+    .max_pool = pool<Max, float>,
+    .max_pool_u8 = pool<Max, uint8_t>,
+    .max_pool_i8 = pool<Max, int8_t>,
+};
+
+}  // namespace nybble::cpu::NYBBLE_BUILD
+NYBBLE_END_KERNELS

@@ -1,0 +1,20 @@
+// The tables that each build of simd/ and integer/ defines, in a namespace named after the build.
+#pragma once
+
+#include "kernels/cpu/array_kernels.h"
+#include "kernels/cpu/element_kernels.h"
+#include "kernels/cpu/product_kernels.h"
+#include "kernels/cpu/quantized_kernels.h"
+
+#define NYBBLE_DECLARE_TABLES(build)                \
+  namespace nybble::cpu::build {                    \
+  extern const ElementKernels kElements;            \
+  extern const LayoutKernels kLayout;               \
+  extern const ReductionKernels kReductions;        \
+  extern const AttentionKernels kAttention;         \
+  extern const FinishKernels kFinish;               \
+  extern const ProductKernels kFloatProducts;       \
+  extern const FloatGroupKernels kFloatGroups;      \
+  extern const ProductKernels kIntegerProducts;     \
+  extern const PackedProductKernels kIntegerGroups; \
+  }

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <initializer_list>
+
+#include "support/backend_check.h"
+
+namespace nybble {
+
+// Builds graphs on seeded data, and checks them on every instruction set that this machine has.
+class CpuTest : public testing::Test {
+ protected:
+  int64_t between(int64_t low, int64_t high) { return random_between(random_, low, high); }
+  bool sometimes(int64_t one_in = 2) { return between(1, one_in) == 1; }
+  template <class T>
+  T one_of(std::initializer_list<T> choices) {
+    return choices.begin()[between(0, std::ssize(choices) - 1)];
+  }
+
+  NodeId input(const Tensor& value);
+  NodeId input(DType dtype, const Shape& shape) { return input(random_tensor(random_, dtype, shape)); }
+  NodeId constant(DType dtype, const Shape& shape, double low, double high);
+  WindowAxis random_window_axis(int64_t input_size);
+
+  // Starts a new graph afterwards.
+  testing::AssertionResult matches(NodeId output, Tolerance tolerance = {});
+  // The result of each instruction set, for tests that know the answer. Also starts a new graph.
+  std::vector<Tensor> results(NodeId output);
+
+  Random random_{2024};
+  Graph graph_ = make_graph();
+
+ private:
+  std::vector<Tensor> inputs_;
+};
+
+}  // namespace nybble
