@@ -8,3 +8,4 @@ target_include_directories(nybble_test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR
 nybble_test(harness nybble_harness)
 nybble_test(vulkan nybble_vulkan)
 nybble_test(cpu)
+nybble_test(bench nybble_bench)

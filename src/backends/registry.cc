@@ -4,6 +4,7 @@
 #include <array>
 
 #include "backends/cpu/cpu_backend.h"
+#include "backends/peaks.h"
 #include "backends/reference/reference_backend.h"
 #include "backends/vulkan/vulkan_backend.h"
 #include "base/error.h"
@@ -15,6 +16,7 @@ struct Entry {
   std::string_view name;
   std::vector<DeviceInfo> (*list)();  // Throws an Error that says why there is no device.
   std::shared_ptr<Backend> (*make)(const BackendOptions&);
+  std::vector<PeakKernel> (*make_peaks)(const BackendOptions&, int64_t memory_bytes) = nullptr;
 };
 
 constexpr std::array kBackends = {
@@ -66,6 +68,12 @@ std::shared_ptr<Backend> make_backend(std::string_view name, const BackendOption
     fail(ErrorKind::InvalidArgument, "threads must not be negative, but is {}", options.threads);
   if (name == "auto") name = automatic_backend(options);
   return entry_named(name).make(options);
+}
+
+std::vector<PeakKernel> make_peak_kernels(std::string_view backend, const BackendOptions& options,
+                                          int64_t memory_bytes) {
+  const auto make_peaks = entry_named(backend).make_peaks;
+  return make_peaks != nullptr ? make_peaks(options, memory_bytes) : std::vector<PeakKernel>();
 }
 
 }  // namespace nybble

@@ -35,6 +35,7 @@ class UsageError : public Error {
   explicit UsageError(const std::string& message) : Error(ErrorKind::InvalidArgument, message) {}
 };
 
+Command bench_command();
 Command devices_command();
 Command inspect_command();
 Command run_command();

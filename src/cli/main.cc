@@ -29,6 +29,7 @@ int dispatch(int argc, char** argv) {
       devices_command(),
       inspect_command(),
       run_command(),
+      bench_command(),
   };
   CLI::App parser("Runs quantized ONNX models on any CPU, and on any GPU with Vulkan.", "nybble");
   parser.set_version_flag("--version", "nybble " NYBBLE_VERSION);

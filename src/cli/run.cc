@@ -3,6 +3,7 @@
 #include "base/npy.h"
 #include "cli/shared_options.h"
 #include "cli/terminal.h"
+#include "harness/bench/formats.h"
 
 namespace nybble::cli {
 namespace {
@@ -15,6 +16,7 @@ struct Arguments {
   std::vector<std::string> inputs;
   std::vector<std::string> shapes;
   std::string output_folder;
+  std::string trace;
 };
 
 // A name from the model must not steer the write elsewhere, nor onto another output's file.
@@ -28,6 +30,14 @@ std::string file_name_for(const std::string& output, std::set<std::string>& take
   return name;
 }
 
+// Profiles a run of its own, since a session's first also records commands and touches fresh pages.
+void write_trace(const Arguments& arguments, const Session& session, const Feeds& feeds) {
+  std::vector<ProfiledLaunch> launches;
+  session.run(feeds, &launches);
+  const bench::TracedRun traced{std::filesystem::path(arguments.model).stem(), launches};
+  write_file(arguments.trace, bench::to_trace({&traced, 1}));
+}
+
 int run(const Arguments& arguments) {
   const SessionOptions options = arguments.session.options();
   const auto shapes = parse_shapes(arguments.shapes);
@@ -38,6 +48,7 @@ int run(const Arguments& arguments) {
   const std::vector<Tensor> outputs = session.run(feeds);
 
   make_folders(arguments.output_folder);
+  if (!arguments.trace.empty()) write_trace(arguments, session, feeds);
   std::set<std::string> taken;
   std::vector<std::vector<std::string>> rows;
   for (size_t i = 0; i < outputs.size(); ++i) {
@@ -61,7 +72,8 @@ Command run_command() {
       {{"model", "An ONNX file", &arguments->model, true},
        input_option(arguments->inputs),
        {"--output", "The folder that receives NAME.npy for each output", &arguments->output_folder, true},
-       shape_option(arguments->shapes)},
+       shape_option(arguments->shapes),
+       {"--profile", "Write each launch's time and nodes as a trace that Perfetto opens", &arguments->trace}},
       [arguments] { return run(*arguments); }};
   arguments->session.declare(command.options);
   return command;

@@ -4,13 +4,10 @@
 #include <cstdio>
 
 namespace nybble::cli {
-namespace {
 
 size_t width_of(std::string_view utf8) {
   return std::ranges::count_if(utf8, [](char byte) { return (byte & 0xC0) != 0x80; });
 }
-
-}  // namespace
 
 std::string printable(std::string_view line) {
   std::string safe(line);

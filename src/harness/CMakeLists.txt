@@ -9,3 +9,5 @@ add_custom_command(
 file(GLOB sources CONFIGURE_DEPENDS *.cc)
 add_library(nybble_harness STATIC ${sources} suite_files.cc)
 target_link_libraries(nybble_harness PUBLIC nybble_onnx)
+
+add_subdirectory(bench)

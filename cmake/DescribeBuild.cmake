@@ -1,0 +1,12 @@
+# Writes OUTPUT, which tells benchmark reports which build made them.
+if(EXISTS ${SOURCE}/.git)
+  execute_process(COMMAND git describe --always --dirty WORKING_DIRECTORY ${SOURCE}
+                  OUTPUT_VARIABLE commit OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
+endif()
+string(STRIP "nybble ${VERSION} ${commit}" product)
+string(STRIP "${product}, ${TOOLCHAIN}" description)
+file(CONFIGURE OUTPUT ${OUTPUT} CONTENT [[
+namespace nybble::bench {
+extern const char* const kBuildDescription = "@description@";
+}
+]])

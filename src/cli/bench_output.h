@@ -1,0 +1,20 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "harness/bench/report.h"
+
+namespace nybble::cli {
+
+// Where `nybble bench` puts its results, besides the terminal.
+struct BenchOutputs {
+  std::vector<std::string> reports;
+  std::string trace;
+  bool all_kernels = false;
+
+  void check() const;  // Throws now for what would otherwise fail after minutes of timing.
+  void write(const bench::Report& report) const;
+};
+
+}  // namespace nybble::cli

@@ -1,0 +1,42 @@
+// What a model's outputs should be, found without the backend that is timed.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "harness/bench/workload.h"
+#include "harness/short_forms.h"
+#include "runtime/session.h"
+
+namespace nybble::bench {
+
+// All or part of one output.
+struct Expected {
+  Tensor values;
+  std::vector<int64_t> positions;  // Of the values in the output; empty if they are the whole of it.
+};
+
+// The reference backend, on everything.
+std::vector<Expected> expected_in_full(const onnx::Model& model, const Feeds& feeds);
+// The reference backend, on `share` of the rows along the first axis, or nothing if the model cannot be
+// cut so. Rows may also depend on each other, so only a match with this means anything.
+std::optional<std::vector<Expected>> expected_rows(const onnx::Model& model, const Feeds& feeds,
+                                                   std::span<const Tensor> outputs, double share);
+// Scattered outputs of a short form, straight from the definition of its operator.
+Expected expected_samples(const harness::ShortForm& form, const onnx::Model& model, const Feeds& feeds);
+
+// How far a right result may be from the expected one, given the roundings that the graph allows.
+class Tolerance {
+ public:
+  Tolerance(const Graph& graph, Precision precision);
+
+  Verdict judge(const onnx::Model& model, std::span<const Tensor> outputs,
+                std::span<const Expected> expected) const;
+
+ private:
+  double noise_ = 0;  // As a share of the signal's power.
+  int roundings_to_bytes_ = 0;
+  bool has_narrow_operands_ = false;
+};
+
+}  // namespace nybble::bench

@@ -1,0 +1,205 @@
+// All JSON is read and written here, since the library is slow to compile.
+#include <cmath>
+#include <nlohmann/json.hpp>
+
+#include "backends/registry.h"
+#include "base/error.h"
+#include "base/files.h"
+#include "harness/bench/formats.h"
+
+namespace nybble::bench {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+constexpr int kFormatVersion = 1;
+constexpr const char* kFormatName = "nybble-bench";
+
+const std::pair<std::string, Summary CaseResult::*> kTimes[] = {
+    {"compute", &CaseResult::compute}, {"total", &CaseResult::total}, {"wall", &CaseResult::wall}};
+
+double rounded(double value) { return std::round(value * 1e4) / 1e4; }
+Json number_or_null(std::optional<double> value) { return value ? Json(rounded(*value)) : Json(); }
+
+// Names come from files that anyone may have made, and need not be UTF-8.
+std::string spelled(const Json& json, int indent) {
+  return json.dump(indent, ' ', false, Json::error_handler_t::replace) + "\n";
+}
+
+Json json_of(const KernelResult& kernel, const Report& report) {
+  const std::optional<double> share = roofline_share(kernel, report);
+  return {{"name", kernel.name},
+          {"role", name_of(kernel.work.role)},
+          {"median_us", rounded(kernel.time.median)},
+          {"min_us", rounded(kernel.time.minimum)},
+          {"p90_us", rounded(kernel.time.p90)},
+          {"spread", rounded(kernel.time.spread)},
+          {"flops", kernel.work.flops},
+          {"bytes", kernel.work.bytes},
+          {"roofline_share", number_or_null(share)},
+          {"bound_by", share ? Json(name_of(floor_of(kernel, report)->bound)) : Json()},
+          {"backend", kernel.backend},
+          {"nodes", kernel.nodes}};
+}
+
+Json json_of(const CaseResult& result, const Report& report) {
+  auto measured = [&](double value) { return result.verified() ? Json(rounded(value)) : Json(); };
+  Json json = {{"name", result.name},
+               {"description", result.description},
+               {"verified", result.verified()},
+               {"error", result.verified() ? Json() : Json(result.verdict.problem)},
+               {"values_checked", result.verdict.checked},
+               {"snr_db", measured(result.verdict.snr_db)},
+               {"reliable", result.verified() && !result.too_few_runs()},
+               {"steady", result.steady},
+               {"warmup", result.warmup},
+               {"iterations", result.iterations},
+               {"cache", result.rotation.state},
+               {"copies", result.rotation.copies},
+               {"flops", result.work().flops},
+               {"bytes", result.work().bytes}};
+  for (const auto& [label, member] : kTimes) {
+    const Summary& time = result.*member;
+    json[label + "_us"] = measured(time.median);
+    json[label + "_min_us"] = measured(time.minimum);
+    json[label + "_p90_us"] = measured(time.p90);
+    json[label + "_spread"] = measured(time.spread);
+  }
+  json["roofline_share"] = number_or_null(roofline_share(result, report));
+  if (result.comparison)
+    json["baseline"] = {{"change", name_of(result.comparison->change)},
+                        {"detail", result.comparison->detail}};
+  json["kernels"] = Json::array();
+  for (const KernelResult& kernel : result.kernels) json["kernels"].push_back(json_of(kernel, report));
+  return json;
+}
+
+CaseResult case_from(const Json& json) {
+  CaseResult result{json.at("name"), json.at("description")};
+  if (!json.at("verified").get<bool>()) {
+    result.verdict.problem = "it failed";
+    return result;
+  }
+  result.warmup = json.at("warmup");
+  result.iterations = json.at("iterations");
+  for (const auto& [label, member] : kTimes) {
+    result.*member = {json.at(label + "_us"), json.at(label + "_min_us"), json.at(label + "_p90_us"),
+                      json.at(label + "_spread")};
+  }
+  return result;
+}
+
+Report report_from(const Json& json) {
+  if (!json.is_object() || json.value("format", "") != kFormatName)
+    fail(ErrorKind::InvalidArgument, "this is not a report of nybble bench");
+  if (json.at("format_version") != kFormatVersion) {
+    fail(ErrorKind::InvalidArgument, "its format version is {}, but this nybble reads version {}",
+         json.at("format_version").dump(), kFormatVersion);
+  }
+  const Json& device = json.at("device");
+  const Json& method = json.at("method");
+  Report report{{{.backend = device.at("backend"),
+                  .name = device.at("name"),
+                  .driver = device.at("driver"),
+                  .variant = device.at("variant"),
+                  .threads = device.at("threads")},
+                 method.at("precision") == "fast" ? Precision::Fast : Precision::Exact,
+                 method.at("rotation_bytes")}};
+  for (const Json& entry : json.at("cases")) report.cases.push_back(case_from(entry));
+  if (report.unreliable()) {
+    fail(ErrorKind::InvalidArgument, "it is unreliable, with fewer than {} warm-up runs or {} timed ones",
+         kLeastWarmup, kLeastIterations);
+  }
+  return report;
+}
+
+// Whole nanoseconds, since Perfetto drops a slice that overlaps its neighbour after rounding.
+Json slice(const std::string& name, int track, double start_us, double end_us) {
+  const double start_ns = std::round(start_us * 1e3);
+  const double duration_ns = std::max(std::round(end_us * 1e3) - start_ns - 1, 0.0);
+  return {{"name", name},
+          {"ph", "X"},
+          {"pid", 1},
+          {"tid", track},
+          {"ts", start_ns / 1e3},
+          {"dur", duration_ns / 1e3}};
+}
+
+Json track_name(const char* kind, int track, const std::string& name) {
+  return {{"name", kind}, {"ph", "M"}, {"pid", 1}, {"tid", track}, {"args", {{"name", name}}}};
+}
+
+}  // namespace
+
+std::string to_json(const Report& report) {
+  const DeviceInfo& device = report.setup.device;
+  Json json = {{"format", kFormatName},
+               {"format_version", kFormatVersion},
+               {"build", report.build},
+               {"reliable", !report.unreliable()},
+               {"device",
+                {{"backend", device.backend},
+                 {"kind", name_of(device.kind)},
+                 {"name", device.name},
+                 {"driver", device.driver},
+                 {"variant", device.variant},
+                 {"threads", device.threads}}},
+               {"method",
+                {{"precision", name_of(report.setup.precision)},
+                 {"cache", report.setup.rotation_bytes == 0 ? "warm" : "cold"},
+                 {"rotation_bytes", report.setup.rotation_bytes},
+                 {"seed", report.seed}}},
+               {"ceilings", Json::object()},
+               {"cases", Json::array()}};
+  if (report.unreliable()) json["warning"] = "unreliable: too few runs to be trusted, or to be a baseline";
+  for (const auto& [resource, peak] : report.ceilings) {
+    const char* unit = resource == Resource::Memory ? "gb_per_s" : "gop_per_s";
+    json["ceilings"][text("{}_{}", name_of(resource), unit)] = rounded(peak / 1e3);
+  }
+  for (const CaseResult& result : report.cases) json["cases"].push_back(json_of(result, report));
+  return spelled(json, 2);
+}
+
+Report read_baseline(const std::filesystem::path& path) {
+  const MappedFile file(path);
+  const std::string context = text("{} cannot be a baseline", path.string());
+  try {
+    return report_from(Json::parse(file.bytes()));
+  } catch (const Json::parse_error& error) {
+    fail(ErrorKind::InvalidArgument, "{}: it is not valid JSON at byte {}", context, error.byte);
+  } catch (const Json::exception& error) {
+    const std::string_view message = error.what();  // It starts with the library's code for the error.
+    fail(ErrorKind::InvalidArgument, "{}: {}", context, message.substr(message.find(' ') + 1));
+  } catch (const Error& error) {
+    throw error.within(context);
+  }
+}
+
+std::string to_trace(std::span<const TracedRun> runs) {
+  constexpr int kRunTrack = 1;
+  Json events = Json::array(
+      {track_name("process_name", kRunTrack, "nybble"), track_name("thread_name", kRunTrack, "runs")});
+  std::map<std::string, int> tracks;
+  double origin_us = 0;
+  for (const TracedRun& run : runs) {
+    double end_us = origin_us;
+    for (const auto& [launch, backend, time, nodes] : run.launches) {
+      const auto [track, is_new] = tracks.emplace(backend, kRunTrack + 1 + tracks.size());
+      if (is_new) events.push_back(track_name("thread_name", track->second, backend));
+      const double start_us = origin_us + time.start_us;
+      Json event = slice(launch.name, track->second, start_us, start_us + time.duration_us);
+      event["cat"] = name_of(launch.work.role);
+      event["args"] = {{"nodes", join(nodes, ", ")},
+                       {"role", name_of(launch.work.role)},
+                       {"flops", launch.work.flops},
+                       {"bytes", launch.work.bytes}};
+      events.push_back(std::move(event));
+      end_us = std::max(end_us, start_us + time.duration_us);
+    }
+    events.push_back(slice(run.name, kRunTrack, origin_us, end_us));
+    origin_us = end_us;
+  }
+  return spelled({{"traceEvents", std::move(events)}, {"displayTimeUnit", "ns"}}, -1);
+}
+
+}  // namespace nybble::bench

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+
+#include "harness/bench/report.h"
+
+namespace nybble::bench {
+
+double steady_clock_us();
+
+struct Schedule {
+  std::optional<int> warmup;      // Else until the times settle. A GPU's clocks get their time either way.
+  std::optional<int> iterations;  // Else until the median is steady, or the time is up.
+  double time_limit_us = 2e6;
+  bool on_gpu = false;
+  std::function<double()> clock_us = steady_clock_us;
+};
+
+// Verifies, warms up, times, and verifies again. A wrong result has no times.
+CaseResult measure(Workload& workload, const Schedule& schedule);
+
+// The best that any of the kernels reaches for each resource.
+Ceilings measure_ceilings(const std::vector<PeakKernel>& kernels, const Schedule& schedule);
+
+}  // namespace nybble::bench

@@ -1,0 +1,78 @@
+#include "harness/bench/report.h"
+
+#include <algorithm>
+#include <array>
+
+namespace nybble::bench {
+
+extern const char* const kBuildDescription;  // The build generates it.
+
+Work CaseResult::work() const {
+  Work sum;
+  for (const KernelResult& kernel : kernels) {
+    if (kernel.work.role != Role::Compute) continue;
+    sum.flops += kernel.work.flops;
+    sum.bytes += kernel.work.bytes;
+  }
+  return sum;
+}
+
+double CaseResult::role_us(Role role) const {
+  double sum = 0;
+  for (const KernelResult& kernel : kernels) sum += kernel.work.role == role ? kernel.time.median : 0;
+  return sum;
+}
+
+bool Report::unreliable() const { return std::ranges::any_of(cases, &CaseResult::too_few_runs); }
+
+Resource arithmetic_of(const KernelResult& kernel, const Report& report) {
+  if (kernel.work.integer) return Resource::Int8;
+  const bool may_use_halves =
+      report.setup.precision == Precision::Fast && report.ceilings.contains(Resource::Float16);
+  return may_use_halves ? Resource::Float16 : Resource::Float32;
+}
+
+std::optional<Floor> floor_of(const KernelResult& kernel, const Report& report) {
+  const Resource arithmetic = arithmetic_of(kernel, report);
+  if (kernel.work.role == Role::Transfer || kernel.backend != report.setup.device.backend ||
+      !report.ceilings.contains(Resource::Memory) || !report.ceilings.contains(arithmetic)) {
+    return std::nullopt;
+  }
+  const double memory_us = kernel.work.bytes / report.ceilings.at(Resource::Memory);
+  const double arithmetic_us = kernel.work.flops / report.ceilings.at(arithmetic);
+  return arithmetic_us > memory_us ? Floor{arithmetic_us, arithmetic} : Floor{memory_us, Resource::Memory};
+}
+
+std::optional<double> roofline_share(const KernelResult& kernel, const Report& report) {
+  const std::optional<Floor> floor = floor_of(kernel, report);
+  if (!floor || floor->us == 0 || kernel.time.median == 0) return std::nullopt;
+  return floor->us / kernel.time.median;
+}
+
+std::optional<double> roofline_share(const CaseResult& result, const Report& report) {
+  double floor_us = 0;
+  for (const KernelResult& kernel : result.kernels) {
+    if (kernel.work.role != Role::Compute) continue;
+    const std::optional<Floor> floor = floor_of(kernel, report);
+    if (!floor) return std::nullopt;
+    floor_us += floor->us;
+  }
+  if (result.compute.median == 0) return std::nullopt;
+  return floor_us / result.compute.median;
+}
+
+std::string_view name_of(Resource resource) {
+  static constexpr std::array<std::string_view, 4> kNames = {"memory", "float32", "float16", "int8"};
+  return kNames[static_cast<size_t>(resource)];
+}
+
+std::string_view name_of(Change change) {
+  static constexpr std::array<std::string_view, 4> kNames = {"not compared", "unchanged", "faster", "slower"};
+  return kNames[static_cast<size_t>(change)];
+}
+
+std::string_view name_of(Precision precision) { return precision == Precision::Fast ? "fast" : "exact"; }
+
+std::string build_description() { return kBuildDescription; }
+
+}  // namespace nybble::bench

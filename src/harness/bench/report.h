@@ -1,0 +1,92 @@
+// What a benchmark run found. docs/benchmarking.md explains each field.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "backends/peaks.h"
+#include "harness/bench/statistics.h"
+#include "harness/bench/workload.h"
+
+namespace nybble::bench {
+
+// With fewer runs than these, a result is unreliable.
+constexpr int kLeastWarmup = 3;
+constexpr int kLeastIterations = 10;
+
+// Bytes or operations a microsecond.
+using Ceilings = std::map<Resource, double>;
+
+struct KernelResult {
+  std::string name;
+  std::string backend;
+  std::vector<std::string> nodes;
+  Work work;
+  Summary time;
+};
+
+enum class Change { NotCompared, Unchanged, Faster, Slower };
+
+struct Comparison {
+  Change change = Change::NotCompared;
+  std::string detail;
+};
+
+struct CaseResult {
+  std::string name;
+  std::string description;
+  Rotation rotation;
+  Verdict verdict;
+  // The rest stay empty unless the case is verified.
+  int64_t warmup = 0;
+  int64_t iterations = 0;
+  bool steady = false;
+  Summary compute, total, wall;
+  std::vector<KernelResult> kernels;
+  std::vector<ProfiledLaunch> typical_run;
+  std::optional<Comparison> comparison;
+
+  bool verified() const { return verdict.problem.empty(); }
+  bool too_few_runs() const { return verified() && (warmup < kLeastWarmup || iterations < kLeastIterations); }
+  Work work() const;  // Of the launches whose role is compute.
+  double role_us(Role role) const;
+};
+
+// Times compare only between runs that agree on all of this.
+struct Setup {
+  DeviceInfo device;
+  Precision precision = Precision::Exact;
+  int64_t rotation_bytes = 0;  // What the copies of a case's data should add up to; 0 keeps it warm.
+};
+
+struct Report {
+  Setup setup;
+  std::string build;
+  uint64_t seed = 0;
+  Ceilings ceilings;
+  std::vector<CaseResult> cases;
+
+  bool unreliable() const;
+};
+
+// The least time that the device's ceilings allow a launch, and the resource that sets it.
+struct Floor {
+  double us = 0;
+  Resource bound = Resource::Memory;
+};
+
+Resource arithmetic_of(const KernelResult& kernel, const Report& report);
+// A transfer has none, and nor has a launch that fell back to another device.
+std::optional<Floor> floor_of(const KernelResult& kernel, const Report& report);
+// The floors of the compute launches, as a share of their time.
+std::optional<double> roofline_share(const CaseResult& result, const Report& report);
+std::optional<double> roofline_share(const KernelResult& kernel, const Report& report);
+
+std::string_view name_of(Resource resource);
+std::string_view name_of(Change change);
+std::string_view name_of(Precision precision);
+std::string build_description();  // Version, commit, compiler and build type.
+
+}  // namespace nybble::bench

@@ -1,0 +1,67 @@
+#include "harness/bench/runner.h"
+
+#include "base/cache_size.h"
+#include "base/error.h"
+#include "harness/bench/baseline.h"
+#include "harness/progress.h"
+
+namespace nybble::bench {
+namespace {
+
+constexpr int kRepeatsToConfirm = 2;
+// Vulkan does not tell a cache's size. This is as large as those of today's GPUs come.
+constexpr int64_t kAssumedCacheBytes = int64_t{128} << 20;
+
+CaseResult run_one(const Benchmark& benchmark, const Schedule& schedule,
+                   const std::optional<Baseline>& baseline, bool alone) {
+  CaseResult result;
+  try {
+    result = measure(*benchmark.make(), schedule);
+  } catch (const std::bad_alloc&) {
+    if (alone) throw;
+    result.verdict.problem = "out of memory";
+  } catch (const Error& error) {
+    if (alone) throw;
+    result.verdict.problem = error.what();
+  }
+  result.name = benchmark.name;
+  if (baseline) result.comparison = compare_with(baseline->report, result, baseline->tolerance);
+  return result;
+}
+
+bool has_changed(const CaseResult& result) {
+  return result.comparison &&
+         (result.comparison->change == Change::Slower || result.comparison->change == Change::Faster);
+}
+
+}  // namespace
+
+int64_t default_rotation_bytes(const DeviceInfo& device) {
+  if (device.kind == DeviceKind::Gpu) return 2 * kAssumedCacheBytes;
+  return 2 * last_level_cache_bytes().value_or(kAssumedCacheBytes);
+}
+
+std::vector<CaseResult> run_benchmarks(const std::vector<Benchmark>& benchmarks, const Schedule& schedule,
+                                       const std::optional<Baseline>& baseline) {
+  std::vector<CaseResult> results;
+  harness::ProgressLine progress(std::ssize(benchmarks));
+  const bool alone = benchmarks.size() == 1;
+  for (const Benchmark& benchmark : benchmarks) {
+    progress.show(std::ssize(results), benchmark.name);
+    results.push_back(run_one(benchmark, schedule, baseline, alone));
+  }
+  for (int repeat = 0; repeat < kRepeatsToConfirm; ++repeat) {
+    for (size_t i = 0; i < results.size(); ++i) {
+      if (!has_changed(results[i])) continue;
+      progress.show(std::ssize(results), text("{} again, to confirm a change", benchmarks[i].name));
+      CaseResult again = run_one(benchmarks[i], schedule, baseline, alone);
+      // A disturbance only ever adds time, so it cannot take back a case's being as fast as before.
+      const bool disturbed =
+          results[i].comparison->change == Change::Faster && again.comparison->change == Change::Slower;
+      if (!disturbed) results[i] = std::move(again);
+    }
+  }
+  return results;
+}
+
+}  // namespace nybble::bench
