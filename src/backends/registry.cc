@@ -22,7 +22,7 @@ struct Entry {
 constexpr std::array kBackends = {
     Entry{"reference", list_reference_devices, make_reference_backend},
     Entry{"cpu", list_cpu_devices, make_cpu_backend},
-    Entry{"vulkan", list_vulkan_devices, make_vulkan_backend},
+    Entry{"vulkan", list_vulkan_devices, make_vulkan_backend, make_vulkan_peaks},
 };
 
 const Entry& entry_named(std::string_view name) {

@@ -6,6 +6,7 @@
 
 #include "backends/vulkan/operators.h"
 #include "backends/vulkan/partition.h"
+#include "backends/vulkan/peaks.h"
 
 namespace nybble {
 namespace vulkan {
@@ -37,7 +38,9 @@ class VulkanBackend : public Backend {
 
 // Opening a device and making its pipelines is slow, so it stays open for later backends. It is not
 // closed at exit either, when the driver may already be gone.
-std::shared_ptr<const Device> shared_device(const BackendOptions& options) {
+std::shared_ptr<const Device> shared_device(BackendOptions options) {
+  const char* variant = std::getenv("NYBBLE_VULKAN_VARIANT");
+  if (options.variant.empty() && variant != nullptr) options.variant = variant;
   using Key = std::tuple<std::optional<int>, std::string, bool>;
   static std::mutex mutex;
   static auto& devices = *new std::map<Key, std::shared_ptr<const Device>>;
@@ -68,10 +71,11 @@ std::vector<DeviceInfo> list_vulkan_devices() {
 }
 
 std::shared_ptr<Backend> make_vulkan_backend(const BackendOptions& options) {
-  BackendOptions resolved = options;
-  const char* variant = std::getenv("NYBBLE_VULKAN_VARIANT");
-  if (resolved.variant.empty() && variant != nullptr) resolved.variant = variant;
-  return vulkan::make_backend_on(vulkan::shared_device(resolved), options.precision);
+  return vulkan::make_backend_on(vulkan::shared_device(options), options.precision);
+}
+
+std::vector<PeakKernel> make_vulkan_peaks(const BackendOptions& options, int64_t memory_bytes) {
+  return vulkan::peak_kernels(vulkan::shared_device(options), memory_bytes);
 }
 
 }  // namespace nybble

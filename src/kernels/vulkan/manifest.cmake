@@ -16,6 +16,13 @@ nybble_shader(Gather gather)
 nybble_shader(Reduce reduce)
 nybble_shader(Pool pool)
 
+nybble_shader(PeakMemory peak_memory)
+nybble_shader(PeakFloat peak_arithmetic)
+nybble_shader(PeakHalfMatrix peak_arithmetic MATRIX)
+nybble_shader(PeakInt8 peak_arithmetic INTEGER)
+nybble_shader(PeakInt8Dot peak_arithmetic INTEGER DOT)
+nybble_shader(PeakInt8Matrix peak_arithmetic INTEGER MATRIX)
+
 nybble_shader(Softmax softmax)
 nybble_shader(SoftmaxSubgroup softmax SUBGROUPS)
 nybble_shader(Norm norm)

@@ -1,0 +1,10 @@
+#pragma once
+
+#include "backends/peaks.h"
+#include "backends/vulkan/device.h"
+
+namespace nybble::vulkan {
+
+std::vector<PeakKernel> peak_kernels(const std::shared_ptr<const Device>& device, int64_t memory_bytes);
+
+}  // namespace nybble::vulkan
