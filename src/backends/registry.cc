@@ -21,7 +21,7 @@ struct Entry {
 
 constexpr std::array kBackends = {
     Entry{"reference", list_reference_devices, make_reference_backend},
-    Entry{"cpu", list_cpu_devices, make_cpu_backend},
+    Entry{"cpu", list_cpu_devices, make_cpu_backend, make_cpu_peaks},
     Entry{"vulkan", list_vulkan_devices, make_vulkan_backend, make_vulkan_peaks},
 };
 

@@ -29,11 +29,13 @@ PeakKernel memory_kernel(const SharedDevice& device, int64_t memory_bytes) {
   const Range first = device->allocator().allocate(Memory::Device, groups * kGroupBytes);
   const Range second = device->allocator().allocate(Memory::Device, groups * kGroupBytes);
   auto stream = [&](bool copies, const Range& from, const Range& to) {
-    return Dispatch{{Shader::PeakMemory, kPlainThreads, {copies, kVectorsPerThread}}, groups, {groups}, {from, to}, 2};
+    return Dispatch{
+        {Shader::PeakMemory, kPlainThreads, {copies, kVectorsPerThread}}, groups, {groups}, {from, to}, 2};
   };
   const auto streams = std::make_shared<MemoryStreams>(device);
-  streams->commands.emplace(*device, std::vector<Command>{stream(true, first, second), stream(true, second, first),
-                                                          stream(false, first, second)});
+  streams->commands.emplace(*device,
+                            std::vector<Command>{stream(true, first, second), stream(true, second, first),
+                                                 stream(false, first, second)});
   streams->commands->run();  // Memory that was never written may read faster than real memory does.
   return {Resource::Memory, [streams, bytes = 2 * groups * kGroupBytes] {
             std::array<LaunchTime, 3> times;
@@ -63,7 +65,8 @@ std::vector<PeakKernel> peak_kernels(const SharedDevice& device, int64_t memory_
   const Capabilities& has = device->capabilities();
   std::vector<PeakKernel> kernels = {memory_kernel(device, memory_bytes)};
   auto add = [&](Resource resource, Shader shader, double products) {
-    kernels.push_back(arithmetic_kernel(device, resource, {shader, kPlainThreads, {kChains, kSteps}}, products));
+    kernels.push_back(
+        arithmetic_kernel(device, resource, {shader, kPlainThreads, {kChains, kSteps}}, products));
   };
   auto add_matrix = [&](Resource resource, Shader shader, MatrixShape shape, int64_t element_bytes) {
     const int64_t depth = shape.depth_bytes / element_bytes;

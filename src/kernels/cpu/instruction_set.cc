@@ -10,10 +10,11 @@ NYBBLE_DECLARE_TABLES(avx512)
 NYBBLE_DECLARE_TABLES(avx512_vnni)
 
 // NOLINTBEGIN(bugprone-macro-parentheses): the arguments are namespaces.
-#define NYBBLE_SET(name, simd, integer)                                                              \
-  InstructionSet {                                                                                   \
-    name, simd::kElements, simd::kLayout, simd::kReductions, simd::kAttention, simd::kFinish,        \
-        simd::kFloatProducts, simd::kFloatGroups, integer::kIntegerProducts, integer::kIntegerGroups \
+#define NYBBLE_SET(name, simd, integer)                                                               \
+  InstructionSet {                                                                                    \
+    name, simd::kElements, simd::kLayout, simd::kReductions, simd::kAttention, simd::kFinish,         \
+        simd::kFloatProducts, simd::kFloatGroups, integer::kIntegerProducts, integer::kIntegerGroups, \
+        simd::kFloatPeaks, integer::kIntegerPeaks                                                     \
   }
 // NOLINTEND(bugprone-macro-parentheses)
 

@@ -5,6 +5,7 @@
 
 #include "kernels/cpu/array_kernels.h"
 #include "kernels/cpu/element_kernels.h"
+#include "kernels/cpu/peak_kernels.h"
 #include "kernels/cpu/product_kernels.h"
 #include "kernels/cpu/quantized_kernels.h"
 
@@ -22,6 +23,8 @@ struct InstructionSet {
   const FloatGroupKernels& float_groups;
   const ProductKernels& integer_products;
   const PackedProductKernels& integer_groups;
+  const PeakKernels& float_peaks;
+  const PeakKernels& integer_peaks;
 
   // Both return null if the types have no kernel.
   ElementKernel function(Function function, DType arguments) const;

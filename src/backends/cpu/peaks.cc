@@ -1,0 +1,63 @@
+#include <algorithm>
+#include <chrono>
+
+#include "backends/cpu/cpu_backend.h"
+#include "base/arithmetic.h"
+#include "base/pages.h"
+#include "base/thread_pool.h"
+#include "kernels/cpu/instruction_set.h"
+
+namespace nybble {
+namespace {
+
+constexpr int64_t kRounds = 1 << 16;  // A fraction of a millisecond.
+constexpr int64_t kTasksPerThread = 8;
+// Not a power of two, so that the streams of one task fall on different sets of the cache.
+constexpr int64_t kTaskBytes = 8 * 513 * 256;
+
+// `task` returns the amount that it did.
+PeakKernel on_all_threads(Resource resource, const std::shared_ptr<ThreadPool>& pool, int64_t task_count,
+                          const std::function<int64_t(int64_t)>& task) {
+  return {
+      resource, [=] {
+        std::atomic<int64_t> amount = 0;
+        const auto start = std::chrono::steady_clock::now();
+        pool->for_each(task_count, [&](int64_t index) { amount += task(index); });
+        return amount /
+               std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - start).count();
+      }};
+}
+
+}  // namespace
+
+std::vector<PeakKernel> make_cpu_peaks(const BackendOptions& options, int64_t memory_bytes) {
+  const DeviceInfo device = make_cpu_backend(options)->device();
+  const auto& isa = *std::ranges::find(cpu::instruction_sets(), device.variant, &cpu::InstructionSet::name);
+  const auto pool = std::make_shared<ThreadPool>(device.threads);
+  std::vector<PeakKernel> kernels;
+  for (const auto& [resource, peaks] :
+       {std::pair{Resource::Float32, isa.float_peaks}, {Resource::Int8, isa.integer_peaks}}) {
+    kernels.push_back(on_all_threads(resource, pool, kTasksPerThread * device.threads,
+                                     [multiply = peaks.multiply](int64_t) { return 2 * multiply(kRounds); }));
+  }
+
+  const int64_t half = ceil_div(memory_bytes, 2 * kTaskBytes);  // In tasks.
+  const std::shared_ptr<std::byte> memory = allocate_pages(2 * half * kTaskBytes);
+  auto part = [memory](int64_t index) { return memory.get() + index * kTaskBytes; };
+  // Pages that were never written all map to one, which stays in the cache.
+  pool->for_each(2 * half, [&](int64_t index) { std::fill_n(part(index), kTaskBytes, std::byte{1}); });
+  for (const int64_t streams : {1, 4}) {
+    kernels.push_back(
+        on_all_threads(Resource::Memory, pool, 2 * half, [=, read = isa.float_peaks.read](int64_t index) {
+          read(part(index), kTaskBytes, streams);
+          return kTaskBytes;
+        }));
+  }
+  kernels.push_back(on_all_threads(Resource::Memory, pool, half, [=](int64_t index) {
+    std::copy_n(part(index), kTaskBytes, part(half + index));
+    return 2 * kTaskBytes;
+  }));
+  return kernels;
+}
+
+}  // namespace nybble
