@@ -79,9 +79,9 @@ std::vector<CaseDescription> chosen_cases(const Arguments& given) {
 
 std::vector<bench::Benchmark> chosen_benchmarks(const Arguments& given, const bench::ModelOptions& options) {
   if (!given.model.empty()) {
-    const auto shapes = parse_shapes(given.shapes);
-    onnx::Model model = onnx::read_model(given.model);
-    apply_shapes(shapes, model);
+    const onnx::Model model = onnx::read_model(given.model);
+    onnx::Model trial = model;
+    apply_shapes(options.shapes, trial);  // Only to check them: other inputs may have to follow.
     return {bench::model_benchmark(fs::path(given.model).stem(), model, options)};
   }
   std::vector<bench::Benchmark> benchmarks;
@@ -126,6 +126,7 @@ int run(const Arguments& given) {
   if (given.list || !given.save_folder.empty()) return list_or_save(given);
 
   bench::ModelOptions options{.session = given.session.options(), .seed = static_cast<uint64_t>(given.seed)};
+  options.shapes = parse_shapes(given.shapes);
   options.backend = make_backend(options.session.backend, options.session);
   options.given_inputs = [&](const Session& session) { return read_feeds(given.inputs, session); };
   const DeviceInfo& device = options.backend->device();
@@ -148,10 +149,10 @@ int run(const Arguments& given) {
   }
 
   const bench::Schedule schedule{given.warmup, given.iterations, given.time_limit * 1e6,
-                                 device.kind == DeviceKind::Gpu};
+                                 device.kind == DeviceKind::Gpu,
+                                 make_peak_kernels(device.backend, options.session, 2 * past_cache)};
   report.cases = bench::run_benchmarks(benchmarks, schedule, baseline);
-  report.ceilings =
-      bench::measure_ceilings(make_peak_kernels(device.backend, options.session, 2 * past_cache), schedule);
+  report.ceilings = bench::measure_ceilings(schedule, report.cases);
   given.outputs.write(report);
   return exit_status(report, given, differences);
 }

@@ -68,7 +68,11 @@ std::vector<std::vector<std::string>> origin_names(const Graph& graph) {
       links.emplace(graph.successor(id), graph[id].origin);
   }
   std::vector<std::vector<std::string>> names(graph.size());
-  for (const auto& [id, origin] : links) names[id].push_back(graph.origins()[origin].name);
+  for (const auto& [id, origin] : links) {
+    // A fused node is best known by its own origin, such as the Conv among its quantizers.
+    names[id].insert(origin == graph[id].origin ? names[id].begin() : names[id].end(),
+                     graph.origins()[origin].name);
+  }
   return names;
 }
 

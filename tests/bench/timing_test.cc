@@ -141,6 +141,20 @@ TEST_F(Baselines, APassingDisturbanceIsNoSlowdown) {
   EXPECT_EQ(rerun().change, Change::Unchanged);
 }
 
+TEST_F(Baselines, ASlowerDeviceExplainsOnlyItsOwnShare) {
+  double peak = 1000;
+  Schedule schedule = script.schedule();
+  for (const Resource resource : {Resource::Memory, Resource::Int8})
+    schedule.peaks.push_back({resource, [&] { return peak; }});
+  baseline.report = {.setup = {.device = script.options().backend->device()},
+                     .cases = run_benchmarks(suite, schedule)};
+  peak = 500;
+  slowdown = [](const Launch&) { return 2; };
+  EXPECT_EQ(run_benchmarks(suite, schedule, baseline).at(0).comparison->change, Change::Inconclusive);
+  slowdown = [](const Launch&) { return 3; };
+  EXPECT_EQ(run_benchmarks(suite, schedule, baseline).at(0).comparison->change, Change::Slower);
+}
+
 TEST_F(Baselines, OtherWorkOrAnotherSetupIsNotCompared) {
   baseline.report.cases[0].description += " with other sizes";
   EXPECT_EQ(rerun().change, Change::NotCompared);

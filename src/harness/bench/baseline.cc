@@ -10,10 +10,25 @@ namespace {
 
 constexpr double kClockResolutionUs = 0.5;
 
-bool exceeds(const Summary& a, const Summary& b, double tolerance) {
+// Whether `a` is longer than `b` times `allowance`, beyond the noise.
+bool exceeds(const Summary& a, const Summary& b, double tolerance, double allowance = 1) {
   const double factor = 1 + std::max(tolerance, a.spread + b.spread);
-  return a.median > b.median * factor + kClockResolutionUs &&
+  return a.median > b.median * factor * allowance + kClockResolutionUs &&
          a.minimum > std::min(b.minimum, b.median) * (1 + tolerance);
+}
+
+// How much longer the case's work takes at the device's ceilings of now than at those of then.
+double device_drift(const Setup& setup, const CaseResult& then, const CaseResult& now) {
+  const auto floor_then = compute_floor_us(now, {.setup = setup, .ceilings = then.ceilings});
+  const auto floor_now = compute_floor_us(now, {.setup = setup, .ceilings = now.ceilings});
+  return floor_then && floor_now ? *floor_now / *floor_then : 1;
+}
+
+Change change_between(const Summary& then, const Summary& now, double tolerance, double drift) {
+  if (exceeds(now, then, tolerance))
+    return exceeds(now, then, tolerance, drift) ? Change::Slower : Change::Inconclusive;
+  if (!exceeds(then, now, tolerance)) return Change::Unchanged;
+  return exceeds(then, now, tolerance, 1 / drift) ? Change::Faster : Change::Inconclusive;
 }
 
 auto fields_of(const Setup& setup) {
@@ -50,18 +65,18 @@ Comparison compare_with(const Report& baseline, const CaseResult& result, double
   if (result.too_few_runs()) return {Change::NotCompared, "unreliable"};
   if (old->description != result.description) return {Change::NotCompared, "different work"};
 
-  std::optional<Comparison> found;
-  for (const auto& [label, time] : {std::pair{"compute", &CaseResult::compute},
-                                    {"total", &CaseResult::total},
-                                    {"wall", &CaseResult::wall}}) {
+  const double drift = device_drift(baseline.setup, *old, result);
+  Comparison gravest{Change::NotCompared, "no time"};
+  for (const auto& [label, time] : kCaseTimes) {
     const Summary& then = (*old).*time;
     const Summary& now = result.*time;
     if (then.median == 0) continue;
-    const std::string detail = text("{} {:+.1f}%", label, 100 * (now.median / then.median - 1));
-    if (exceeds(now, then, tolerance)) return {Change::Slower, detail};
-    if (!found) found = {exceeds(then, now, tolerance) ? Change::Faster : Change::Unchanged, detail};
+    const Change change = change_between(then, now, tolerance, drift);
+    if (change <= gravest.change) continue;
+    gravest = {change, text("{} {:+.1f}%", label, 100 * (now.median / then.median - 1))};
+    if (change == Change::Inconclusive) gravest.detail += text(", peak kernels {:+.0f}%", 100 * (drift - 1));
   }
-  return found.value_or(Comparison{Change::NotCompared, "no time"});
+  return gravest;
 }
 
 }  // namespace nybble::bench

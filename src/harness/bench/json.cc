@@ -15,15 +15,22 @@ using Json = nlohmann::ordered_json;
 constexpr int kFormatVersion = 1;
 constexpr const char* kFormatName = "nybble-bench";
 
-const std::pair<std::string, Summary CaseResult::*> kTimes[] = {
-    {"compute", &CaseResult::compute}, {"total", &CaseResult::total}, {"wall", &CaseResult::wall}};
-
 double rounded(double value) { return std::round(value * 1e4) / 1e4; }
 Json number_or_null(std::optional<double> value) { return value ? Json(rounded(*value)) : Json(); }
 
 // Names come from files that anyone may have made, and need not be UTF-8.
 std::string spelled(const Json& json, int indent) {
   return json.dump(indent, ' ', false, Json::error_handler_t::replace) + "\n";
+}
+
+std::string key_of(Resource resource) {
+  return text("{}_{}", name_of(resource), resource == Resource::Memory ? "gb_per_s" : "gop_per_s");
+}
+
+Json json_of(const Ceilings& ceilings) {
+  Json json = Json::object();
+  for (const auto& [resource, peak] : ceilings) json[key_of(resource)] = rounded(peak / 1e3);
+  return json;
 }
 
 Json json_of(const KernelResult& kernel, const Report& report) {
@@ -58,14 +65,15 @@ Json json_of(const CaseResult& result, const Report& report) {
                {"copies", result.rotation.copies},
                {"flops", result.work().flops},
                {"bytes", result.work().bytes}};
-  for (const auto& [label, member] : kTimes) {
+  for (const auto& [label, member] : kCaseTimes) {
     const Summary& time = result.*member;
-    json[label + "_us"] = measured(time.median);
-    json[label + "_min_us"] = measured(time.minimum);
-    json[label + "_p90_us"] = measured(time.p90);
-    json[label + "_spread"] = measured(time.spread);
+    json[text("{}_us", label)] = measured(time.median);
+    json[text("{}_min_us", label)] = measured(time.minimum);
+    json[text("{}_p90_us", label)] = measured(time.p90);
+    json[text("{}_spread", label)] = measured(time.spread);
   }
   json["roofline_share"] = number_or_null(roofline_share(result, report));
+  json["ceilings"] = json_of(result.ceilings);
   if (result.comparison)
     json["baseline"] = {{"change", name_of(result.comparison->change)},
                         {"detail", result.comparison->detail}};
@@ -82,9 +90,13 @@ CaseResult case_from(const Json& json) {
   }
   result.warmup = json.at("warmup");
   result.iterations = json.at("iterations");
-  for (const auto& [label, member] : kTimes) {
-    result.*member = {json.at(label + "_us"), json.at(label + "_min_us"), json.at(label + "_p90_us"),
-                      json.at(label + "_spread")};
+  for (const Resource resource : {Resource::Memory, Resource::Float32, Resource::Float16, Resource::Int8}) {
+    if (const double peak = json.at("ceilings").value(key_of(resource), 0.0); peak > 0)
+      result.ceilings[resource] = peak * 1e3;
+  }
+  for (const auto& [label, member] : kCaseTimes) {
+    result.*member = {json.at(text("{}_us", label)), json.at(text("{}_min_us", label)),
+                      json.at(text("{}_p90_us", label)), json.at(text("{}_spread", label))};
   }
   return result;
 }
@@ -149,13 +161,10 @@ std::string to_json(const Report& report) {
                  {"cache", report.setup.rotation_bytes == 0 ? "warm" : "cold"},
                  {"rotation_bytes", report.setup.rotation_bytes},
                  {"seed", report.seed}}},
-               {"ceilings", Json::object()},
+               {"ceilings", json_of(report.ceilings)},
                {"cases", Json::array()}};
   if (report.unreliable()) json["warning"] = "unreliable: too few runs to be trusted, or to be a baseline";
-  for (const auto& [resource, peak] : report.ceilings) {
-    const char* unit = resource == Resource::Memory ? "gb_per_s" : "gop_per_s";
-    json["ceilings"][text("{}_{}", name_of(resource), unit)] = rounded(peak / 1e3);
-  }
+
   for (const CaseResult& result : report.cases) json["cases"].push_back(json_of(result, report));
   return spelled(json, 2);
 }

@@ -20,7 +20,7 @@ constexpr double kShortestTimingUs = 200e3;  // A briefer look could fall wholly
 constexpr double kSteadyUncertainty = 0.01;
 constexpr size_t kMostIterations = 20'000;
 
-constexpr double kPeakUs = 80e3;  // For each peak kernel.
+constexpr double kPeakUs = 50e3;  // For each peak kernel.
 
 using Launches = std::vector<ProfiledLaunch>;
 
@@ -121,6 +121,19 @@ Samples take_samples(Workload& workload, const Schedule& schedule) {
   return samples;
 }
 
+Ceilings run_peaks(const Schedule& schedule, double least_us) {
+  Ceilings ceilings;
+  for (const PeakKernel& kernel : schedule.peaks) {
+    double& best = ceilings[kernel.resource];
+    best = std::max(best, kernel.run());  // The first run may also compile it.
+    const double end = schedule.clock_us() + least_us;
+    do {
+      best = std::max(best, kernel.run());
+    } while (schedule.clock_us() < end);
+  }
+  return ceilings;
+}
+
 }  // namespace
 
 double steady_clock_us() {
@@ -134,23 +147,22 @@ CaseResult measure(Workload& workload, const Schedule& schedule) {
   if (!result.verified()) return result;
   const int64_t warmup = warm_up(workload, schedule);
   const Samples samples = take_samples(workload, schedule);
+  Ceilings ceilings = run_peaks(schedule, 0);
   // Again, for faults that need repeated runs, or that only the path with timers has.
   Launches ignored;
   result.verdict = workload.verify(&ignored);
   if (!result.verified()) return result;
   result.warmup = warmup;
+  result.ceilings = std::move(ceilings);
   samples.summarize_into(result);
   return result;
 }
 
-Ceilings measure_ceilings(const std::vector<PeakKernel>& kernels, const Schedule& schedule) {
-  Ceilings ceilings;
-  double ramp_us = schedule.on_gpu ? kGpuRampUs : 0;
-  for (const PeakKernel& kernel : kernels) {
-    double& best = ceilings[kernel.resource];
-    const double end = schedule.clock_us() + kPeakUs + std::exchange(ramp_us, 0);
-    for (int runs = 0; runs < kLeastWarmup || schedule.clock_us() < end; ++runs)
-      best = std::max(best, kernel.run());
+Ceilings measure_ceilings(const Schedule& schedule, const std::vector<CaseResult>& cases) {
+  Ceilings ceilings = run_peaks(schedule, kPeakUs);
+  for (const CaseResult& result : cases) {
+    for (const auto& [resource, peak] : result.ceilings)
+      ceilings[resource] = std::max(ceilings[resource], peak);
   }
   return ceilings;
 }

@@ -14,13 +14,14 @@ struct Schedule {
   std::optional<int> iterations;  // Else until the median is steady, or the time is up.
   double time_limit_us = 2e6;
   bool on_gpu = false;
+  std::vector<PeakKernel> peaks;
   std::function<double()> clock_us = steady_clock_us;
 };
 
 // Verifies, warms up, times, and verifies again. A wrong result has no times.
 CaseResult measure(Workload& workload, const Schedule& schedule);
 
-// The best that any of the kernels reaches for each resource.
-Ceilings measure_ceilings(const std::vector<PeakKernel>& kernels, const Schedule& schedule);
+// The best that any peak kernel reaches for each resource, now or after any of `cases`.
+Ceilings measure_ceilings(const Schedule& schedule, const std::vector<CaseResult>& cases);
 
 }  // namespace nybble::bench

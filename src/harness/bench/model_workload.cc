@@ -24,17 +24,18 @@ struct Subject {
 };
 
 // Sizes that vary follow a given input with a size of the same name, and are otherwise 1.
-Shape shape_for(const onnx::ValueInfo& info, const Session& session, const Feeds& given,
-                const ModelOptions& options) {
+Shape shape_for(const onnx::ValueInfo& info, const Session& session,
+                const std::map<std::string, Shape>& given, const ModelOptions& options) {
+  if (given.contains(info.name)) return given.at(info.name);
   if (!info.shape) {
     fail(ErrorKind::InvalidArgument, "input '{0}' has no declared shape; give --shape {0}=1x3x224x224",
          info.name);
   }
   std::map<std::string, int64_t> named_sizes;
-  for (const auto& [name, tensor] : given) {
+  for (const auto& [name, sizes] : given) {
     const auto& declared = session.input_named(name).shape;
-    for (size_t axis = 0; declared && axis < std::min(declared->size(), tensor.shape().size()); ++axis)
-      named_sizes[(*declared)[axis].name] = tensor.shape()[axis];
+    for (size_t axis = 0; declared && axis < std::min(declared->size(), sizes.size()); ++axis)
+      named_sizes[(*declared)[axis].name] = sizes[axis];
   }
   named_sizes.erase("");
   Shape shape;
@@ -53,7 +54,8 @@ Shape shape_for(const onnx::ValueInfo& info, const Session& session, const Feeds
 Feeds complete_inputs(Feeds own, const Session& session, const ModelOptions& options) {
   Feeds feeds = options.given_inputs ? options.given_inputs(session) : Feeds();
   feeds.merge(own);
-  const Feeds given = feeds;
+  std::map<std::string, Shape> given = options.shapes;
+  for (const auto& [name, tensor] : feeds) given[name] = tensor.shape();
   uint64_t stream = 0;
   for (const onnx::ValueInfo& info : session.inputs()) {
     const uint64_t seed = harness::derive_seed(options.seed, stream++);

@@ -16,6 +16,7 @@ struct ModelOptions {
   int64_t rotation_bytes = 0;
   // The inputs that the user gave, if any. The others are seeded.
   std::function<Feeds(const Session&)> given_inputs;
+  std::map<std::string, Shape> shapes;  // For seeded inputs whose sizes vary.
 };
 
 // A case stands for one layer of a larger network, so its weights rotate with its inputs.

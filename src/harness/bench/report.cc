@@ -49,7 +49,7 @@ std::optional<double> roofline_share(const KernelResult& kernel, const Report& r
   return floor->us / kernel.time.median;
 }
 
-std::optional<double> roofline_share(const CaseResult& result, const Report& report) {
+std::optional<double> compute_floor_us(const CaseResult& result, const Report& report) {
   double floor_us = 0;
   for (const KernelResult& kernel : result.kernels) {
     if (kernel.work.role != Role::Compute) continue;
@@ -57,8 +57,13 @@ std::optional<double> roofline_share(const CaseResult& result, const Report& rep
     if (!floor) return std::nullopt;
     floor_us += floor->us;
   }
-  if (result.compute.median == 0) return std::nullopt;
-  return floor_us / result.compute.median;
+  return floor_us > 0 ? std::optional(floor_us) : std::nullopt;
+}
+
+std::optional<double> roofline_share(const CaseResult& result, const Report& report) {
+  const std::optional<double> floor_us = compute_floor_us(result, report);
+  if (!floor_us || result.compute.median == 0) return std::nullopt;
+  return *floor_us / result.compute.median;
 }
 
 std::string_view name_of(Resource resource) {
@@ -67,7 +72,8 @@ std::string_view name_of(Resource resource) {
 }
 
 std::string_view name_of(Change change) {
-  static constexpr std::array<std::string_view, 4> kNames = {"not compared", "unchanged", "faster", "slower"};
+  static constexpr std::array<std::string_view, 5> kNames = {"not compared", "unchanged", "inconclusive",
+                                                             "faster", "slower"};
   return kNames[static_cast<size_t>(change)];
 }
 

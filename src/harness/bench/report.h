@@ -27,7 +27,8 @@ struct KernelResult {
   Summary time;
 };
 
-enum class Change { NotCompared, Unchanged, Faster, Slower };
+// Inconclusive: the time has changed, but no more than the device's own speed has.
+enum class Change { NotCompared, Unchanged, Inconclusive, Faster, Slower };
 
 struct Comparison {
   Change change = Change::NotCompared;
@@ -46,6 +47,7 @@ struct CaseResult {
   Summary compute, total, wall;
   std::vector<KernelResult> kernels;
   std::vector<ProfiledLaunch> typical_run;
+  Ceilings ceilings;  // Measured just after the case: a shared or hot device is not always as fast.
   std::optional<Comparison> comparison;
 
   bool verified() const { return verdict.problem.empty(); }
@@ -53,6 +55,9 @@ struct CaseResult {
   Work work() const;  // Of the launches whose role is compute.
   double role_us(Role role) const;
 };
+
+constexpr std::pair<std::string_view, Summary CaseResult::*> kCaseTimes[] = {
+    {"compute", &CaseResult::compute}, {"total", &CaseResult::total}, {"wall", &CaseResult::wall}};
 
 // Times compare only between runs that agree on all of this.
 struct Setup {
@@ -80,7 +85,8 @@ struct Floor {
 Resource arithmetic_of(const KernelResult& kernel, const Report& report);
 // A transfer has none, and nor has a launch that fell back to another device.
 std::optional<Floor> floor_of(const KernelResult& kernel, const Report& report);
-// The floors of the compute launches, as a share of their time.
+std::optional<double> compute_floor_us(const CaseResult& result, const Report& report);
+// The floor as a share of the time; for a case, those of its compute launches.
 std::optional<double> roofline_share(const CaseResult& result, const Report& report);
 std::optional<double> roofline_share(const KernelResult& kernel, const Report& report);
 

@@ -29,11 +29,6 @@ CaseResult run_one(const Benchmark& benchmark, const Schedule& schedule,
   return result;
 }
 
-bool has_changed(const CaseResult& result) {
-  return result.comparison &&
-         (result.comparison->change == Change::Slower || result.comparison->change == Change::Faster);
-}
-
 }  // namespace
 
 int64_t default_rotation_bytes(const DeviceInfo& device) {
@@ -52,13 +47,9 @@ std::vector<CaseResult> run_benchmarks(const std::vector<Benchmark>& benchmarks,
   }
   for (int repeat = 0; repeat < kRepeatsToConfirm; ++repeat) {
     for (size_t i = 0; i < results.size(); ++i) {
-      if (!has_changed(results[i])) continue;
+      if (!baseline || results[i].comparison->change <= Change::Unchanged) continue;
       progress.show(std::ssize(results), text("{} again, to confirm a change", benchmarks[i].name));
-      CaseResult again = run_one(benchmarks[i], schedule, baseline, alone);
-      // A disturbance only ever adds time, so it cannot take back a case's being as fast as before.
-      const bool disturbed =
-          results[i].comparison->change == Change::Faster && again.comparison->change == Change::Slower;
-      if (!disturbed) results[i] = std::move(again);
+      results[i] = run_one(benchmarks[i], schedule, baseline, alone);
     }
   }
   return results;

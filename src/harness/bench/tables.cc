@@ -8,8 +8,6 @@
 namespace nybble::bench {
 namespace {
 
-constexpr size_t kNodesShown = 2;
-
 std::string percent(std::optional<double> share) {
   return share ? text("{:.{}f}%", 100 * *share, *share < 0.0995 ? 1 : 0) : "-";
 }
@@ -46,10 +44,8 @@ std::string describe(const Ceilings& ceilings) {
   return parts.empty() ? "none for this backend" : join(parts, ", ");
 }
 
-std::string first_nodes(const std::vector<std::string>& nodes) {
-  if (nodes.size() <= kNodesShown) return join(nodes, ", ");
-  return text("{} and {} more", join({nodes.begin(), nodes.begin() + kNodesShown}, ", "),
-              nodes.size() - kNodesShown);
+std::string first_node(const std::vector<std::string>& nodes) {
+  return nodes.size() > 1 ? text("{} and {} more", nodes[0], nodes.size() - 1) : join(nodes, "");
 }
 
 }  // namespace
@@ -132,7 +128,7 @@ Table kernel_table(std::span<const KernelResult> kernels, const Report& report) 
                           three_digits(time.minimum), three_digits(time.p90), percent(time.spread),
                           rate(kernel.work.flops, time.median), rate(kernel.work.bytes, time.median),
                           percent(share), std::string(share ? name_of(floor_of(kernel, report)->bound) : "-"),
-                          first_nodes(kernel.nodes)});
+                          first_node(kernel.nodes)});
   }
   return table;
 }
@@ -166,8 +162,8 @@ std::string to_delimited(const Report& report, char separator) {
     add("iterations", result.iterations);
     add("flops", result.work().flops, result.verified());
     add("bytes", result.work().bytes, result.verified());
-    for (const auto& [label, time] :
-         {std::pair{"compute", result.compute}, {"total", result.total}, {"wall", result.wall}}) {
+    for (const auto& [label, member] : kCaseTimes) {
+      const Summary& time = result.*member;
       add_measured(text("{}_us", label), time.median);
       add_measured(text("{}_min_us", label), time.minimum);
       add_measured(text("{}_p90_us", label), time.p90);
