@@ -46,7 +46,7 @@ def imagenet_labels() -> list[str]:
     return [labels[str(i)].split(",")[0] for i in range(len(labels))]
 
 
-def _torch_module(name: str, pretrained: bool) -> Any:
+def torch_module(name: str, pretrained: bool) -> Any:
     import torch
     import torchvision
     from safetensors.torch import load_file
@@ -88,9 +88,7 @@ def vision_model(name: str, int8: bool = False, pretrained: bool = True) -> Path
         example = {"input": seeded_images(1)}
         return cached(
             stem,
-            lambda path: export(
-                _torch_module(name, pretrained), example, "logits", ["batch"], path
-            ),
+            lambda path: export(torch_module(name, pretrained), example, "logits", ["batch"], path),
         )
 
     def quantize(path: Path) -> None:

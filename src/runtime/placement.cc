@@ -63,15 +63,18 @@ std::vector<Placement> describe_placement(const Graph& graph, const std::vector<
 
 std::vector<std::vector<std::string>> origin_names(const Graph& graph) {
   std::set<std::pair<NodeId, int32_t>> links;
+  // A fused node is best known by where it began, such as the Conv among its quantizers.
+  std::map<NodeId, int32_t> seeds;
   for (NodeId id = 0; id < graph.size(); ++id) {
-    if (graph[id].origin >= 0 && graph[id].stage == Stage::Run)
-      links.emplace(graph.successor(id), graph[id].origin);
+    if (graph[id].origin < 0 || graph[id].stage != Stage::Run) continue;
+    const NodeId fused = graph.successor(id);
+    links.emplace(fused, graph[id].origin);
+    if (graph[id].op.index() == graph[fused].op.index()) seeds.emplace(fused, graph[id].origin);
   }
   std::vector<std::vector<std::string>> names(graph.size());
   for (const auto& [id, origin] : links) {
-    // A fused node is best known by its own origin, such as the Conv among its quantizers.
-    names[id].insert(origin == graph[id].origin ? names[id].begin() : names[id].end(),
-                     graph.origins()[origin].name);
+    const bool is_seed = seeds.contains(id) && seeds.at(id) == origin;
+    names[id].insert(is_seed ? names[id].begin() : names[id].end(), graph.origins()[origin].name);
   }
   return names;
 }

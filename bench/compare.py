@@ -1,0 +1,67 @@
+"""Runs the same work in nybble and in the installed peers, by turns, and prints a table."""
+
+from __future__ import annotations
+
+import argparse
+import re
+import sys
+import tempfile
+from pathlib import Path
+
+sys.path.append(str(Path(__file__).resolve().parent.parent / "examples"))
+
+from harness import BenchError, Options
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("table", choices=["cpu", "gpu"])
+    parser.add_argument("--filter", default="*", help="only the rows whose names match this glob")
+    parser.add_argument("--rounds", type=int, help="turns for each side (cpu: 7, gpu: 2)")
+    parser.add_argument("--threads", type=int, default=0, help="for all sides; default: all cores")
+    parser.add_argument("--seeded", action="store_true", help="networks with seeded weights")
+    parser.add_argument("--write", type=Path, metavar="PAGE", help="replace its table in PAGE")
+    arguments = parser.parse_args()
+    if arguments.threads < 0 or (arguments.rounds is not None and arguments.rounds < 1):
+        parser.error("--rounds must be positive, and --threads not negative")
+    if arguments.write and arguments.filter != "*":
+        parser.error("--write takes the whole table, without --filter")
+    return arguments
+
+
+def split_page(page: Path, table: str) -> tuple[str, str]:
+    """The text before and after the table, which lies between two comments."""
+    pattern = f"(.*<!-- {table} table -->\n).*(<!-- end of {table} table -->.*)"
+    if not (found := re.fullmatch(pattern, page.read_text(encoding="utf-8"), re.DOTALL)):
+        raise BenchError(f"{page} has no '<!-- {table} table -->' with its end")
+    return found[1], found[2]
+
+
+def compare(arguments: argparse.Namespace) -> None:
+    import cpu_table
+    import gpu_table
+    from model_zoo import HubUnreachableError
+
+    if arguments.write:
+        split_page(arguments.write, arguments.table)
+    on_cpu = arguments.table == "cpu"
+    with tempfile.TemporaryDirectory() as scratch:
+        rounds = arguments.rounds or (7 if on_cpu else 2)
+        options = Options(
+            arguments.filter, rounds, arguments.threads, not arguments.seeded, Path(scratch)
+        )
+        try:
+            table = cpu_table.measure(options) if on_cpu else gpu_table.measure(options)
+        except HubUnreachableError as error:
+            raise BenchError(f"{error}; --seeded needs no download") from error
+    print(table, end="")
+    if arguments.write:
+        before, after = split_page(arguments.write, arguments.table)
+        arguments.write.write_text(before + table + after, encoding="utf-8")
+
+
+if __name__ == "__main__":
+    try:
+        compare(parse_arguments())
+    except (BenchError, OSError) as error:
+        sys.exit(f"compare: {error}")

@@ -1,0 +1,81 @@
+"""The peers that take and return arrays on the host. Each function returns a call to time."""
+
+from __future__ import annotations
+
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from harness import BenchError, Feeds, Run
+
+PACKAGES = {"onnxruntime": "ONNX Runtime", "torch": "PyTorch", "ncnn": "ncnn"}
+
+
+def versions() -> list[str]:
+    """Of the peers that have been used."""
+    used = [module for module in PACKAGES if module in sys.modules]
+    return [f"{PACKAGES[module]} {sys.modules[module].__version__}" for module in used]
+
+
+def onnx_runtime(model: Path, feeds: Feeds, threads: int, provider: str = "CPU") -> Run:
+    import onnxruntime
+
+    name = f"{provider}ExecutionProvider"
+    if name not in onnxruntime.get_available_providers():
+        raise BenchError(f"this onnxruntime has no {name}")
+    settings = onnxruntime.SessionOptions()
+    settings.intra_op_num_threads = threads
+    settings.log_severity_level = 3
+    session = onnxruntime.InferenceSession(model, settings, providers=[name])
+    if session.get_providers()[0] != name:
+        raise BenchError(f"{name} did not start")
+    return lambda: session.run(None, feeds)[0]
+
+
+def torch_network(name: str, pretrained: bool) -> Any:
+    """As it would be deployed: batch norms folded, channels last."""
+    import torch
+    from torch.fx.experimental.optimization import fuse
+
+    from model_zoo.vision import torch_module
+
+    module = fuse(torch_module(name, pretrained).eval()).requires_grad_(False)
+    return module.to(memory_format=torch.channels_last)
+
+
+def torch_vision(name: str, pretrained: bool, images: NDArray[Any], threads: int) -> Run:
+    import torch
+
+    torch.set_num_threads(threads)
+    module = torch_network(name, pretrained)
+    x = torch.from_numpy(images).contiguous(memory_format=torch.channels_last)
+    return lambda: module(x).numpy()
+
+
+def ncnn_vulkan(model: Path, images: NDArray[Any], scratch: Path) -> Run:
+    """With its default options, which use float16 where the device has it."""
+    import ncnn
+    import pnnx
+
+    if ncnn.get_gpu_count() == 0:
+        raise BenchError("it finds no Vulkan device")
+    copy = Path(shutil.copy(model, scratch / "network.onnx"))  # pnnx writes beside its input.
+    shape = f"inputshape={list(images.shape)}".replace(" ", "")
+    subprocess.run([pnnx.EXEC_PATH, copy, shape], cwd=scratch, check=True, capture_output=True)
+    net = ncnn.Net()
+    net.opt.use_vulkan_compute = True
+    stem = scratch / "network.ncnn"
+    if net.load_param(f"{stem}.param") != 0 or net.load_model(f"{stem}.bin") != 0:
+        raise BenchError("it cannot load the converted model")
+
+    def run() -> NDArray[Any]:
+        with net.create_extractor() as extractor:
+            extractor.input("in0", ncnn.Mat(images[0]))
+            return np.array(extractor.extract("out0")[1])
+
+    return run
