@@ -87,8 +87,7 @@ class ModelWorkload : public Workload {
     for (const ProfiledLaunch& entry : launches) flops_ += entry.launch.work.flops;
     add_copy(session.program());
 
-    int64_t bytes = subject_.rotates_weights ? weight_bytes(subject_.model) : 0;
-    for (const auto& [name, tensor] : subject_.inputs) bytes += tensor.byte_size();
+    const int64_t bytes = bytes_of_a_copy(launches, options.backend->device());
     const int64_t needed = bytes == 0 ? 1 : ceil_div(options.rotation_bytes, bytes);
     if (options.rotation_bytes > 0)
       state_ = needed > kMostCopies ? "partly cold" : subject_.rotates_weights ? "cold" : "cold inputs";
@@ -132,6 +131,20 @@ class ModelWorkload : public Workload {
     std::shared_ptr<const Program> program;
     std::vector<Tensor> inputs;
   };
+
+  // What a run touches that no other copy shares, or a little less.
+  int64_t bytes_of_a_copy(const std::vector<ProfiledLaunch>& launches, const DeviceInfo& device) const {
+    int64_t inputs = 0;
+    for (const auto& [name, tensor] : subject_.inputs) inputs += tensor.byte_size();
+    if (!subject_.rotates_weights) return inputs;
+    // A program also has its own intermediates, and on a GPU its own outputs.
+    int64_t largest_launch = 0;
+    for (const ProfiledLaunch& entry : launches)
+      largest_launch = std::max(largest_launch, entry.launch.work.bytes);
+    for (const Tensor& output : outputs_)
+      largest_launch -= device.kind == DeviceKind::Cpu ? output.byte_size() : 0;
+    return std::max(inputs + weight_bytes(subject_.model), largest_launch);
+  }
 
   void add_copy(const std::shared_ptr<const Program>& program) {
     Copy& copy = copies_.emplace_back(program);
