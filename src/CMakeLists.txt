@@ -15,6 +15,10 @@ nybble_layer(onnx onnx nybble_ir)
 nybble_layer(passes passes nybble_ir)
 nybble_layer(runtime runtime nybble_backends nybble_onnx nybble_passes)
 
+set(ZLIB_USE_STATIC_LIBS ON)  # The command line must run where no zlib is installed.
+find_package(ZLIB REQUIRED)
+nybble_layer(quantize quantize nybble_runtime ZLIB::ZLIB)
+
 add_subdirectory(harness)
 add_subdirectory(cli)
 if(NYBBLE_PYTHON)

@@ -11,6 +11,7 @@ from .errors import (
     MissingFileError,
     UnsupportedError,
 )
+from .quantization import LayerReport, QuantizationReport, quantize
 from .session import Device, NodeArg, NodePlacement, Session, devices
 
 __all__ = [
@@ -21,11 +22,14 @@ __all__ = [
     "FileError",
     "InvalidArgumentError",
     "InvalidModelError",
+    "LayerReport",
     "MissingFileError",
     "NodeArg",
     "NodePlacement",
+    "QuantizationReport",
     "Session",
     "UnsupportedError",
     "__version__",
     "devices",
+    "quantize",
 ]

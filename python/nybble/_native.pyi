@@ -8,6 +8,9 @@ version: str
 _Info = tuple[str, str, list[Any]]
 
 def devices() -> list[Device]: ...
+def quantize(
+    source: str | bytes, output: bytes, calibration: Any, count: int, options: dict[str, Any]
+) -> dict[str, Any]: ...
 
 class Session:
     def __init__(

@@ -38,6 +38,7 @@ class UsageError : public Error {
 Command bench_command();
 Command devices_command();
 Command inspect_command();
+Command quantize_command();
 Command run_command();
 
 }  // namespace nybble::cli

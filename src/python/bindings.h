@@ -20,6 +20,7 @@ nb::dict dict_from(const DeviceInfo& device);
 // Names in a model need not be valid UTF-8.
 nb::str string_from(std::string_view bytes);
 
+void bind_quantize(nb::module_& module);
 void bind_session(nb::module_& module);
 
 }  // namespace nybble::python

@@ -57,5 +57,6 @@ NB_MODULE(_native, module) {
   nb::register_exception_translator(translate);
   module.attr("version") = NYBBLE_VERSION;
   module.def("devices", list_devices);
+  bind_quantize(module);
   bind_session(module);
 }

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "runtime/options.h"
+
+namespace nybble::quantize {
+
+enum class Scheme { StaticInt8, DynamicInt8, Int4 };
+// How ranges are chosen: those of activations in static_int8, and of groups of weights in int4.
+enum class Method { MinMax, Percentile, Mse };
+
+// In the order of their enums.
+inline const std::vector<std::string> kSchemeNames = {"static_int8", "dynamic_int8", "int4"};
+inline const std::vector<std::string> kMethodNames = {"minmax", "percentile", "mse"};
+
+const std::string& name_of(Scheme scheme);
+Scheme scheme_named(std::string_view name);  // These two throw, listing the choices.
+Method method_named(std::string_view name);
+
+struct Options {
+  Scheme scheme = Scheme::StaticInt8;
+  Method method = Method::Mse;
+  std::optional<double> percentile;
+  std::optional<int> group_size;
+  bool symmetric = true;
+  bool int8_activations = false;  // Lets a runtime quantize the input of int4 products.
+  std::optional<double> min_snr_db;
+  std::vector<std::string> exclude;     // Names of nodes, or globs.
+  bool external_data = false;           // Even if the model would fit in one file.
+  bool measure = true;                  // Runs both models to find the output's SNR.
+  SessionOptions session{.backend = "cpu"};
+  // `total` is 0 where it is unknown. What this throws ends the work.
+  std::function<void(std::string_view stage, int64_t done, int64_t total)> progress = [](std::string_view,
+                                                                                         int64_t, int64_t) {};
+
+  double percentile_or_default() const { return percentile.value_or(99.999); }
+  int group_size_or_default() const { return group_size.value_or(scheme == Scheme::Int4 ? 32 : 128); }
+  // Throws if a value is out of range, or means nothing to the scheme.
+  void validate(bool has_calibration) const;
+};
+
+}  // namespace nybble::quantize

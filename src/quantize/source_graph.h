@@ -1,0 +1,60 @@
+// Answers questions about the model that is being quantized.
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <unordered_map>
+#include <unordered_set>
+
+#include "ir/ops.h"
+#include "runtime/session.h"
+
+namespace nybble::quantize {
+
+using Names = std::unordered_set<std::string>;
+using TensorTypes = std::unordered_map<std::string, TensorType>;
+
+// A tensor that depends on no input.
+struct Weights {
+  DType dtype;
+  Shape shape;
+  std::function<Tensor()> load;
+};
+
+class SourceGraph {
+ public:
+  explicit SourceGraph(onnx::Model model);  // Sorts the nodes into an order in which they can run.
+
+  const onnx::Model& model() const { return model_; }
+  const std::vector<onnx::NodeProto>& nodes() const { return model_.graph.nodes; }
+
+  // Computed from initializers alone. What is dequantized does not count: it is quantized already.
+  bool is_constant(const std::string& name) const { return constants_.contains(name); }
+  std::optional<Weights> weights(const std::string& name) const;  // Nothing unless nybble can compute it.
+  const onnx::NodeProto* producer(const std::string& name) const;
+  bool is_output(const std::string& name) const;
+  // The position of the one node that reads the tensor, if nothing else needs it.
+  std::optional<size_t> only_reader(const std::string& name) const;
+  // Of every tensor, given these inputs. Throws if nybble cannot load the model.
+  TensorTypes types(const Feeds& feeds) const;
+
+ private:
+  onnx::Model model_;
+  Names constants_;
+  std::unordered_map<std::string, size_t> initializers_;
+  std::unordered_map<std::string, size_t> producers_;
+  std::unordered_multimap<std::string, size_t> readers_;
+};
+
+// The graph for just these inputs' shapes, and their values where its form depends on them.
+Graph import_for(const onnx::Model& model, const Feeds& feeds);
+// Its inputs, and the names that its subgraphs mention.
+std::vector<std::string> names_used_by(const onnx::NodeProto& node);
+// Whether it has a first input and output, and is one of these operators of the default domain.
+bool is_one_of(const onnx::NodeProto& node, std::initializer_list<std::string_view> op_types);
+std::string input_of(const onnx::NodeProto& node, size_t slot);  // Empty if absent.
+int64_t integer_of(const onnx::NodeProto& node, std::string_view attribute, int64_t fallback);
+float real_of(const onnx::NodeProto& node, std::string_view attribute, float fallback);
+
+}  // namespace nybble::quantize

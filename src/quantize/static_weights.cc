@@ -1,0 +1,120 @@
+#include "quantize/static_weights.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "quantize/statistics.h"
+
+namespace nybble::quantize {
+namespace {
+
+// Leaves half of int32's range for the sum of products.
+constexpr double kLargestBiasLevel = 1 << 30;
+
+std::optional<int> channel_axis(const onnx::NodeProto& node, const Tensor& weights) {
+  if (node.op_type == "Conv") return 0;
+  if (weights.shape().size() != 2) return {};  // ONNX Runtime has no per-channel form for these.
+  return integer_of(node, "transB", 0) != 0 ? 0 : 1;
+}
+
+// Empty unless it is a constant that is simply added to each channel.
+std::vector<double> plain_bias(const SourceGraph& source, const onnx::NodeProto& node, int64_t channels) {
+  const std::optional<Weights> stored = source.weights(input_of(node, 2));
+  const bool scaled = real_of(node, "alpha", 1) != 1 || real_of(node, "beta", 1) != 1;
+  if (!stored || scaled || stored->shape != Shape{channels}) return {};
+  const Tensor bias = stored->load();
+  return {bias.data<float>(), bias.data<float>() + channels};
+}
+
+Tensor fold_batch_norm(const SourceGraph& source, const onnx::NodeProto& norm, const Tensor& weights,
+                       std::vector<double>& bias) {
+  const int64_t channels = weights.shape()[0];
+  auto load = [&](size_t slot) {
+    Tensor values = source.weights(norm.inputs[slot])->load();
+    if (values.size() != channels)
+      fail(ErrorKind::InvalidModel, "node '{}' needs {} values in each parameter", norm.label(), channels);
+    return values;
+  };
+  const Tensor scale = load(1);
+  const Tensor shift = load(2);
+  const Tensor mean = load(3);
+  const Tensor variance = load(4);
+  Tensor folded = weights.clone();
+  const int64_t depth = weights.size() / channels;
+  bias.resize(channels);
+  for (int64_t n = 0; n < channels; ++n) {
+    const double factor = scale.real(n) / std::sqrt(variance.real(n) + real_of(norm, "epsilon", 1e-5F));
+    bias[n] = (bias[n] - mean.real(n)) * factor + shift.real(n);
+    for (float& weight : std::span(folded.mutable_data<float>() + n * depth, depth))
+      weight = static_cast<float>(weight * factor);
+  }
+  return folded;
+}
+
+// What rounding the weights takes from an output channel when the input is at its mean.
+double mean_loss(const Tensor& weights, const StoredOperand& stored, int64_t channel, int64_t groups,
+                 std::span<const float> means) {
+  const int64_t channels = weights.shape()[stored.axis];
+  const int64_t depth = weights.size() / channels;
+  const int64_t inputs = std::ssize(means) / groups;
+  const int64_t taps = depth / inputs;
+  const float* group_means = means.data() + channel / (channels / groups) * inputs;
+  const float scale = stored.rounded.scales.data<float>()[channel];
+  double loss = 0;
+  for (int64_t input = 0; input < inputs; ++input) {
+    for (int64_t k = input * taps; k < (input + 1) * taps; ++k) {
+      const int64_t i = stored.axis == 0 ? channel * depth + k : k * channels + channel;
+      loss +=
+          (weights.data<float>()[i] - scale * stored.rounded.levels.data<int8_t>()[i]) * group_means[input];
+    }
+  }
+  return loss;
+}
+
+}  // namespace
+
+StoredOperand store_as_activation(const Tensor& values) {
+  Histogram histogram;
+  histogram.add(values);
+  const Range range = histogram.range(Method::MinMax, 0);
+  const double scale = range.scale();
+  const int64_t zero_point = range.zero_point();
+  Tensor levels(DType::U8, values.shape());
+  for (int64_t i = 0; i < values.size(); ++i)
+    levels.set_real(i, std::nearbyint(values.real(i) / scale) + static_cast<double>(zero_point));
+  return {{levels, Tensor::of_reals(DType::F32, {}, {&scale, 1}),
+           Tensor::of_integers(DType::U8, {}, {&zero_point, 1}), histogram.noise_share(range)}};
+}
+
+std::optional<StoredProduct> store_product(const SourceGraph& source, const onnx::NodeProto& node,
+                                           const onnx::NodeProto* batch_norm, float input_scale,
+                                           std::span<const float> input_means) {
+  Tensor weights = source.weights(node.inputs[1])->load();
+  const std::optional<int> axis = channel_axis(node, weights);
+  std::vector<double> bias = axis ? plain_bias(source, node, weights.shape()[*axis]) : std::vector<double>();
+  if (batch_norm != nullptr) weights = fold_batch_norm(source, *batch_norm, weights, bias);
+  // A channel with tiny weights needs a coarser scale than they do, or its bias would overflow.
+  std::vector<float> floors;
+  for (double value : bias)
+    floors.push_back(static_cast<float>(std::abs(value) / input_scale / kLargestBiasLevel));
+  if (!is_finite(weights) || !std::ranges::all_of(floors, [](float floor) { return floor < 1e30F; }))
+    return {};
+
+  StoredProduct stored{{round_by_channel(weights, axis, floors), axis.value_or(0)}};
+  Rounded& rounded = stored.weights.rounded;
+  rounded.zero_points = Tensor(DType::I8, rounded.scales.shape());  // ONNX Runtime fuses only with them.
+  std::fill_n(rounded.zero_points->mutable_data<int8_t>(), rounded.scales.size(), 0);
+  if (bias.empty()) return stored;
+
+  stored.bias = {{Tensor(DType::I32, {std::ssize(bias)}), Tensor(DType::F32, {std::ssize(bias)})}};
+  for (int64_t n = 0; n < std::ssize(bias); ++n) {
+    if (!input_means.empty())
+      bias[n] += mean_loss(weights, stored.weights, n, integer_of(node, "group", 1), input_means);
+    const float scale = input_scale * rounded.scales.data<float>()[n];
+    stored.bias->rounded.scales.set_real(n, scale);
+    stored.bias->rounded.levels.set_real(n, std::nearbyint(bias[n] / scale));
+  }
+  return stored;
+}
+
+}  // namespace nybble::quantize
