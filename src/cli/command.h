@@ -36,6 +36,7 @@ class UsageError : public Error {
 };
 
 Command bench_command();
+Command check_command();
 Command devices_command();
 Command inspect_command();
 Command quantize_command();

@@ -26,7 +26,8 @@ void declare(CLI::App& parser, const Option& option) {
 
 int dispatch(int argc, char** argv) {
   const std::vector<Command> commands = {
-      devices_command(), inspect_command(), run_command(), quantize_command(), bench_command(),
+      devices_command(),  inspect_command(), run_command(),
+      quantize_command(), bench_command(),   check_command(),
   };
   CLI::App parser("Runs quantized ONNX models on any CPU, and on any GPU with Vulkan.", "nybble");
   parser.set_version_flag("--version", "nybble " NYBBLE_VERSION);

@@ -11,3 +11,5 @@ add_library(nybble_harness STATIC ${sources} suite_files.cc)
 target_link_libraries(nybble_harness PUBLIC nybble_onnx)
 
 add_subdirectory(bench)
+find_package(nlohmann_json REQUIRED)
+nybble_layer(check check nybble_harness nybble_quantize nlohmann_json::nlohmann_json)

@@ -30,9 +30,9 @@ struct Options {
   bool symmetric = true;
   bool int8_activations = false;  // Lets a runtime quantize the input of int4 products.
   std::optional<double> min_snr_db;
-  std::vector<std::string> exclude;     // Names of nodes, or globs.
-  bool external_data = false;           // Even if the model would fit in one file.
-  bool measure = true;                  // Runs both models to find the output's SNR.
+  std::vector<std::string> exclude;  // Names of nodes, or globs.
+  bool external_data = false;        // Even if the model would fit in one file.
+  bool measure = true;               // Runs both models to find the output's SNR.
   SessionOptions session{.backend = "cpu"};
   // `total` is 0 where it is unknown. What this throws ends the work.
   std::function<void(std::string_view stage, int64_t done, int64_t total)> progress = [](std::string_view,

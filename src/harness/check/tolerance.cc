@@ -1,0 +1,152 @@
+#include "harness/check/tolerance.h"
+
+#include <algorithm>
+#include <cmath>
+#include <unordered_map>
+
+#include "base/text.h"
+#include "harness/compare.h"
+
+namespace nybble::harness::check {
+namespace {
+
+constexpr int64_t kFewElements = 16;
+constexpr double kStoredRelative = 1e-3;
+constexpr double kStoredAbsolute = 1e-7;
+constexpr double kInt8InputRoundoff = 0x1p-6;  // A step of 2^-7 of a block's largest value, not its own.
+constexpr double kSpareTies = 2;
+
+double unit_roundoff(DType dtype) {
+  switch (dtype) {
+    case DType::BF16: return 0x1p-8;
+    case DType::F16: return 0x1p-11;
+    case DType::F32: return 0x1p-24;
+    case DType::F64: return 0x1p-53;
+    default: return 0;
+  }
+}
+
+// The most terms that it adds up for one output.
+int64_t sum_length(const Graph& graph, const Node& node, DimEvaluator& sizes) {
+  auto operand = [&](int slot) { return sizes(graph.dims(node.operands[slot])); };
+  if (node.as<Conv>()) return element_count(operand(1)) / std::max<int64_t>(operand(1)[0], 1);
+  if (node.as<MatMul>() || node.as<QuantizedMatMul>() || node.as<Softmax>() || node.as<Norm>())
+    return operand(0).back();
+  if (node.as<Attention>()) return operand(1)[2] + operand(1)[3];
+  if (const auto* pool = node.as<Pool>()) return pool->window[0].size * pool->window[1].size;
+  if (!node.as<Reduce>()) return 0;
+  return element_count(operand(0)) / std::max<int64_t>(element_count(sizes(node.type.dims)), 1);
+}
+
+int roundings_in(const Node& node) {
+  if (const Epilogue* epilogue = epilogue_of(node.op))
+    return static_cast<int>(epilogue->before_residual.has_value()) + epilogue->output.has_value();
+  if (const auto* elementwise = node.as<Elementwise>())
+    return static_cast<int>(
+        std::ranges::count(elementwise->expression, Opcode::Quantize, &Instruction::opcode));
+  return node.as<Quantize>() ? 1 : 0;
+}
+
+bool only_moves_data(const Node& node) {
+  return node.as<Input>() || node.as<Reshape>() || node.as<Copy>() || node.as<Concat>() || node.as<Gather>();
+}
+
+// A sum that cancels keeps the error of its terms. Among many outputs, the others show their size.
+double typical_size(const Difference& difference, const Tolerance& tolerance) {
+  return std::max(difference.rms_expected(), difference.count() < kFewElements ? tolerance.input_rms : 0);
+}
+
+// The distance between two levels of a quantized result.
+double step_of(const Tensor& expected) {
+  if (!is_float(expected.dtype())) return 1;
+  double low = 0;
+  double high = 0;
+  for (int64_t i = 0; i < expected.size(); ++i) {
+    if (!std::isfinite(expected.real(i))) continue;
+    low = std::min(low, expected.real(i));
+    high = std::max(high, expected.real(i));
+  }
+  return (high - low) / 254;  // Rounding the zero point may leave one level unused.
+}
+
+}  // namespace
+
+Tolerance tolerance_for(const Graph& graph, std::span<const NodeId> nodes, DimEvaluator& sizes,
+                        std::span<const Tensor> inputs, Precision precision) {
+  Tolerance tolerance;
+  std::unordered_map<NodeId, int> roundings;
+  double variance = 0;  // The nodes' errors are independent, so their squares add.
+  for (NodeId id : nodes) {
+    const Node& node = graph[id];
+    if (node.stage != Stage::Run) continue;
+    int earlier = 0;
+    for (NodeId operand : node.operands) earlier = std::max(earlier, roundings[operand]);
+    tolerance.roundings = std::max(tolerance.roundings, roundings[id] = earlier + roundings_in(node));
+    const bool is_fast = precision == Precision::Fast;
+    if (!is_float(node.type.dtype) || (only_moves_data(node) && !is_fast)) continue;
+
+    double stored = unit_roundoff(node.type.dtype);
+    for (NodeId operand : node.operands)
+      stored = std::max(stored, operand == kAbsent ? 0 : unit_roundoff(graph.dtype(operand)));
+    const double computed = std::min(stored, unit_roundoff(DType::F32));
+    if (is_fast) stored = std::max(stored, 2 * unit_roundoff(DType::F16));
+    if (const auto* product = node.as<QuantizedMatMul>(); product && (is_fast || product->allow_int8_input))
+      stored = std::max(stored, kInt8InputRoundoff);
+    const double length = static_cast<double>(sum_length(graph, node, sizes));
+    variance += std::pow(2 * stored + computed * (32 + 8 * std::sqrt(length)), 2);
+  }
+  tolerance.relative = std::sqrt(variance);
+  for (const Tensor& input : inputs) {
+    if (is_float(input.dtype()))
+      tolerance.input_rms = std::max(tolerance.input_rms, compare(input, input).rms_expected());
+  }
+  return tolerance;
+}
+
+std::string complaint_about(const Tensor& actual, const Tensor& expected, const Tolerance& tolerance) {
+  if (std::string mismatch = type_mismatch(actual, expected); !mismatch.empty()) return mismatch;
+  const Difference whole = compare(actual, expected);
+  if (whole.unequal_count() == 0) return "";
+  auto describe = [&](int64_t i, double allowed) {
+    auto spelled = [&](const Tensor& tensor) {
+      return is_float(tensor.dtype()) ? text("{:.9g}", tensor.real(i)) : text("{}", tensor.integer(i));
+    };
+    return text("has {} at element {}, but should have {} within {:.3g}", spelled(actual), i,
+                spelled(expected), allowed);
+  };
+  const bool is_real = is_float(expected.dtype());
+  if (!is_real && tolerance.roundings == 0) return describe(whole.largest_error_index(), 0);
+
+  const double typical = typical_size(whole, tolerance);
+  const double step = tolerance.roundings > 0 ? step_of(expected) : 0;
+  double steps_off = 0;
+  for (int64_t i = 0; i < expected.size(); ++i) {
+    Difference one;
+    one.add(actual.real(i), expected.real(i));
+    double allowed = is_real ? tolerance.relative * (one.largest_expected() + typical) : 0;
+    if (is_real && tolerance.stored)
+      allowed = std::max(allowed, kStoredAbsolute + kStoredRelative * one.largest_expected());
+    if (one.largest_error() <= allowed) continue;
+    const double limit = allowed + tolerance.roundings * step;
+    if (one.largest_error() > limit) return describe(i, limit);
+    steps_off += (one.largest_error() - allowed) / step;
+  }
+  // Ties are rare, but each one disturbs more of the next layer's, until all differ by noise.
+  const double share = std::min(0.005 * std::pow(4, tolerance.roundings - 1), tolerance.roundings / 4.0);
+  const double limit = share * static_cast<double>(expected.size()) + (tolerance.stored ? 0 : kSpareTies);
+  if (steps_off <= limit) return "";
+  return text("is off by {:.1f} quantization steps in all, but ties explain at most {:.1f}", steps_off,
+              limit);
+}
+
+std::string complaint_about_snr(const Tensor& actual, const Tensor& in_float, double least_db,
+                                const Tolerance& tolerance) {
+  if (std::string mismatch = type_mismatch(actual, in_float); !mismatch.empty()) return mismatch;
+  const Difference difference = compare(actual, in_float);
+  if (!is_float(actual.dtype()) || difference.unequal_count() == 0) return "";
+  const double credit_db = 20 * std::log10(typical_size(difference, tolerance) / difference.rms_expected());
+  if (difference.snr_db() + credit_db >= least_db) return "";
+  return text("has an SNR of {:.1f} dB against float, but needs {:.1f}", difference.snr_db(), least_db);
+}
+
+}  // namespace nybble::harness::check
