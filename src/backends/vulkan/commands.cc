@@ -34,10 +34,8 @@ std::vector<Access> accesses_of(const Command& command) {
       add(dispatch->buffers[i], (dispatch->written >> i & 1) != 0);
     return accesses;
   }
-  for (const auto& [source, destination] : std::get<Transfer>(command).parts) {
-    add(source, false);
-    add(destination, true);
-  }
+  add(std::get<Transfer>(command).source, false);
+  add(std::get<Transfer>(command).destination, true);
   return accesses;
 }
 
@@ -48,13 +46,12 @@ void record_barrier(const Api& api, VkCommandBuffer buffer, VkPipelineStageFlags
 }
 
 void record_transfer(const Api& api, VkCommandBuffer buffer, const Transfer& transfer) {
-  for (const auto& [source, destination] : transfer.parts) {
-    const VkBufferCopy region{static_cast<VkDeviceSize>(source.offset),
-                              static_cast<VkDeviceSize>(destination.offset),
-                              static_cast<VkDeviceSize>(round_up(source.size, 4))};
-    if (region.size > 0)
-      api.CmdCopyBuffer(buffer, source.buffer->handle(), destination.buffer->handle(), 1, &region);
-  }
+  const auto& [source, destination] = transfer;
+  const VkBufferCopy region{static_cast<VkDeviceSize>(source.offset),
+                            static_cast<VkDeviceSize>(destination.offset),
+                            static_cast<VkDeviceSize>(round_up(source.size, 4))};
+  if (region.size > 0)
+    api.CmdCopyBuffer(buffer, source.buffer->handle(), destination.buffer->handle(), 1, &region);
 }
 
 }  // namespace
@@ -204,7 +201,7 @@ Range upload(const Device& device, const void* data, int64_t bytes) {
   for (int64_t done = 0; done < bytes; done += kLargestPiece) {
     const int64_t piece = std::min(bytes - done, kLargestPiece);
     staging.buffer->write(0, static_cast<const std::byte*>(data) + done, piece);
-    CommandList(device, {Transfer{{{staging.part(0, piece), destination.part(done, piece)}}}}).run();
+    CommandList(device, {Transfer{staging.part(0, piece), destination.part(done, piece)}}).run();
   }
   return destination;
 }

@@ -45,10 +45,7 @@ struct Dispatch {
 };
 
 struct Transfer {
-  struct Part {
-    Range source, destination;
-  };
-  std::vector<Part> parts;
+  Range source, destination;
 };
 
 using Command = std::variant<Dispatch, Transfer>;

@@ -15,13 +15,23 @@ Device::Device(std::unique_ptr<Instance> instance, Adapter adapter)
 
 Device::~Device() = default;
 
+VkResult Device::wait_for(VkFence fence) const {
+  // Waking a thread takes tens of microseconds, so a short run is polled for. A software driver
+  // needs the core.
+  const auto poll_until = std::chrono::steady_clock::now() + std::chrono::milliseconds(2);
+  while (!capabilities().software && std::chrono::steady_clock::now() < poll_until) {
+    if (const VkResult result = api().GetFenceStatus(device_, fence); result != VK_NOT_READY) return result;
+  }
+  return api().WaitForFences(device_, 1, &fence, VK_TRUE, UINT64_MAX);
+}
+
 void Device::execute(VkCommandBuffer commands, VkFence fence) const {
   const VkSubmitInfo submission{
       .sType = VK_STRUCTURE_TYPE_SUBMIT_INFO, .commandBufferCount = 1, .pCommandBuffers = &commands};
   std::unique_lock lock(queue_mutex_);
   VkResult result = api().QueueSubmit(queue_, 1, &submission, fence);
   lock.unlock();
-  if (result == VK_SUCCESS) result = api().WaitForFences(device_, 1, &fence, VK_TRUE, UINT64_MAX);
+  if (result == VK_SUCCESS) result = wait_for(fence);
   if (result == VK_SUCCESS) result = api().ResetFences(device_, 1, &fence);
   if (result == VK_ERROR_DEVICE_LOST) lost_ = true;
   check(result, "run commands");

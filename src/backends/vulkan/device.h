@@ -41,6 +41,8 @@ class Device {
   }
 
  private:
+  VkResult wait_for(VkFence fence) const;
+
   std::unique_ptr<Instance> instance_;
   Adapter adapter_;
   Owned<VkDevice> device_;

@@ -9,7 +9,7 @@ namespace nybble::vulkan {
 EpilogueParameters epilogue_parameters(const Task& task) {
   const Epilogue& epilogue = *epilogue_of(task.op);
   const View& residual = task.operands[kProductResidual];
-  EpilogueParameters parameters{.activation = static_cast<uint32_t>(epilogue.activation),
+  EpilogueParameters parameters{.activation = static_cast<uint16_t>(epilogue.activation),
                                 .clamp_low = epilogue.clamp_low,
                                 .clamp_high = epilogue.clamp_high};
   auto set = [&](EpilogueBit bit, bool value) {

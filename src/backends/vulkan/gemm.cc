@@ -33,17 +33,35 @@ void encode_gemm(const Gemm& gemm, const Task& task, const View& output, Encoder
   const bool integer = is_8bit(gemm.input.dtype);
   const uint32_t padding = integer ? (gemm.input_zero_point & 255) * 0x01010101U : 0;
   const uint32_t flip = gemm.input.dtype == DType::U8 ? 0x80808080U : 0;
+  std::array<uint32_t, 2> format = {padding, flip};
+  if (gemm.bits != 0) format = {static_cast<uint32_t>(gemm.group_shift), (1U << gemm.bits) - 1};
   encoder.dispatch(
       {{gemm.shader,
         tiling.threads(),
-        {gemm.columns % 4 == 0, tiling.cells_m, tiling.cells_n, tiling.slices, tiling.tiles_m, tiling.tiles_n,
-         tiling.fragment.rows, tiling.fragment.columns, tiling.fragment.depth_bytes, tiling.step,
-         tiling.stages, tiling.shared_slots(), source_bytes, piece_bytes, pointwise, gemm.row_sums, gemm.bits,
-         static_cast<int64_t>(gemm.zero_point_kind)}},
+        {gemm.columns % 4 == 0,
+         tiling.cells_m,
+         tiling.cells_n,
+         tiling.slices,
+         tiling.tiles_m,
+         tiling.tiles_n,
+         tiling.fragment.rows,
+         tiling.fragment.columns,
+         tiling.fragment.depth_bytes,
+         tiling.step,
+         tiling.stages,
+         tiling.shared_slots(),
+         source_bytes,
+         piece_bytes,
+         pointwise,
+         gemm.row_sums,
+         gemm.bits,
+         static_cast<int64_t>(gemm.zero_point_kind),
+         tiling.ahead,
+         gemm.batches * gemm.groups == 1}},
        gemm.batches * gemm.groups * ceil_div(gemm.rows, tiling.rows()) *
            ceil_div(gemm.columns, tiling.columns()),
        {window, epilogue_parameters(task), gemm.rows, gemm.columns, gemm.depth, gemm.batches, gemm.groups,
-        group_channels, padding, flip, gemm.group_shift},
+        group_channels, inverse_of(group_channels), inverse_of(window.size[1]), format},
        {output.range, gemm.channels, task.operands[kProductResidual].range, gemm.input.range, gemm.weights,
         gemm.column_values, gemm.zero_points, gemm.batch_table}});
 }

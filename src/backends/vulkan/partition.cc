@@ -1,6 +1,6 @@
 #include "backends/vulkan/partition.h"
 
-#include <map>
+#include <algorithm>
 
 #include "backends/vulkan/operators.h"
 #include "base/arithmetic.h"
@@ -18,28 +18,47 @@ struct Compiled {
 
 // The buffers that one executor's recordings share.
 struct Workspace {
-  std::map<std::pair<Storage, size_t>, GrowingBuffer> tensors;
-  GrowingBuffer upload, download;
-  std::deque<GrowingBuffer> scratch;
+  GrowingBuffer inputs, outputs, upload, download;
+  std::deque<GrowingBuffer> arena, scratch;
+};
+
+// Tensors laid out alike in a buffer that the host can reach and in one on the device, so that a
+// single transfer moves them all.
+struct Mirror {
+  Mirror(const Allocator& allocator, const std::vector<int64_t>& sizes, GrowingBuffer& on_device,
+         GrowingBuffer& on_host, Memory host_memory) {
+    int64_t end = 0;
+    for (int64_t bytes : sizes) {
+      tensors.push_back({nullptr, end, bytes});
+      end += round_up(bytes, kAlignment);
+      work.bytes += bytes;
+    }
+    device = on_device.take(allocator, Memory::Device, end);
+    host = on_host.take(allocator, host_memory, end);
+    for (Range& tensor : tensors) tensor.buffer = device.buffer;
+  }
+
+  Range device, host;
+  std::vector<Range> tensors;
+  Work work{Role::Transfer};
 };
 
 class VulkanRecording : public Recording {
  public:
-  VulkanRecording(const Compiled& compiled, Workspace& workspace, const Plan& plan) : compiled_(compiled) {
-    const Allocator& allocator = compiled.device.allocator();
-    for (const auto& [storage, sizes] : {std::pair{Storage::Input, &plan.input_bytes},
-                                         {Storage::Output, &plan.output_bytes},
-                                         {Storage::Arena, &plan.arena_bytes}}) {
-      for (size_t i = 0; i < sizes->size(); ++i) {
-        buffers_[storage].push_back(
-            workspace.tensors[{storage, i}].take(allocator, Memory::Device, (*sizes)[i]));
-      }
+  VulkanRecording(const Compiled& compiled, Workspace& workspace, const Plan& plan)
+      : compiled_(compiled),
+        inputs_(compiled.device.allocator(), plan.input_bytes, workspace.inputs, workspace.upload,
+                Memory::Upload),
+        outputs_(compiled.device.allocator(), plan.output_bytes, workspace.outputs, workspace.download,
+                 Memory::Download) {
+    workspace.arena.resize(std::max(workspace.arena.size(), plan.arena_bytes.size()));
+    for (int64_t bytes : plan.arena_bytes) {
+      arena_.push_back(
+          workspace.arena[arena_.size()].take(compiled.device.allocator(), Memory::Device, bytes));
     }
-    uploads_ = stage(plan.input_bytes, workspace.upload, Memory::Upload);
-    downloads_ = stage(plan.output_bytes, workspace.download, Memory::Download);
 
-    std::vector<Command> commands;
-    add_transfer("Upload", uploads_, buffers_[Storage::Input], commands);
+    std::vector<Command> commands = {Transfer{inputs_.host, inputs_.device}};
+    launches_.push_back({"Upload", kAbsent, inputs_.work});
     for (const Step& step : plan.steps) {
       try {
         add_step(step, workspace, commands);
@@ -47,7 +66,8 @@ class VulkanRecording : public Recording {
         throw error.within(describe(step.node));
       }
     }
-    add_transfer("Download", buffers_[Storage::Output], downloads_, commands);
+    commands.emplace_back(Transfer{outputs_.device, outputs_.host});
+    launches_.push_back({"Download", kAbsent, outputs_.work});
     commands_.emplace(compiled.device, std::move(commands));
   }
 
@@ -55,42 +75,18 @@ class VulkanRecording : public Recording {
 
   void run(std::span<const void* const> inputs, std::span<void* const> outputs,
            std::span<LaunchTime> times) override {
-    for (size_t i = 0; i < inputs.size(); ++i)
-      uploads_[i].buffer->write(uploads_[i].offset, inputs[i], uploads_[i].size);
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      inputs_.host.buffer->write(inputs_.tensors[i].offset, inputs[i], inputs_.tensors[i].size);
+    }
     commands_->run(times);
     check_indices();
     for (size_t i = 0; i < outputs.size(); ++i) {
-      downloads_[i].buffer->read(downloads_[i].offset, outputs[i], downloads_[i].size);
+      outputs_.host.buffer->read(outputs_.tensors[i].offset, outputs[i], outputs_.tensors[i].size);
     }
   }
 
  private:
   std::string describe(NodeId id) const { return compiled_.graph.describe(compiled_.graph[id].origin); }
-
-  // Lays tensors out in one buffer that the host can reach.
-  std::vector<Range> stage(const std::vector<int64_t>& sizes, GrowingBuffer& buffer, Memory memory) const {
-    int64_t total = 0;
-    for (int64_t bytes : sizes) total += round_up(bytes, kAlignment);
-    Range rest = buffer.take(compiled_.device.allocator(), memory, total);
-    std::vector<Range> ranges;
-    for (int64_t bytes : sizes) {
-      ranges.push_back(rest.part(0, bytes));
-      rest.offset += round_up(bytes, kAlignment);
-    }
-    return ranges;
-  }
-
-  void add_transfer(const char* name, const std::vector<Range>& sources,
-                    const std::vector<Range>& destinations, std::vector<Command>& commands) {
-    Transfer transfer;
-    Work work{Role::Transfer};
-    for (size_t i = 0; i < sources.size(); ++i) {
-      transfer.parts.push_back({sources[i], destinations[i]});
-      work.bytes += sources[i].size;
-    }
-    commands.emplace_back(std::move(transfer));
-    launches_.push_back({name, kAbsent, work});
-  }
 
   // A constant that its kernel has packed keeps its shape, but has no buffer.
   View view_of(const TensorRef& ref) const {
@@ -99,7 +95,10 @@ class VulkanRecording : public Recording {
       const auto kept = compiled_.constants.find(ref.buffer);
       if (kept != compiled_.constants.end()) view.range = kept->second.part(ref.offset, ref.extent);
     } else if (ref.present()) {
-      view.range = buffers_.at(ref.storage)[ref.buffer].part(ref.offset, ref.extent);
+      const std::vector<Range>& buffers = ref.storage == Storage::Arena   ? arena_
+                                          : ref.storage == Storage::Input ? inputs_.tensors
+                                                                          : outputs_.tensors;
+      view.range = buffers[ref.buffer].part(ref.offset, ref.extent);
     }
     return view;
   }
@@ -141,8 +140,8 @@ class VulkanRecording : public Recording {
   }
 
   const Compiled& compiled_;
-  std::map<Storage, std::vector<Range>> buffers_;
-  std::vector<Range> uploads_, downloads_;
+  Mirror inputs_, outputs_;
+  std::vector<Range> arena_;
   std::vector<std::pair<NodeId, IndexCheck>> checks_;
   std::vector<Launch> launches_;
   std::optional<CommandList> commands_;

@@ -158,7 +158,8 @@ class Product {
     const int32_t offset = unsigned_offset(input.dtype);
     encoder.dispatch({{operand_type_ == DType::I8 ? Shader::DepthwiseInt8 : Shader::DepthwiseFloat,
                        kPlainThreads,
-                       {aligned, pixels_per_thread, aligned && channels == conv.groups}},
+                       {aligned, pixels_per_thread, aligned && channels == conv.groups,
+                        unrolled_side(conv.window, encoder.capabilities())}},
                       ceil_div(ceil_div(pixels, pixels_per_thread) * quads, kPlainThreads),
                       {window_parameters(conv.window, input.shape, output.shape), epilogue_parameters(task),
                        pixels, conv.groups, channels, offset, conv.input_zero_point + offset},

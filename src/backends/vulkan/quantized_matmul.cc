@@ -112,9 +112,10 @@ class QuantizedProduct {
         {{capabilities.subgroup_size != 0 ? Shader::QuantizedRowsSubgroup : Shader::QuantizedRows,
           threads,
           {gemm.columns % 4 == 0, rows, gemm.bits, static_cast<int64_t>(gemm.zero_point_kind),
-           gemm.depth % 8 == 0, in_flight}},
+           gemm.depth % 8 == 0, in_flight, gemm.depth % (2 * threads * in_flight) == 0}},
          ceil_div(gemm.columns, kPanelColumns) * ceil_div(gemm.rows, rows),
-         {epilogue_parameters(task), gemm.rows, gemm.columns, gemm.depth, gemm.group_shift},
+         {epilogue_parameters(task), gemm.rows, gemm.columns, gemm.depth, gemm.group_shift,
+          (1 << gemm.bits) - 1},
          {task.output.range, gemm.channels, task.operands[kProductResidual].range, gemm.input.range,
           gemm.weights, gemm.column_values, gemm.zero_points}});
   }

@@ -79,7 +79,8 @@ void encode_pool(const Task& task, Encoder& encoder) {
   };
   encoder.dispatch({{Shader::Pool,
                      kPlainThreads,
-                     {static_cast<int64_t>(op.pooling), static_cast<int64_t>(x.dtype), width}},
+                     {static_cast<int64_t>(op.pooling), static_cast<int64_t>(x.dtype), width,
+                      unrolled_side(op.window, encoder.capabilities())}},
                     ceil_div(count, kPlainThreads),
                     {window_parameters(op.window, x.shape, task.output.shape), padded_end(0), padded_end(1),
                      count, x.shape[3] / width},
@@ -139,7 +140,7 @@ void encode_attention(const Task& task, Encoder& encoder) {
       std::max<int64_t>(capabilities.software ? 32 : kPlainThreads, capabilities.subgroup_size);
   dispatch.pipeline = {with_subgroups(encoder, Shader::Attention, Shader::AttentionSubgroup),
                        threads,
-                       {vector, quads, value_lanes}};
+                       {vector, quads, value_lanes, q[3] % 16 == 0 && !capabilities.software ? 4 : 1}};
   dispatch.groups = q[0] * v[1] * ceil_div(rows, 4 * quads) * ceil_div(v[3], 4 * value_lanes);
   encoder.dispatch(std::move(dispatch));
 }

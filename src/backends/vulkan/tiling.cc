@@ -35,11 +35,11 @@ constexpr auto kEmulatedMatrixTilings = std::to_array<Tiling>({
 });
 
 bool fits(const Tiling& tiling, const Capabilities& capabilities) {
-  const int64_t row_sums_bytes = 4 * tiling.rows();
+  const int64_t other_bytes = 16 + 4 * tiling.rows() + 16 * tiling.columns();  // Row sums and channels.
   return tiling.threads() <= capabilities.threads && tiling.threads() >= tiling.step &&
          4 * tiling.threads() >= tiling.columns() &&
          tiling.step * 16 >= tiling.slices * tiling.fragment.depth_bytes &&
-         tiling.shared_slots() * 16 + row_sums_bytes <= capabilities.shared_bytes;
+         tiling.shared_slots() * 16 + other_bytes <= capabilities.shared_bytes;
 }
 
 // In cycles of one core.

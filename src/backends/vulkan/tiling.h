@@ -28,6 +28,7 @@ struct Tiling {
   int64_t tiles_n = 1;
   int64_t step = 4;
   int64_t stages = 1;
+  int64_t ahead = 1;
   MatrixShape fragment{1, 4, 16};
   int64_t cell_threads = 1;
 

@@ -8,6 +8,7 @@
 layout(constant_id = 2) const bool VECTOR = false;
 layout(constant_id = 3) const uint QUADS = 1;        // Of query rows.
 layout(constant_id = 4) const uint VALUE_LANES = 1;  // Threads side by side along the output channels.
+layout(constant_id = 5) const uint RUNS = 1;         // Loads that a thread starts before using one.
 const uint ROWS = 4 * QUADS;
 
 #include "float_runs.glsl"
@@ -60,11 +61,14 @@ void main() {
     vec4 scores[QUADS];
     UNROLL for (uint i = 0; i < QUADS; ++i) scores[i] = vec4(0);
     if (key < end) {
-      for (uint d = 0; d < depth; d += 4) {
-        vec4 run = k_run(start_of(k_layout, batch, key_head, key) + d, depth - d, 0.0);
-        UNROLL for (uint r = 0; r < ROWS; ++r) {
-          scores[r / 4][r % 4] +=
-              dot(run, q_run(start_of(q_layout, batch, head[r], query[r]) + d, depth - d, 0.0));
+      for (uint first = 0; first < depth; first += 4 * RUNS) {
+        UNROLL for (uint u = 0; u < RUNS; ++u) {
+          uint d = first + 4 * u;
+          vec4 run = k_run(start_of(k_layout, batch, key_head, key) + d, depth - d, 0.0);
+          UNROLL for (uint r = 0; r < ROWS; ++r) {
+            scores[r / 4][r % 4] +=
+                dot(run, q_run(start_of(q_layout, batch, head[r], query[r]) + d, depth - d, 0.0));
+          }
         }
       }
     }
@@ -88,12 +92,17 @@ void main() {
     }
     barrier();
     if (channel < value_depth) {
-      for (uint t = thread / VALUE_LANES; t < min(THREADS, end - tile); t += THREADS / VALUE_LANES) {
-        vec4 run = v_run(start_of(v_layout, batch, key_head, tile + t) + channel, value_depth - channel, 0.0);
-        UNROLL for (uint i = 0; i < QUADS; ++i) {
-          vec4 weight = weights[i][t];
-          totals[i] += weight;
-          UNROLL for (uint j = 0; j < 4; ++j) sums[4 * i + j] += weight[j] * run;
+      const uint SLICES = THREADS / VALUE_LANES;
+      for (uint first = thread / VALUE_LANES; first < min(THREADS, end - tile); first += RUNS * SLICES) {
+        UNROLL for (uint u = 0; u < RUNS; ++u) {
+          uint t = first + u * SLICES;  // Past the end its weight is zero.
+          vec4 run = v_run(start_of(v_layout, batch, key_head, min(tile + t, end - 1)) + channel,
+                           value_depth - channel, 0.0);
+          UNROLL for (uint i = 0; i < QUADS; ++i) {
+            vec4 weight = weights[i][t];
+            totals[i] += weight;
+            UNROLL for (uint j = 0; j < 4; ++j) sums[4 * i + j] += weight[j] * run;
+          }
         }
       }
     }

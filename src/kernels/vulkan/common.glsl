@@ -31,3 +31,10 @@ uint thread_index() {
 uint global_index() { return group_index() * THREADS + thread_index(); }
 
 uint ceil_div(uint a, uint b) { return (a + b - 1) / b; }
+
+// a / b, several times faster, given the host's `inverse_of(b)`.
+uint quotient(uint a, uint b, uint inverse) {
+  uint estimate, low;
+  umulExtended(a, inverse, estimate, low);
+  return estimate + uint(a - estimate * b >= b);
+}

@@ -11,6 +11,9 @@
 layout(constant_id = 3) const uint PIXELS = 1;
 layout(constant_id = 4) const bool VECTOR = false;  // ALIGNED, and one output channel a group.
 
+// The window's side if it is a small square, whose taps can then be loaded together; else 0.
+layout(constant_id = 5) const int SIDE = 0;
+
 layout(push_constant) uniform Parameters {
   Window window;
   Epilogue epilogue;
@@ -47,9 +50,10 @@ void main() {
     sums[p] = Sums(0);
   }
 
-  for (int y = 0; y < window.size.x; ++y) {
-    for (int x = 0; x < window.size.y; ++x) {
-      uint tap_start = (y * window.size.y + x) * output_channels;
+  ivec2 size = SIDE > 0 ? ivec2(SIDE) : window.size;
+  UNROLL for (int y = 0; y < size.x; ++y) {
+    UNROLL for (int x = 0; x < size.y; ++x) {
+      uint tap_start = (y * size.y + x) * output_channels;
       uvec4 bits;
       if (ALIGNED) {
         bits = weights_quads[tap_start / 4 + quad];
@@ -59,14 +63,15 @@ void main() {
       Sums weight = weight_values(bits);
       UNROLL for (uint p = 0; p < PIXELS; ++p) {
         ivec2 position = corners[p] + ivec2(y, x) * window.dilation;
-        if (!is_inside(window, position)) continue;
-        uint start = (image_starts[p] + pixel_at(window, position)) * input_channels;
+        bool inside = is_inside(window, position);
+        uint pixel = image_starts[p] + pixel_at(window, position);
+        uint start = inside ? pixel * input_channels : 0;
         if (VECTOR) {
           bits = BYTES == 4 ? source_quads[start / 4 + quad] : unpack_bytes(source_words[start / 4 + quad]);
         } else {
           UNROLL for (uint i = 0; i < 4; ++i) bits[i] = source_one(BYTES, start + inputs[i]).x;
         }
-        sums[p] += input_values(bits) * weight;
+        sums[p] += input_values(inside ? bits : uvec4(input_zero ^ input_flip)) * weight;
       }
     }
   }

@@ -4,7 +4,7 @@
 layout(constant_id = 2) const bool ALIGNED = false;  // Every run of four channels is whole and aligned.
 
 struct Epilogue {
-  uint bits, activation;
+  uint bits;  // The activation is in the high half.
   float clamp_low, clamp_high;
   float before_scale, before_inverse_scale, residual_scale, output_inverse_scale;
   uint zero_points;
@@ -26,6 +26,8 @@ INPUT_TENSOR(2, residual)
 #endif
 
 bool has(Epilogue e, uint bit) { return (e.bits >> bit & 1) != 0; }
+
+uint activation_of(Epilogue e) { return e.bits >> 16; }
 
 vec4 load_residual(uint bytes, uint index, uint count, uint flip) {
   uvec2 bits[4];
@@ -54,20 +56,20 @@ vec4 to_steps(vec4 y, float inverse_scale, float zero_point) {
 }
 
 vec4 activate(Epilogue e, vec4 y) {
-  if (e.activation == Activation_Clamp) {
+  if (activation_of(e) == Activation_Clamp) {
     vec4 clamped = min(max(y, e.clamp_low), e.clamp_high);
 #ifndef INTEGER
     UNROLL for (uint i = 0; i < 4; ++i) clamped[i] = keep_nan(y[i], clamped[i]);
 #endif
     return clamped;
   }
-  if (e.activation == Activation_Gelu) {
+  if (activation_of(e) == Activation_Gelu) {
     UNROLL for (uint i = 0; i < 4; ++i) y[i] = gelu(y[i]);
-  } else if (e.activation == Activation_GeluTanh) {
+  } else if (activation_of(e) == Activation_GeluTanh) {
     UNROLL for (uint i = 0; i < 4; ++i) y[i] = gelu_tanh(y[i]);
-  } else if (e.activation == Activation_Silu) {
+  } else if (activation_of(e) == Activation_Silu) {
     UNROLL for (uint i = 0; i < 4; ++i) y[i] = silu(y[i]);
-  } else if (e.activation == Activation_HardSwish) {
+  } else if (activation_of(e) == Activation_HardSwish) {
     UNROLL for (uint i = 0; i < 4; ++i) y[i] = hard_swish(y[i]);
   }
   return y;
@@ -93,7 +95,7 @@ void finish(Epilogue e, Channels channels, Sums sums, uint index, uint count) {
   vec4 y = sums + channels.bias;
 #endif
   if (has(e, EpilogueBit_FloatResidual)) y += load_residual(4, index, count, 0);
-  if (e.activation != Activation_None) y = activate(e, y);
+  if (activation_of(e) != Activation_None) y = activate(e, y);
 #ifdef INTEGER
   if (has(e, EpilogueBit_ByteOutput)) {
     // Adding 2^23 to a small whole number leaves it in the low bits, faster than converting does.

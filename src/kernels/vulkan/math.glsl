@@ -24,14 +24,14 @@ int exponent_of(float x) { return int(magnitude_bits(x) >> 23); }
 float divide(float x, float y) {
   int a = int(mantissa_of(x)), b = int(mantissa_of(y));
   int shift = a < b ? 24 : 23;
-  int quotient = int(float(a) / float(b) * float(1 << shift));
-  quotient += int(round(float((a << shift) - quotient * b) / float(b)));
-  int twice_remainder = 2 * ((a << shift) - quotient * b);
-  quotient += int(twice_remainder > b) - int(twice_remainder < -b);
+  int digits = int(float(a) / float(b) * float(1 << shift));
+  digits += int(round(float((a << shift) - digits * b) / float(b)));
+  int twice_remainder = 2 * ((a << shift) - digits * b);
+  digits += int(twice_remainder > b) - int(twice_remainder < -b);
   int exponent = exponent_of(x) - exponent_of(y) + 150 - shift;
   if (!is_normal(x) || !is_normal(y) || exponent < 1 || exponent > 254) return x / y;
   uint sign = (floatBitsToUint(x) ^ floatBitsToUint(y)) & SIGN_BIT;
-  return uintBitsToFloat(uint(((exponent - 1) << 23) + quotient) | sign);
+  return uintBitsToFloat(uint(((exponent - 1) << 23) + digits) | sign);
 }
 
 // C's fmod, exactly, by long division of the mantissas.

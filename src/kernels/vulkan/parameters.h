@@ -6,6 +6,9 @@
 
 namespace nybble::vulkan {
 
+// For `quotient` in common.glsl.
+constexpr uint32_t inverse_of(int64_t divisor) { return divisor > 0 ? UINT32_MAX / divisor : 0; }
+
 // As in window.glsl. Each pair is height, then width.
 struct WindowParameters {
   using Pair = std::array<int32_t, 2>;
@@ -15,6 +18,7 @@ struct WindowParameters {
   Pair stride{1, 1};
   Pair dilation{1, 1};
   Pair pad{0, 0};
+  std::array<uint32_t, 2> output_size_inverse{};
 };
 
 enum class EpilogueBit {
@@ -29,8 +33,8 @@ enum class EpilogueBit {
 
 // As in epilogue.glsl.
 struct EpilogueParameters {
-  uint32_t bits = 0;
-  uint32_t activation = 0;
+  uint16_t bits = 0;
+  uint16_t activation = 0;
   float clamp_low = 0;
   float clamp_high = 0;
   float before_scale = 1;

@@ -10,6 +10,8 @@ layout(constant_id = 2) const uint POOLING = 0;
 layout(constant_id = 3) const uint TYPE = 1;
 layout(constant_id = 4) const uint WIDTH = 1;  // 1 or 4 channels; the unit of `count` and `channels`.
 
+layout(constant_id = 5) const int SIDE = 0;  // As in depthwise.comp.
+
 layout(push_constant) uniform Parameters {
   Window window;
   ivec2 padded_end;
@@ -25,16 +27,17 @@ void main() {
   uint image_start;
   place_window(window, index / channels, corner, image_start);
 
-  uvec2 results[4];
-  UNROLL for (uint i = 0; i < 4; ++i) { results[i] = POOLING == Pooling_Max ? lowest_of(TYPE) : uvec2(0); }
+  uvec2 neutral = POOLING == Pooling_Max ? lowest_of(TYPE) : uvec2(0);
+  uvec2 results[4] = {neutral, neutral, neutral, neutral};
   uint taps = 0;
-  for (int y = 0; y < window.size.x; ++y) {
-    for (int x = 0; x < window.size.y; ++x) {
+  ivec2 size = SIDE > 0 ? ivec2(SIDE) : window.size;
+  UNROLL for (int y = 0; y < size.x; ++y) {
+    UNROLL for (int x = 0; x < size.y; ++x) {
       ivec2 position = corner + ivec2(y, x) * window.dilation;
       bool inside = is_inside(window, position);
       taps += uint(POOLING == Pooling_AverageWithPads ? all(lessThan(position, padded_end)) : inside);
-      if (!inside) continue;
-      uint at = (image_start + pixel_at(window, position)) * channels + index % channels;
+      uint pixel = image_start + pixel_at(window, position);
+      uint at = (inside ? pixel * channels : 0) + index % channels;
       uvec2 bits[4];
       if (WIDTH == 4) {
         source_four(size_of(TYPE), at, bits);
@@ -43,6 +46,7 @@ void main() {
       }
       UNROLL for (uint i = 0; i < WIDTH; ++i) {
         uvec2 value = decode(TYPE, bits[i]);
+        value = inside ? value : neutral;
         results[i] = POOLING == Pooling_Max ? larger(TYPE, results[i], value)
                                             : of_real(real(results[i]) + real(value));
       }

@@ -40,15 +40,21 @@ layout(constant_id = 16) const bool POINTWISE = false;
 layout(constant_id = 17) const bool ROW_SUMS = false;  // Some zw is not 0.
 layout(constant_id = 18) const uint BITS = 4;          // These two are for QUANTIZED.
 layout(constant_id = 19) const uint ZERO_POINTS = 0;
+layout(constant_id = 20) const uint AHEAD = 1;           // Steps whose loads are in flight.
+layout(constant_id = 21) const bool ONE_MATRIX = false;  // One batch and one group.
 
 layout(push_constant) uniform Parameters {
   Window window;
   Epilogue epilogue;
   uint rows, columns, depth;  // Of one group in one batch.
   uint batches, groups, group_channels;
+  uint group_channels_inverse, window_width_inverse;
+#ifdef QUANTIZED
+  uint group_shift, value_mask;
+#else
   uint input_padding;  // The zero point in each byte, as stored.
   uint input_flip;     // Makes each byte signed.
-  uint group_shift;    // QUANTIZED: the logarithm of the group size.
+#endif
 };
 
 // For each batch, its first input row and its matrix of weights.
@@ -91,15 +97,30 @@ void put_unit(uint stage, uint line, uint unit, uvec4 bits) {
 #include "product_weights.glsl"
 #endif
 
+const uint QUADS = TILE_COLUMNS / 4;
+
+// Loaded at the start, where waiting for them costs nothing.
+shared Channels tile_channels[QUADS];
+#ifdef INTEGER
+shared ivec4 tile_column_sums[QUADS];
+#endif
+
+void load_channels(uint first_column, uint group, uint matrix) {
+  uint quads = ceil_div(columns, 4), quad = first_column / 4 + thread_index();
+  if (thread_index() >= QUADS || quad >= quads) return;
+  tile_channels[thread_index()] = channel_table[group * quads + quad];
+#ifdef INTEGER
+  tile_column_sums[thread_index()] = column_sums[matrix * quads + quad];
+#endif
+}
+
 // Passes the sums through shared memory, a band of rows at a time, to add up the slices and to give
 // each thread four neighbouring channels.
-void write_tile(uint first_row, uint first_column, uint batch, uint group, uint matrix) {
-  const uint QUADS = TILE_COLUMNS / 4;
+void write_tile(uint first_row, uint first_column, uint batch, uint group) {
   uint column = first_column + thread_index() % QUADS * 4;
-  uint quad = min(column, columns - 1) / 4, quads = ceil_div(columns, 4);
-  Channels channels = channel_table[group * quads + quad];
+  Channels channels = tile_channels[thread_index() % QUADS];
 #ifdef INTEGER
-  ivec4 correction = -input_zero() * column_sums[matrix * quads + quad];
+  ivec4 correction = -input_zero() * tile_column_sums[thread_index() % QUADS];
 #else
   vec4 correction = vec4(0);
 #endif
@@ -129,39 +150,44 @@ void write_tile(uint first_row, uint first_column, uint batch, uint group, uint 
   }
 }
 
-void main() {
-  uint id = group_index();
-  uint column_tiles = ceil_div(columns, TILE_COLUMNS), row_tiles = ceil_div(rows, TILE_ROWS);
-  uint first_column = id % column_tiles * TILE_COLUMNS;
-  id /= column_tiles;
-  uint first_row = id % row_tiles * TILE_ROWS;
-  id /= row_tiles;
-  uint group = id % groups, batch = id / groups;
-  if (batch >= batches) return;
-  uvec2 sources = batches > 1 ? batch_table[batch] : uvec2(0, group);
+void fetch(uint step, uint slot) {
+  fetch_input(step, slot);
+  fetch_weights(step, slot);
+}
 
+void main() {
+  uint column_tiles = ceil_div(columns, TILE_COLUMNS), row_tiles = ceil_div(rows, TILE_ROWS);
+  uint first_column = group_index() % column_tiles * TILE_COLUMNS, line = group_index() / column_tiles;
+  if (line >= row_tiles * groups * batches) return;
+  uint first_row = (ONE_MATRIX ? line : line % row_tiles) * TILE_ROWS;
+  uint group = ONE_MATRIX ? 0 : line / row_tiles % groups, batch = ONE_MATRIX ? 0 : line / row_tiles / groups;
+  uvec2 sources = !ONE_MATRIX && batches > 1 ? batch_table[batch] : uvec2(0, group);
+
+  uint steps = ceil_div(depth, STEP * UNIT * AHEAD) * AHEAD;
   start_input(first_row, sources.x, group);
   start_weights(first_column, sources.y);
+  if (steps > 0) {
+    UNROLL for (uint slot = 0; slot < AHEAD; ++slot) fetch(slot, slot);
+  }
+  load_channels(first_column, group, sources.y);
   clear_sums();
 
-  // Each step's loads are in flight while the one before is multiplied.
-  uint steps = ceil_div(depth, STEP * UNIT);
-  ROLLED for (uint step = 0; step <= steps; ++step) {
-    if (step < steps) {
-      fetch_input(step);
-      fetch_weights(step);
+  // Multiplying under a condition would make NVIDIA's compiler keep two copies of the sums.
+  ROLLED for (uint first = 0; first < steps; first += AHEAD) {
+    UNROLL for (uint slot = 0; slot < AHEAD; ++slot) {
+      uint stage = (first + slot) % STAGES * STAGE_SLOTS;
+      put_input(stage, slot);
+      put_weights(stage, slot);
+      barrier();
+      if (first + AHEAD < steps) fetch(first + slot + AHEAD, slot);
+      multiply(stage);
+      if (STAGES == 1) barrier();
     }
-    if (step > 0) multiply((step - 1) % STAGES * STAGE_SLOTS);
-    if (STAGES == 1) barrier();
-    if (step < steps) {
-      put_input(step % STAGES * STAGE_SLOTS);
-      put_weights(step % STAGES * STAGE_SLOTS);
-    }
-    barrier();
   }
+  barrier();
 
 #ifdef INTEGER
   if (ROW_SUMS) put_row_sums();
 #endif
-  write_tile(first_row, first_column, batch, group, sources.y);
+  write_tile(first_row, first_column, batch, group);
 }

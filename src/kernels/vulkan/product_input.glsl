@@ -7,14 +7,16 @@ const uint INPUT_LOADS = (TILE_ROWS + LINES_AT_ONCE - 1) / LINES_AT_ONCE;
 const uint SOURCE_QUADS = UNIT * SOURCE_BYTES / 16;  // Two where float32 becomes float16.
 const uint PIECE = PIECE_BYTES / SOURCE_BYTES;       // Elements.
 
-uint row_starts[INPUT_LOADS];
+uint row_starts[INPUT_LOADS];  // In pieces.
 ivec2 corners[INPUT_LOADS];
-uvec4 fetched_input[INPUT_LOADS][SOURCE_QUADS];
+uvec4 fetched_input[AHEAD][INPUT_LOADS][SOURCE_QUADS];
 
 uint line_of_load(uint load) { return thread_index() / STEP + load * LINES_AT_ONCE; }
 bool has_line(uint load, uint lines) { return lines >= LINES_AT_ONCE || line_of_load(load) < lines; }
 
-#ifdef INTEGER
+#ifndef INTEGER
+#define input_padding 0u
+#else
 int partial_row_sums[INPUT_LOADS];
 shared int row_sums[ROW_SUMS ? TILE_ROWS : 1];
 
@@ -42,7 +44,7 @@ void start_input(uint first_row, uint batch_start, uint group) {
       place_window(window, pixel, corners[i], image_start);
       pixel = image_start + pixel_at(window, corners[i]);
     }
-    row_starts[i] = ((batch_start + pixel) * groups + group) * group_channels;
+    row_starts[i] = ((batch_start + pixel) * groups + group) * (group_channels / PIECE);
 #ifdef INTEGER
     partial_row_sums[i] = 0;
     if (ROW_SUMS && thread_index() % STEP == 0 && has_line(i, TILE_ROWS)) row_sums[line_of_load(i)] = 0;
@@ -50,33 +52,34 @@ void start_input(uint first_row, uint batch_start, uint group) {
   }
 }
 
-void fetch_input(uint step) {
+void fetch_input(uint step, uint slot) {
   uint k = (step * STEP + thread_index() % STEP) * UNIT;
   uint channel = k;
   ivec2 tap = ivec2(0);
   if (!POINTWISE) {
-    uint tap_number = k / group_channels;
+    uint tap_number = quotient(k, group_channels, group_channels_inverse);
     channel = k - tap_number * group_channels;
-    tap.x = int(tap_number / uint(window.size.y));
+    tap.x = int(quotient(tap_number, window.size.y, window_width_inverse));
     tap.y = int(tap_number) - tap.x * window.size.y;
   }
 
   UNROLL for (uint piece = 0; piece < UNIT / PIECE; ++piece) {
     ivec2 reach = tap * window.dilation;
-    uint offset = pixel_at(window, reach) * groups * group_channels + channel;
+    uint offset = pixel_at(window, reach) * groups * (group_channels / PIECE) + channel / PIECE;
     uint word = piece * PIECE_BYTES / 4;
     UNROLL for (uint i = 0; i < INPUT_LOADS; ++i) {
       bool present = k + piece * PIECE < depth && has_line(i, TILE_ROWS);
-      if (!POINTWISE) present = present && is_inside(window, corners[i] + reach);
-      uint at = (row_starts[i] + offset) / PIECE;
+      bool inside = POINTWISE || is_inside(window, corners[i] + reach);
+      present = present && inside;
+      uint at = row_starts[i] + offset;
       if (PIECE_BYTES == 16) {
-        fetched_input[i][word / 4] = present ? source_quads[at] : uvec4(input_padding);
+        fetched_input[slot][i][word / 4] = present ? source_quads[at] : uvec4(input_padding);
       } else if (PIECE_BYTES == 4) {
-        fetched_input[i][word / 4][word % 4] = present ? source_words[at] : input_padding;
+        fetched_input[slot][i][word / 4][word % 4] = present ? source_words[at] : input_padding;
       } else {
         uint bits = present ? source_one(1, at).x : input_padding & 255;
-        if (piece % 4 != 0) bits = fetched_input[i][0][word] | bits << piece % 4 * 8;
-        fetched_input[i][0][word] = bits;
+        if (piece % 4 != 0) bits = fetched_input[slot][i][0][word] | bits << piece % 4 * 8;
+        fetched_input[slot][i][0][word] = bits;
       }
     }
     channel += PIECE;
@@ -91,14 +94,14 @@ uvec2 to_halves(uvec4 floats) {
   return uvec2(packHalf2x16(uintBitsToFloat(floats.xy)), packHalf2x16(uintBitsToFloat(floats.zw)));
 }
 
-void put_input(uint stage) {
+void put_input(uint stage, uint slot) {
   UNROLL for (uint i = 0; i < INPUT_LOADS; ++i) {
-    uvec4 unit = fetched_input[i][0];
+    uvec4 unit = fetched_input[slot][i][0];
 #if defined(INTEGER)
     unit ^= input_flip;
     if (ROW_SUMS) partial_row_sums[i] += sum_of_bytes(unit) - 16 * input_zero();
 #elif defined(HALF)
-    if (SOURCE_QUADS == 2) unit = uvec4(to_halves(unit), to_halves(fetched_input[i][SOURCE_QUADS - 1]));
+    if (SOURCE_QUADS == 2) unit = uvec4(to_halves(unit), to_halves(fetched_input[slot][i][SOURCE_QUADS - 1]));
 #endif
     if (has_line(i, TILE_ROWS)) put_unit(stage, line_of_load(i), thread_index() % STEP, unit);
   }

@@ -9,7 +9,7 @@ const uint WEIGHT_LOADS = (TILE_FETCHES + THREADS - 1) / THREADS;
 const uint OCTET_RUN = STEP_OCTETS < 4 ? STEP_OCTETS : 4;
 
 uint first_quad;
-Octets fetched_weights[WEIGHT_LOADS];
+Octets fetched_weights[AHEAD][WEIGHT_LOADS];
 
 uint fetch_number(uint load) { return thread_index() + load * THREADS; }
 bool has_fetch(uint load) { return TILE_FETCHES >= THREADS || fetch_number(load) < TILE_FETCHES; }
@@ -21,11 +21,11 @@ uint octet_of(uint load) {
 void start_weights(uint first_column, uint matrix) { first_quad = first_column / 4; }
 
 // Past the depth the input is zero, so any weights will do.
-void fetch_weights(uint step) {
+void fetch_weights(uint step, uint slot) {
   UNROLL for (uint i = 0; i < WEIGHT_LOADS; ++i) {
     if (!has_fetch(i)) continue;
-    fetched_weights[i] = fetch_octets(min(first_quad + quad_of(i), (columns - 1) / 4),
-                                      min(step * STEP_OCTETS + octet_of(i), (depth - 1) / 8));
+    fetched_weights[slot][i] = fetch_octets(min(first_quad + quad_of(i), (columns - 1) / 4),
+                                            min(step * STEP_OCTETS + octet_of(i), (depth - 1) / 8));
   }
 }
 
@@ -35,10 +35,13 @@ void put_octets(uint stage, uint quad, uint octet, Octets octets) {
   UNROLL for (uint c = 0; c < 4; ++c) {
     uvec4 unit;
     UNROLL for (uint pair = 0; pair < 4; ++pair) {
-      // In the mantissa of 1024, a whole number adds itself.
-      uint bits = word_of_pair(octets, pair)[c] >> shift_of_pair(pair) & ((1u << BITS) - 1) * 0x10001u;
+      // In the mantissa of 1024 a whole number adds itself, as it does 4 bits higher in that of 64.
+      uint shift = shift_of_pair(pair), place = shift % 8;
+      uint bits = word_of_pair(octets, pair)[c] >> (shift - place) & value_mask * 0x10001u << place;
+      uint exponents = (25 - place) * 0x4000400u;
       float whole_zero = MIDDLE + (ZERO_POINTS == ZeroPoints_Bytes ? offsets[c] : 0.0);
-      precise f16vec2 values = unpackFloat2x16(bits | 0x64006400u) - float16_t(1024.0 + whole_zero);
+      precise f16vec2 values =
+          unpackFloat2x16(bits | exponents) - float16_t(float(1024 >> place) + whole_zero);
       if (ZERO_POINTS == ZeroPoints_Floats) values -= float16_t(offsets[c]);
       unit[pair] = packFloat2x16(values * float16_t(octets.scale[c]));
     }
@@ -60,8 +63,8 @@ void put_octets(uint stage, uint quad, uint octet, Octets octets) {
 }
 #endif
 
-void put_weights(uint stage) {
+void put_weights(uint stage, uint slot) {
   UNROLL for (uint i = 0; i < WEIGHT_LOADS; ++i) {
-    if (has_fetch(i)) put_octets(stage, quad_of(i), octet_of(i), fetched_weights[i]);
+    if (has_fetch(i)) put_octets(stage, quad_of(i), octet_of(i), fetched_weights[slot][i]);
   }
 }

@@ -5,6 +5,9 @@
 //   zero points  [panel, group, column], bytes or float32
 // An octet is eight values along the depth: one word of 4 bits, or two of 8. Values 2i and 2i + 1 of
 // a word are 16 bits apart, so that one mask yields a pair of float16.
+//
+// The shader's parameters give `group_shift`, the logarithm of the group size, and `value_mask`,
+// 2^BITS - 1. Were that a constant, masking and setting an exponent would be two instructions.
 
 layout(binding = 4) readonly buffer Weights { uvec4 weights[]; };
 layout(binding = 5) readonly buffer Scales { vec4 scales[]; };
@@ -49,7 +52,7 @@ uint shift_of_pair(uint pair) { return pair * BITS % 16; }
 // shifting and converting them.
 vec4 centred_values(Octets octets, uint k) {
   uint shift = shift_of_pair(k / 2);
-  uvec4 bits = word_of_pair(octets, k / 2) >> k % 2 * 16 & ((1u << BITS) - 1) << shift;
+  uvec4 bits = word_of_pair(octets, k / 2) >> k % 2 * 16 & value_mask << shift;
   uint exponent = (150 - shift) << 23;
   precise vec4 values = uintBitsToFloat(bits | exponent) - (uintBitsToFloat(exponent) + MIDDLE);
   return values;

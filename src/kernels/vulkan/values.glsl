@@ -59,21 +59,21 @@ bool is_less64(uint type, uvec2 a, uvec2 b) {
 // `wide`, both magnitudes fit 32 bits.
 uvec4 divide64(uint type, uvec2 a, uvec2 b, bool wide) {
   if (b == uvec2(0)) return uvec4(0);
-  uvec2 quotient = magnitude(type, a), divisor = magnitude(type, b), rest = uvec2(0);
-  if (!wide || (quotient.y | divisor.y) == 0) {
-    rest.x = quotient.x % divisor.x;
-    quotient.x /= divisor.x;
+  uvec2 result = magnitude(type, a), divisor = magnitude(type, b), rest = uvec2(0);
+  if (!wide || (result.y | divisor.y) == 0) {
+    rest.x = result.x % divisor.x;
+    result.x /= divisor.x;
   } else {
     ROLLED for (int bit = 0; bit < 64; ++bit) {
-      rest = rest << 1 | uvec2(quotient.y, rest.x) >> 31;
-      quotient = quotient << 1 | uvec2(0, quotient.x >> 31);
+      rest = rest << 1 | uvec2(result.y, rest.x) >> 31;
+      result = result << 1 | uvec2(0, result.x >> 31);
       if (!is_less64(DType_U64, rest, divisor)) {
         rest = add64(rest, negate64(divisor));
-        quotient.x |= 1;
+        result.x |= 1;
       }
     }
   }
-  return uvec4(is_negative(type, a) != is_negative(type, b) ? negate64(quotient) : quotient,
+  return uvec4(is_negative(type, a) != is_negative(type, b) ? negate64(result) : result,
                is_negative(type, a) ? negate64(rest) : rest);
 }
 
