@@ -20,7 +20,6 @@ layout(push_constant) uniform Parameters {
   uint rounds;
   int one;  // Hidden from the compiler.
 };
-layout(binding = 0) buffer Output { float results[]; };
 
 #ifdef INTEGER
 #define Operand int8_t
@@ -37,6 +36,8 @@ layout(binding = 0) buffer Output { float results[]; };
 #else
 #define Sum Scalar
 #endif
+
+layout(binding = 0) buffer Output { Scalar results[]; };
 
 void main() {
   Sum sums[CHAINS];
@@ -67,9 +68,8 @@ void main() {
 
   UNROLL for (uint i = 1; i < CHAINS; ++i) sums[0] += sums[i];
 #ifdef MATRIX
-  // All of it, or the parts of the products that make the rest could be left out.
-  for (int i = 0; i < sums[0].length(); ++i) results[global_index()] += float(sums[0][i]);
+  coopMatStore(sums[0], results, 0, N, gl_CooperativeMatrixLayoutRowMajor);
 #else
-  results[global_index()] = float(sums[0]);
+  results[global_index()] = sums[0];
 #endif
 }
