@@ -77,6 +77,8 @@ std::vector<PeakKernel> peak_kernels(const SharedDevice& device, int64_t memory_
   add(Resource::Float32, Shader::PeakFloat, 1);
   add(Resource::Int8, Shader::PeakInt8, 1);
   if (has.integer_dot) add(Resource::Int8, Shader::PeakInt8Dot, 4);
+  // Emulated matrices are no faster, and a compiler that sees into them lifts the products out of the loop.
+  if (has.software) return kernels;
   if (has.int8_matrix) add_matrix(Resource::Int8, Shader::PeakInt8Matrix, *has.int8_matrix, 1);
   if (has.half_matrix) add_matrix(Resource::Float16, Shader::PeakHalfMatrix, *has.half_matrix, 2);
   return kernels;
