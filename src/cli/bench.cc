@@ -152,7 +152,7 @@ int run(const Arguments& given) {
                                  device.kind == DeviceKind::Gpu,
                                  make_peak_kernels(device.backend, options.session, 2 * past_cache)};
   report.cases = bench::run_benchmarks(benchmarks, schedule, baseline);
-  report.ceilings = bench::measure_ceilings(schedule, report.cases);
+  report.ceilings = best_ceilings(report.cases, measure_ceilings(schedule));
   given.outputs.write(report);
   return exit_status(report, given, differences);
 }

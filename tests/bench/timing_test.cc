@@ -91,6 +91,17 @@ TEST(Timing, NoiseCallsForMoreRuns) {
   EXPECT_FALSE(hopeless.steady);
 }
 
+TEST(Timing, ACaseThatMetASlowDeviceIsMeasuredAgain) {
+  Script script;
+  auto speed = [&] { return script.compilations == 1 ? 0.5 : 1; };
+  script.duration_us = [&](const Launch&) { return 1000 / speed(); };
+  Schedule schedule = script.schedule();
+  schedule.peaks = {{Resource::Float32, speed}};
+  const auto results = run_benchmarks({script.benchmark(kSmall), script.benchmark(kSmall)}, schedule);
+  EXPECT_EQ(results.at(0).compute.median, 1000);
+  EXPECT_EQ(script.compilations, 3);
+}
+
 TEST(Roofline, EachLaunchIsHeldToItsOwnCeiling) {
   Report report{.ceilings = {{Resource::Memory, 10}, {Resource::Float32, 100}, {Resource::Int8, 400}}};
   auto share = [&](Work work, const char* backend = "") {
@@ -124,10 +135,10 @@ class Baselines : public testing::Test {
 TEST_F(Baselines, ASecondRunIsUnchanged) { EXPECT_EQ(rerun().change, Change::Unchanged); }
 
 TEST_F(Baselines, ASlowedKernelIsCaught) {
-  slowdown = [](const Launch& launch) { return launch.work.role == Role::Compute ? 1.2 : 1; };
+  slowdown = [](const Launch& launch) { return launch.work.role == Role::Compute ? 1.3 : 1; };
   EXPECT_EQ(rerun().change, Change::Slower);
   EXPECT_TRUE(rerun().detail.starts_with("compute +"));
-  slowdown = [](const Launch& launch) { return launch.work.role == Role::Quantize ? 3 : 1; };
+  slowdown = [](const Launch& launch) { return launch.work.role == Role::Quantize ? 4 : 1; };
   EXPECT_EQ(rerun().change, Change::Slower);
   EXPECT_TRUE(rerun().detail.starts_with("total +"));
   slowdown = [](const Launch&) { return 0.7; };

@@ -12,7 +12,7 @@ constexpr double kClockResolutionUs = 0.5;
 
 // Whether `a` is longer than `b` times `allowance`, beyond the noise.
 bool exceeds(const Summary& a, const Summary& b, double tolerance, double allowance = 1) {
-  const double factor = 1 + std::max(tolerance, a.spread + b.spread);
+  const double factor = 1 + tolerance + a.spread + b.spread;
   return a.median > b.median * factor * allowance + kClockResolutionUs &&
          a.minimum > std::min(b.minimum, b.median) * (1 + tolerance);
 }

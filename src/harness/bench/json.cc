@@ -59,6 +59,7 @@ Json json_of(const CaseResult& result, const Report& report) {
                {"snr_db", measured(result.verdict.snr_db)},
                {"reliable", result.verified() && !result.too_few_runs()},
                {"steady", result.steady},
+               {"disturbed", result.disturbed(report.ceilings)},
                {"warmup", result.warmup},
                {"iterations", result.iterations},
                {"cache", result.rotation.state},

@@ -158,13 +158,6 @@ CaseResult measure(Workload& workload, const Schedule& schedule) {
   return result;
 }
 
-Ceilings measure_ceilings(const Schedule& schedule, const std::vector<CaseResult>& cases) {
-  Ceilings ceilings = run_peaks(schedule, kPeakUs);
-  for (const CaseResult& result : cases) {
-    for (const auto& [resource, peak] : result.ceilings)
-      ceilings[resource] = std::max(ceilings[resource], peak);
-  }
-  return ceilings;
-}
+Ceilings measure_ceilings(const Schedule& schedule) { return run_peaks(schedule, kPeakUs); }
 
 }  // namespace nybble::bench

@@ -21,7 +21,7 @@ struct Schedule {
 // Verifies, warms up, times, and verifies again. A wrong result has no times.
 CaseResult measure(Workload& workload, const Schedule& schedule);
 
-// The best that any peak kernel reaches for each resource, now or after any of `cases`.
-Ceilings measure_ceilings(const Schedule& schedule, const std::vector<CaseResult>& cases);
+// The best that any peak kernel reaches for each resource.
+Ceilings measure_ceilings(const Schedule& schedule);
 
 }  // namespace nybble::bench

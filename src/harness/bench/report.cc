@@ -7,6 +7,13 @@ namespace nybble::bench {
 
 extern const char* const kBuildDescription;  // The build generates it.
 
+// Judged by arithmetic, since the memory's bandwidth varies with whatever else the machine does.
+bool CaseResult::disturbed(const Ceilings& best) const {
+  constexpr double kLeastShare = 0.75;
+  return ceilings.contains(Resource::Float32) && best.contains(Resource::Float32) &&
+         ceilings.at(Resource::Float32) < kLeastShare * best.at(Resource::Float32);
+}
+
 Work CaseResult::work() const {
   Work sum;
   for (const KernelResult& kernel : kernels) {
@@ -24,6 +31,13 @@ double CaseResult::role_us(Role role) const {
 }
 
 bool Report::unreliable() const { return std::ranges::any_of(cases, &CaseResult::too_few_runs); }
+
+Ceilings best_ceilings(const std::vector<CaseResult>& cases, Ceilings others) {
+  for (const CaseResult& result : cases) {
+    for (const auto& [resource, peak] : result.ceilings) others[resource] = std::max(others[resource], peak);
+  }
+  return others;
+}
 
 Resource arithmetic_of(const KernelResult& kernel, const Report& report) {
   if (kernel.work.integer) return Resource::Int8;

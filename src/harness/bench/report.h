@@ -52,7 +52,8 @@ struct CaseResult {
 
   bool verified() const { return verdict.problem.empty(); }
   bool too_few_runs() const { return verified() && (warmup < kLeastWarmup || iterations < kLeastIterations); }
-  Work work() const;  // Of the launches whose role is compute.
+  bool disturbed(const Ceilings& best) const;  // The device was well below its best at the time.
+  Work work() const;                           // Of the launches whose role is compute.
   double role_us(Role role) const;
 };
 
@@ -75,6 +76,8 @@ struct Report {
 
   bool unreliable() const;
 };
+
+Ceilings best_ceilings(const std::vector<CaseResult>& cases, Ceilings others = {});
 
 // The least time that the device's ceilings allow a launch, and the resource that sets it.
 struct Floor {

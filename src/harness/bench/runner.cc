@@ -46,9 +46,11 @@ std::vector<CaseResult> run_benchmarks(const std::vector<Benchmark>& benchmarks,
     results.push_back(run_one(benchmark, schedule, baseline, alone));
   }
   for (int repeat = 0; repeat < kRepeatsToConfirm; ++repeat) {
+    const Ceilings best = best_ceilings(results);
     for (size_t i = 0; i < results.size(); ++i) {
-      if (!baseline || results[i].comparison->change <= Change::Unchanged) continue;
-      progress.show(std::ssize(results), text("{} again, to confirm a change", benchmarks[i].name));
+      const bool changed = baseline && results[i].comparison->change > Change::Unchanged;
+      if (!changed && !results[i].disturbed(best)) continue;
+      progress.show(std::ssize(results), text("{} again", benchmarks[i].name));
       results[i] = run_one(benchmarks[i], schedule, baseline, alone);
     }
   }

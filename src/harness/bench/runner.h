@@ -13,7 +13,7 @@ struct Baseline {
 int64_t default_rotation_bytes(const DeviceInfo& device);
 
 // Measures each in turn, showing progress. Among several, one that throws becomes a failed case. One that
-// differs from the baseline is measured again after the others, until it agrees or has had three tries.
+// is disturbed or differs from the baseline is measured again after the others, at most twice.
 std::vector<CaseResult> run_benchmarks(const std::vector<Benchmark>& benchmarks, const Schedule& schedule,
                                        const std::optional<Baseline>& baseline = std::nullopt);
 

@@ -17,9 +17,10 @@ std::string rate(int64_t amount, double us) {
   return amount > 0 && us > 0 ? three_digits(amount / us / 1e3) : "-";
 }
 
-std::string remarks(const CaseResult& result) {
+std::string remarks(const CaseResult& result, const Report& report) {
   if (!result.verified()) return "FAILED";
   if (result.too_few_runs()) return "UNRELIABLE";
+  if (result.disturbed(report.ceilings)) return "disturbed";
   return result.steady ? "" : "unsteady";
 }
 
@@ -100,7 +101,8 @@ Table case_table(const Report& report) {
              result.rotation.state};
     }
     row[0] = result.name;
-    std::vector<std::string> notes = {result.comparison ? describe(*result.comparison) : "", remarks(result)};
+    std::vector<std::string> notes = {result.comparison ? describe(*result.comparison) : "",
+                                      remarks(result, report)};
     std::erase(notes, "");
     row.push_back(join(notes, ", "));
   }
@@ -173,7 +175,7 @@ std::string to_delimited(const Report& report, char separator) {
     add_measured("roofline_share", share.value_or(0), share.has_value());
     add("cache", result.rotation.state);
     add("baseline", result.comparison ? describe(*result.comparison) : "");
-    add("remarks", remarks(result));
+    add("remarks", remarks(result, report));
     add("error", result.verdict.problem);
     add("device", describe(report.setup.device));
     add("precision", name_of(report.setup.precision));
