@@ -103,6 +103,8 @@ std::vector<CaseDescription> parse_case_line(std::string_view line) {
 }
 
 std::vector<CaseDescription> parse_cases(std::string_view contents, std::string_view source) {
+  constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
+  if (contents.starts_with(kByteOrderMark)) contents.remove_prefix(kByteOrderMark.size());
   std::vector<std::pair<int, std::string>> joined_lines;
   int number = 0;
   for (const std::string_view line : split(contents, '\n')) {

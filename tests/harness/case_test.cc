@@ -40,6 +40,12 @@ TEST(CaseLines, ParametersMultiplyAndNameTheCases) {
   EXPECT_EQ(cases[4].body, "c");
 }
 
+TEST(CaseLines, FilesFromWindowsReadTheSame) {
+  const auto cases = parse_cases("\xEF\xBB\xBF# note\r\na: b\r\n", "f");
+  ASSERT_EQ(cases.size(), 1);
+  EXPECT_EQ(cases[0].body, "b");
+}
+
 TEST(CaseLines, Globs) {
   EXPECT_TRUE(matches_glob("*3x?_*", "conv3x3_64"));
   EXPECT_TRUE(matches_glob("a*ab", "aaab"));

@@ -1,4 +1,4 @@
-"""`nybble bench` and `--profile` as a user meets them. No test depends on how long anything takes."""
+"""`nybble bench` and `--profile` as a user meets them. No test depends on speed."""
 
 import csv
 import itertools

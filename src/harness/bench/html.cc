@@ -16,6 +16,7 @@ svg { max-width: 900px; display: block; } svg text { font-size: 12px; fill: var(
 .grid { stroke: var(--line); } .roof { stroke: var(--mark, var(--faint)); stroke-width: 2; }
 circle { fill: var(--mark); fill-opacity: .6; stroke: var(--paper); } circle:hover { fill-opacity: 1; }
 .scroll { overflow-x: auto; } .scroll td, .scroll th { white-space: nowrap; padding: .25em .5em; }
+.scroll td:last-child { white-space: normal; min-width: 12em; }
 .number { text-align: right; } tr:hover td { background: var(--shade); }
 .bar { display: flex; width: 110px; height: 10px; } .bar i, .key { background: var(--mark); }
 .key { display: inline-block; width: 10px; height: 10px; margin: 0 .3em 0 .8em; }
