@@ -9,3 +9,8 @@ nybble_test(harness nybble_harness)
 nybble_test(vulkan nybble_vulkan)
 nybble_test(cpu)
 nybble_test(bench nybble_bench)
+
+add_executable(faulty_check EXCLUDE_FROM_ALL faulty_check/main.cc)
+target_compile_options(faulty_check PRIVATE -O0)
+target_link_libraries(faulty_check PRIVATE nybble_check)
+add_dependencies(tests faulty_check)
