@@ -114,7 +114,7 @@ Command quantize_command() {
        {"--method", "How ranges are chosen; mse (the default) searches for the least error",
         &arguments->method, false, quantize::kMethodNames},
        {"--percentile", "For that method; 99.999 by default", &options.percentile},
-       {"--group-size", "Weights that share a scale: 16 to 256; by default 32 for int4, 128 for dynamic_int8",
+       {"--group-size", "Weights that share a scale: 16, 32 (the default), 64, 128 or 256",
         &options.group_size},
        {"--asymmetric", "Give each int4 group a zero point", &arguments->asymmetric},
        {"--int8-activations", "Let runtimes quantize the inputs of int4 products, which is faster",

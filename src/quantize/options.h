@@ -39,7 +39,7 @@ struct Options {
                                                                                          int64_t, int64_t) {};
 
   double percentile_or_default() const { return percentile.value_or(99.999); }
-  int group_size_or_default() const { return group_size.value_or(scheme == Scheme::Int4 ? 32 : 128); }
+  int group_size_or_default() const { return group_size.value_or(32); }
   // Throws if a value is out of range, or means nothing to the scheme.
   void validate(bool has_calibration) const;
 };

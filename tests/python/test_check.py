@@ -246,3 +246,14 @@ def test_errors(options, status, complaint, tmp_path):
     result = run("nybble", "check", *options.split(), cwd=tmp_path)
     assert (result.returncode, result.stdout) == (status, "")
     assert complaint in result.stderr and result.stderr.count("\n") == 1
+
+
+def test_int8_activations_with_outliers_are_no_divergence(tmp_path):
+    x, weights = normal(16, 256), normal(256, 64)
+    x[:, ::32], weights[::32] = 50, 0
+    model = make_model("(float[16,256] x) => (float y) { y = MatMul(x, w) }", w=weights)
+    onnx.save(model, tmp_path / "float.onnx")
+    np.save(tmp_path / "x.npy", x)
+    run("nybble", "quantize", "float.onnx", "-o", "m.onnx", "--scheme=dynamic_int8", cwd=tmp_path)
+    result = run("nybble", "check", "m.onnx", "--flow=cpu", "--input=x=x.npy", cwd=tmp_path)
+    assert result.returncode == 0, result.stdout

@@ -72,19 +72,17 @@ void compare_layers(const onnx::Model& model, const Feeds& feeds, const Row& who
     if (!context.is_wanted(row)) continue;
 
     std::vector<Tensor> operands;
-    for (NodeId operand : node.operands)
-      operands.push_back(graph.is_constant(operand) ? graph.constant(operand) : known.tensor(operand));
+    for (NodeId operand : node.operands) operands.push_back(operand_value(graph, operand, known));
     const Tensor expected = evaluate_node(node, operands, known.sizes());
     const Tensor& actual = computed.at(id);
     const Difference difference = compare(actual, expected);
     row.largest_error = difference.largest_error();
     row.mean_error = difference.mean_error();
     row.snr_db = difference.snr_db();
-    const Tolerance tolerance =
-        tolerance_for(graph, {&id, 1}, known.sizes(), operands, context.options.precision);
+    const Tolerance tolerance = tolerance_for(graph, {&id, 1}, known, expected, context.options.precision);
     if (const std::string complaint = complaint_about(actual, expected, tolerance); !complaint.empty()) {
       row.result = Result::Mismatch;
-      row.message = text("the result of {} {}", join(names[id], " + "), complaint);
+      row.message = text("the result {}; the kernel computes {}", complaint, join(names[id], ", "));
     }
     context.on_row(row);
   }

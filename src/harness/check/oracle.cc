@@ -6,12 +6,11 @@ namespace nybble::harness::check {
 
 Oracle::Oracle(const onnx::Model& model, const Feeds& feeds)
     : graph_(quantize::import_for(model, feeds)),
-      inputs_(inputs_in_order(graph_, feeds)),
-      values_(graph_, no_constants_, inputs_) {}
+      values_(graph_, no_constants_, inputs_in_order(graph_, feeds)) {}
 
 Tolerance Oracle::tolerance(size_t index, Precision precision) {
   const std::vector<NodeId> nodes = graph_.ancestors({&graph_.outputs()[index].node, 1});
-  return tolerance_for(graph_, nodes, values_.sizes(), inputs_, precision);
+  return tolerance_for(graph_, nodes, values_, output(index), precision);
 }
 
 std::vector<Tensor> inputs_in_order(const Graph& graph, const Feeds& feeds) {

@@ -15,7 +15,6 @@ class Oracle {
 
  private:
   Graph graph_;
-  std::vector<Tensor> inputs_;
   TensorsByNode no_constants_;
   HostValues values_;
 };

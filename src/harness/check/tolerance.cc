@@ -47,13 +47,77 @@ int roundings_in(const Node& node) {
   return node.as<Quantize>() ? 1 : 0;
 }
 
+// The blocks in which a backend may quantize the node's input to int8, or 0 if it must not.
+int64_t int8_block_size(const Graph& graph, const Node& node, Precision precision) {
+  const bool is_fast = precision == Precision::Fast;
+  if (const auto* product = node.as<QuantizedMatMul>())
+    return is_fast || product->allow_int8_input ? product->group_size : 0;
+  // The passes make a QuantizedMatMul of this.
+  const auto* weights = node.as<MatMul>() ? graph[node.operands[kProductWeights]].as<Dequantize>() : nullptr;
+  return is_fast && weights != nullptr ? weights->block_size : 0;
+}
+
+void round_to_int8(Tensor& input, int64_t block_size) {
+  const int64_t depth = input.shape().back();
+  for (int64_t start = 0; start < input.size();) {
+    const std::span block(input.mutable_data<float>() + start, std::min(block_size, depth - start % depth));
+    const auto [low, high] = std::ranges::minmax(block);
+    const float step = std::max(-low, high) / 127;
+    for (float& value : block) value = step > 0 ? std::round(value / step) * step : 0;
+    start += std::ssize(block);
+  }
+}
+
+void round_to_float16(Tensor& values) {
+  Tensor half(DType::F16, {});
+  for (float& value : std::span(values.mutable_data<float>(), values.size())) {
+    half.set_real(0, value);
+    if (std::isfinite(half.real(0))) value = static_cast<float>(half.real(0));
+  }
+}
+
+// Computes the nodes from operands as coarse as a backend may hold them. That shows the cost of
+// outliers, which no formula foresees.
+Tensor coarsest_result(const Graph& graph, std::span<const NodeId> nodes, HostValues& values,
+                       Precision precision) {
+  TensorsByNode results;
+  for (NodeId id : nodes) {
+    const Node& node = graph[id];
+    if (node.stage != Stage::Run || node.as<Input>()) continue;
+    const int64_t block_size = int8_block_size(graph, node, precision);
+    std::vector<Tensor> operands;
+    for (NodeId source : node.operands) {
+      Tensor& operand = operands.emplace_back(
+          results.contains(source) ? results.at(source) : operand_value(graph, source, values));
+      if (operand.dtype() != DType::F32 || operand.size() == 0) continue;
+      operand = operand.clone();
+      if (precision == Precision::Fast) round_to_float16(operand);
+      if (block_size > 0 && operands.size() == 1) round_to_int8(operand, block_size);
+    }
+    results[id] = graph.evaluator()(node, operands, values.sizes());
+  }
+  return results.at(nodes.back());
+}
+
 bool only_moves_data(const Node& node) {
   return node.as<Input>() || node.as<Reshape>() || node.as<Copy>() || node.as<Concat>() || node.as<Gather>();
 }
 
-// A sum that cancels keeps the error of its terms. Among many outputs, the others show their size.
+double largest_input_rms(const Graph& graph, std::span<const NodeId> nodes, HostValues& values) {
+  double largest = 0;
+  for (NodeId id : nodes) {
+    for (NodeId source : graph[id].operands) {
+      if (source == kAbsent || graph[source].stage != Stage::Run || !is_float(graph.dtype(source))) continue;
+      if (!graph[source].as<Input>() && std::ranges::count(nodes, source) > 0) continue;
+      const Tensor input = values.tensor(source);
+      largest = std::max(largest, compare(input, input).rms_expected());
+    }
+  }
+  return largest;
+}
+
 double typical_size(const Difference& difference, const Tolerance& tolerance) {
-  return std::max(difference.rms_expected(), difference.count() < kFewElements ? tolerance.input_rms : 0);
+  return std::max(difference.rms_expected(), tolerance.least_typical_size);
 }
 
 // The distance between two levels of a quantized result.
@@ -71,9 +135,15 @@ double step_of(const Tensor& expected) {
 
 }  // namespace
 
-Tolerance tolerance_for(const Graph& graph, std::span<const NodeId> nodes, DimEvaluator& sizes,
-                        std::span<const Tensor> inputs, Precision precision) {
+Tensor operand_value(const Graph& graph, NodeId id, HostValues& values) {
+  return graph.is_constant(id) ? graph.constant(id) : values.tensor(id);
+}
+
+Tolerance tolerance_for(const Graph& graph, std::span<const NodeId> nodes, HostValues& values,
+                        const Tensor& expected, Precision precision) {
   Tolerance tolerance;
+  const bool is_fast = precision == Precision::Fast;
+  bool may_be_coarse = is_fast;
   std::unordered_map<NodeId, int> roundings;
   double variance = 0;  // The nodes' errors are independent, so their squares add.
   for (NodeId id : nodes) {
@@ -82,7 +152,6 @@ Tolerance tolerance_for(const Graph& graph, std::span<const NodeId> nodes, DimEv
     int earlier = 0;
     for (NodeId operand : node.operands) earlier = std::max(earlier, roundings[operand]);
     tolerance.roundings = std::max(tolerance.roundings, roundings[id] = earlier + roundings_in(node));
-    const bool is_fast = precision == Precision::Fast;
     if (!is_float(node.type.dtype) || (only_moves_data(node) && !is_fast)) continue;
 
     double stored = unit_roundoff(node.type.dtype);
@@ -90,16 +159,24 @@ Tolerance tolerance_for(const Graph& graph, std::span<const NodeId> nodes, DimEv
       stored = std::max(stored, operand == kAbsent ? 0 : unit_roundoff(graph.dtype(operand)));
     const double computed = std::min(stored, unit_roundoff(DType::F32));
     if (is_fast) stored = std::max(stored, 2 * unit_roundoff(DType::F16));
-    if (const auto* product = node.as<QuantizedMatMul>(); product && (is_fast || product->allow_int8_input))
+    if (int8_block_size(graph, node, precision) > 0) {
       stored = std::max(stored, kInt8InputRoundoff);
-    const double length = static_cast<double>(sum_length(graph, node, sizes));
+      may_be_coarse = true;
+    }
+    const double length = static_cast<double>(sum_length(graph, node, values.sizes()));
     variance += std::pow(2 * stored + computed * (32 + 8 * std::sqrt(length)), 2);
   }
   tolerance.relative = std::sqrt(variance);
-  for (const Tensor& input : inputs) {
-    if (is_float(input.dtype()))
-      tolerance.input_rms = std::max(tolerance.input_rms, compare(input, input).rms_expected());
+
+  const Node& last = graph[nodes.back()];
+  if (!is_float(expected.dtype()) || last.stage != Stage::Run || last.as<Input>()) return tolerance;
+  if (may_be_coarse) {
+    const Tensor coarse = coarsest_result(graph, nodes, values, precision);
+    const double moved =
+        type_mismatch(coarse, expected).empty() ? compare(coarse, expected).largest_error() : 0;
+    if (std::isfinite(moved)) tolerance.absolute = 2 * moved;
   }
+  if (expected.size() < kFewElements) tolerance.least_typical_size = largest_input_rms(graph, nodes, values);
   return tolerance;
 }
 
@@ -124,6 +201,7 @@ std::string complaint_about(const Tensor& actual, const Tensor& expected, const 
     Difference one;
     one.add(actual.real(i), expected.real(i));
     double allowed = is_real ? tolerance.relative * (one.largest_expected() + typical) : 0;
+    allowed = std::max(allowed, tolerance.absolute);
     if (is_real && tolerance.stored)
       allowed = std::max(allowed, kStoredAbsolute + kStoredRelative * one.largest_expected());
     if (one.largest_error() <= allowed) continue;
