@@ -139,6 +139,8 @@ Command check_command() {
        input_option(arguments->inputs),
        shape_option(arguments->shapes)},
       [arguments] { return run(*arguments); }};
+  for (Option& option : command.options)
+    option.one_value_each = std::holds_alternative<std::vector<std::string>*>(option.target);
   arguments->session.declare(command.options);
   return command;
 }

@@ -20,6 +20,7 @@ struct Option {
       target;
   bool required = false;
   std::vector<std::string> choices;
+  bool one_value_each = false;  // Keeps a list from swallowing an optional positional argument.
 };
 
 struct Command {

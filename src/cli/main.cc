@@ -21,6 +21,7 @@ void declare(CLI::App& parser, const Option& option) {
       },
       option.target);
   declared->required(option.required);
+  if (option.one_value_each) declared->allow_extra_args(false);
   if (!option.choices.empty()) declared->check(CLI::IsMember(option.choices));
 }
 

@@ -35,6 +35,7 @@ test_layer_normalization: LayerNormalization(f32[3,40], const f32[40])
 test_conv: Conv(f32[1,4,9,9], const f32[8,4,3,3])
 test_matmul: MatMul(Gather(const f32[4,8], input i64{1,9}), const f32[8,8])
 test_relu: Relu(f32[40])
+test_add_cancels: Add(f32[40]~1000..1001, f32[40]~-1001..-1000)
 """
 EXPECTED = {
     "test_add_dtype_int32_5_faulty": "Success (Delegated)",
@@ -50,6 +51,7 @@ EXPECTED = {
     "test_layer_normalization_faulty": "Fail (Output Mismatch)",
     "test_conv_faulty": "Success (Delegated)",
     "test_conv_faulty_static_int8": "Fail (Output Mismatch)",
+    "test_add_cancels_faulty_static_int8": "Fail (Output Mismatch)",
     "test_relu_faulty": "Success (Delegated)",
 }
 
@@ -121,6 +123,7 @@ def test_each_fault_has_its_result_and_costs_one_row(faulty, name):
     ]
     assert rows["test_sin_faulty"]["Error Message"].endswith('the device, "lost"\tat <last>')
     assert "run stage ended with signal 11" in rows["test_cos_faulty"]["Error Message"]
+    assert "against float" in rows["test_add_cancels_faulty_static_int8"]["Error Message"]
     floor = rows["test_floor_faulty"]
     assert (floor["Undelegated Ops"], floor["Largest Error"]) == ("Floor", "0")
     assert 30 < float(rows["test_relu_faulty_static_int8"]["SNR Against Float (dB)"]) < 60
@@ -148,7 +151,7 @@ def test_summary_page_and_support_table(faulty):
     assert "rerun: nybble check --flow faulty --filter=test_cos_faulty\n" in summary
     assert "most often undelegated: Floor" in summary
     page = Page(faulty / "report.html")
-    assert "faulty: <b>faulty</b>" in page.texts and "1 of 1 failed" in page.texts
+    assert "faulty: <b>faulty</b>" in page.texts and "✗ 1 of 1" in page.texts
     assert page.links and page.links <= page.ids
     table = (faulty / "report.md").read_text()
     assert "| Conv | yes | **fails** |" in table and "| Floor | no |  |" in table
@@ -194,7 +197,7 @@ def test_model_check_on_a_sound_backend(backend, tmp_path):
     onnx.save(make_model(graph, w=normal(8, 4, 3, 3)), tmp_path / "model.onnx")
     np.save(tmp_path / "x.npy", normal(2, 4, 9, 9))
     for options in ("--input x=x.npy", f"--shape x=1x4x5x5 --flow {backend}_static_int8"):
-        words = f"nybble check model.onnx --backend {backend} --report r.csv {options}".split()
+        words = f"nybble check --backend {backend} --report r.csv {options} model.onnx".split()
         result = run(*words, cwd=tmp_path)
         assert result.returncode == 0 and "layers diverges" in result.stdout, result.stdout
         assert "Conv" in {row["Kernel"] for row in read_table(tmp_path / "r.csv")}

@@ -15,11 +15,13 @@ constexpr std::string_view kWholeModels = "(whole models)";
 
 constexpr std::string_view kStyle = R"(
 .matrix thead th { position: sticky; top: 0; background: var(--paper); }
-.matrix td, .matrix thead th + th { text-align: center; white-space: nowrap; }
-.matrix tbody th { color: var(--text); font-weight: 500; overflow-wrap: anywhere; }
+.matrix td, .matrix thead th + th { text-align: center; }
+.matrix tbody th { color: var(--text); font-weight: 500; white-space: nowrap; }
 .matrix td:not(.faint) { background: color-mix(in srgb, currentColor 11%, transparent); }
 .matrix a { color: inherit; }
+.matrix td { min-width: 5.5em; white-space: nowrap; }
 .list td { vertical-align: top; overflow-wrap: anywhere; }
+.list td + td { min-width: 26em; }
 .list td:first-child { white-space: nowrap; }
 .totals span { margin-right: 1.5em; white-space: nowrap; }
 tr:target { background: var(--shade); outline: 2px solid var(--line); }
@@ -53,9 +55,8 @@ std::string html_cell(const Results& results, const Rows& rows) {
   const Rows failed = those(rows, is_failure);
   const Rows notable = failed.empty() ? those(rows, is_undelegated) : failed;
   if (notable.empty()) return text(R"(<td class="good">✓ {}</td>)", rows.size());
-  return text(R"(<td class="{}"><a href="#test-{}">{} of {} {}</a></td>)", class_of(notable[0]->result),
-              notable[0] - results.rows.data(), notable.size(), rows.size(),
-              failed.empty() ? "undelegated" : "failed");
+  return text(R"(<td class="{}"><a href="#test-{}">{} {} of {}</a></td>)", class_of(notable[0]->result),
+              notable[0] - results.rows.data(), failed.empty() ? "→" : "✗", notable.size(), rows.size());
 }
 
 std::string html_list(const Results& results, std::string_view title, bool (*accepts)(Result)) {
@@ -105,19 +106,23 @@ std::string html_report(const Results& results) {
       body += text(R"( <span class="{}"><b>{}</b> {}</span>)", class_of(result), results.count(result),
                    name_of(result));
   }
-  body += "</p>\n" + html_list(results, "Failures", is_failure);
   body +=
-      "<h2>Operators by flow</h2>\n<p class=\"faint\">✓ counts tests that were right on the flow's backend. "
-      "An undelegated test was right, but ran elsewhere or unquantized. – means that none applies.</p>\n"
+      "</p>\n<h2>Operators by flow</h2>\n<p class=\"faint\">✓ tests right on the flow's backend; "
+      "→ right, but undelegated: run elsewhere, or not quantized; ✗ failed; – none applies.</p>\n"
       "<table class=\"matrix\">\n<thead><tr><th>Operator</th>";
-  for (const std::string& flow : results.flows) body += text("<th>{}</th>", escape_markup(flow));
+  for (const std::string& flow : results.flows) {
+    std::string title = escape_markup(flow);
+    if (const size_t gap = title.find('_'); gap != std::string::npos) title.insert(gap + 1, "<wbr>");
+    body += text("<th>{}</th>", title);
+  }
   body += "</tr></thead>\n<tbody>\n";
   for (auto& [op_type, by_flow] : matrix_of(results)) {
     body += text("<tr><th>{}</th>", escape_markup(op_type));
     for (const std::string& flow : results.flows) body += html_cell(results, by_flow[flow]);
     body += "</tr>\n";
   }
-  body += "</tbody>\n</table>\n" + html_list(results, "Undelegated", is_undelegated);
+  body += "</tbody>\n</table>\n" + html_list(results, "Failures", is_failure) +
+          html_list(results, "Undelegated", is_undelegated);
   return html_page("nybble check", kStyle, body);
 }
 

@@ -18,6 +18,7 @@ constexpr char kDone = 'd';
 constexpr char kError = 'e';
 
 constexpr double kStartUpSeconds = 120;
+constexpr double kShutDownSeconds = 10;
 
 std::string shell_word(const std::string& word) {
   auto is_plain = [](unsigned char c) { return std::isalnum(c) || std::strchr("_-./=:,+", c); };
@@ -38,6 +39,10 @@ class Runner {
     reports_.emplace(settings_.reports, parameter_names(), results_);
     progress_.emplace(cases_[0].by_layer ? 0 : std::ssize(tests_));
     for (size_t test = 0; test < tests_.size(); ++test) run_in_worker(test);
+    if (worker_) {  // An orderly end lets a backend save its compiled pipelines.
+      worker_->channel().send("");
+      worker_->channel().receive(kShutDownSeconds);
+    }
     if (results_.rows.empty()) fail_to_match();
     reports_->finish(results_);
     return std::move(results_);
@@ -122,8 +127,8 @@ class Runner {
     context.is_wanted = [&](const Row& row) { return is_wanted(row); };
     context.on_step = [&](const Row& row) { channel.send(kStep + to_json(row)); };
     context.on_row = [&](const Row& row) { channel.send(kRow + to_json(row)); };
-    while (const std::optional<std::string> request = channel.receive()) {
-      const auto& [test_case, flow] = tests_[std::stoul(*request)];
+    for (std::string request; !(request = channel.receive().value_or("")).empty();) {
+      const auto& [test_case, flow] = tests_[std::stoul(request)];
       run_test(*test_case, *flow, context);
       channel.send({kDone});
     }
