@@ -6,7 +6,6 @@ Usage: ./dev exec python bench/quantizer.py [resnet50] [minilm]
 from __future__ import annotations
 
 import logging
-import os
 import subprocess
 import sys
 import tempfile
@@ -19,19 +18,19 @@ import onnxruntime
 from onnxruntime import quantization
 from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 
-sys.path.insert(0, str(Path(__file__).parents[1] / "examples"))
+sys.path.append(str(Path(__file__).resolve().parent.parent / "examples"))
 import model_zoo
 
 Feeds = dict[str, Any]
 
-CALIBRATION_PHOTOGRAPHS = ("astronaut", "coffee", "rocket", "camera", "coins", "grass")
+
 HELD_OUT_PHOTOGRAPHS = ("chelsea", "hubble_deep_field", "immunohistochemistry", "retina", "brick")
 HELD_OUT_PHOTOGRAPHS += ("gravel", "moon", "clock", "page", "cell")
-# Lines of Python's own documentation, which every installation has.
 SENTENCE_COUNT = 128
 
 
 def sentences() -> list[str]:
+    """From Python's own documentation, which every installation has."""
     from pydoc_data.topics import topics
 
     prose = " ".join(" ".join(topics.values()).split())
@@ -103,7 +102,7 @@ class Comparison:
 def compare_resnet50(folder: Path) -> None:
     calibration, held_out = (
         [{"input": model_zoo.photograph(name)} for name in names]
-        for names in (CALIBRATION_PHOTOGRAPHS, HELD_OUT_PHOTOGRAPHS)
+        for names in (model_zoo.vision.CALIBRATION_PHOTOGRAPHS, HELD_OUT_PHOTOGRAPHS)
     )
     comparison = Comparison(model_zoo.vision_model("resnet50"), calibration, held_out, folder)
     for method in ("mse", "percentile", "minmax"):
@@ -148,7 +147,6 @@ def compare_minilm(folder: Path) -> None:
 
 def main() -> None:
     logging.disable(logging.WARNING)
-    os.environ["TOKENIZERS_PARALLELISM"] = "false"
     comparisons = {"resnet50": compare_resnet50, "minilm": compare_minilm}
     for name in sys.argv[1:] or comparisons:
         with tempfile.TemporaryDirectory() as folder:

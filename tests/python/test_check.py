@@ -154,7 +154,7 @@ def test_summary_page_and_support_table(faulty):
     assert "faulty: <b>faulty</b>" in page.texts and "✗ 1 of 1" in page.texts
     assert page.links and page.links <= page.ids
     table = (faulty / "report.md").read_text()
-    assert "| Conv | yes | **fails** |" in table and "| Floor | no |  |" in table
+    assert "| Add, Conv | yes | **fails** |" in table and "| Floor | no |  |" in table
 
 
 def test_rows_are_written_as_they_finish(tmp_path):
