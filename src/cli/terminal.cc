@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cstdio>
 
+#include "base/console.h"
+
 namespace nybble::cli {
 
 size_t width_of(std::string_view utf8) {
@@ -19,6 +21,7 @@ void print_line(std::string_view line) { std::puts(printable(line).c_str()); }
 
 void print_note(std::string_view line) {
   std::fflush(stdout);
+  if (error_terminal_width() > 0) std::fputs("\r\033[K", stderr);  // Wipes any progress line.
   std::fprintf(stderr, "nybble: %s\n", printable(line).c_str());
 }
 

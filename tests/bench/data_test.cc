@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <set>
 
+#include "base/npy.h"
 #include "harness/bench/expected.h"
 #include "harness/compare.h"
 #include "scripted_backend.h"
@@ -55,6 +56,15 @@ TEST(Inputs, ReachTheKernelForEachTypeAndLayout) {
     const Feeds given = harness::build_case(body, 1).inputs;
     expect_every_run_to_receive(given.at("x"), body, given);
   }
+}
+
+TEST(Inputs, AFileInFortranOrderAndBigEndianReachesTheKernelAsItsValues) {
+  const std::string header = "{'descr': '>i2', 'fortran_order': True, 'shape': (2, 3), }\n";
+  std::string file("\x93NUMPY\1\0", 8);
+  file += {static_cast<char>(header.size()), 0};
+  file += header + std::string{0, 1, 0, 4, 0, 2, 0, 5, 0, 3, 1, 0};
+  expect_every_run_to_receive(Tensor::of_integers(DType::I16, {2, 3}, {{1, 2, 3, 4, 5, 256}}),
+                              "x = i16[2,3]; Transpose(x)", {{"x", parse_npy(file)}});
 }
 
 TEST(Inputs, WeightsReachTheBackend) {

@@ -53,6 +53,15 @@ def test_a_report_has_verified_times_by_launch_and_ceilings(tmp_path, backend):
     assert roles == ({"compute"} if backend == "cpu" else {"compute", "transfer"})
 
 
+@pytest.mark.parametrize("backend", ["cpu", "vulkan"])
+def test_each_type_passes_through_a_real_kernel_unchanged(tmp_path, backend):
+    line = "t type=f16|f32|bool|i8|u8|i32|i64: Transpose($type[3,5])"
+    report = report_of(tmp_path, "--case", line, "--backend", backend, "--strict", *BRIEF)
+    # An SNR of null is an infinite one.
+    found = [(case["verified"], case["values_checked"], case["snr_db"]) for case in report["cases"]]
+    assert found == [(True, 15, None)] * 7
+
+
 def test_a_model_takes_files_and_shapes_and_names_stay_text(tmp_path, model):
     np.save(tmp_path / "x.npy", np.asfortranarray(np.ones((5, 8), ">f8")))
     files = ["--report", tmp_path / "r.csv", "--report", tmp_path / "r.html"]
