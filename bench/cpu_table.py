@@ -149,4 +149,4 @@ def measure(options: Options) -> str:
     for number, row in enumerate(rows, 1):
         note(f"{number}/{len(rows)} {row.name}")
         report = measure_row(row, options, table)
-    return table.markdown(report, host_peers.versions())
+    return table.markdown(report, host_peers.versions(), options.rounds)

@@ -132,4 +132,4 @@ def measure(options: Options) -> str:
         report = measure_kernels(kernels, options, table)
     if networks:
         report = measure_networks(networks, options, table)
-    return table.markdown(report, host_peers.versions())
+    return table.markdown(report, host_peers.versions(), options.rounds)

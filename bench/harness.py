@@ -139,14 +139,15 @@ class Table:
             verdict = [target, "yes" if met else "no"] if i == 0 and target else ["", ""]
             self.rows.append(["" if i else work, peer, peer_us, f"{ours_us:.1f}", ratio, *verdict])
 
-    def markdown(self, report: Mapping[str, Any], versions: Sequence[str]) -> str:
+    def markdown(self, report: Mapping[str, Any], versions: Sequence[str], rounds: int) -> str:
         """`report` is any of this run's, for the device and the build."""
         device = report["device"]
         threads = f"{device['threads']} threads" if device["threads"] else ""
         machine = filter(None, [device["name"], device["driver"], device["variant"], threads])
         widths = [max(map(len, column)) for column in zip(self.headings, *self.rows, strict=True)]
         rule = ["-" * (w - 1) + ("-" if i < 2 else ":") for i, w in enumerate(widths)]
-        lines = [f"{', '.join(machine)}. {'; '.join([report['build'], *versions])}.", ""]
+        software = "; ".join([report["build"], *versions])
+        lines = [f"{', '.join(machine)}. {software}. Rounds: {rounds}.", ""]
         for row in (self.headings, rule, *self.rows):
             cells = [(c.ljust if i < 2 else c.rjust)(widths[i]) for i, c in enumerate(row)]
             lines.append(f"| {' | '.join(cells)} |")
