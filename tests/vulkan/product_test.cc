@@ -55,6 +55,7 @@ void add_output(Case& test, Op op, Operands operands, bool plain) {
 struct ConvSizes {
   int64_t groups, inputs, outputs;  // Channels of each group.
   int64_t image = 0;                // Random and small if 0.
+  int64_t side = 0;                 // Of the window; likewise.
 };
 
 void add_conv(Case& test, bool integer, const ConvSizes& sizes, bool plain, bool zero_points = true) {
@@ -63,8 +64,8 @@ void add_conv(Case& test, bool integer, const ConvSizes& sizes, bool plain, bool
   const DType weight_type = zero_points || !integer ? type() : I8;
   Conv conv{.groups = sizes.groups};
   for (WindowAxis& axis : conv.window) {
-    axis = {test.between(2, 4), test.between(1, 2), test.between(1, 2), test.between(0, 2),
-            test.between(0, 2)};
+    axis = {sizes.side > 0 ? sizes.side : test.between(2, 4), test.between(1, 2), test.between(1, 2),
+            test.between(0, 2), test.between(0, 2)};
   }
   auto side = [&] { return sizes.image > 0 ? sizes.image : test.between(7, 12); };
   const int64_t channels = sizes.groups * sizes.outputs;
@@ -128,29 +129,41 @@ TEST(Conv, IntegerEpilogues) {
   EXPECT_TRUE(test.matches(integer_backends(), kTies));
 }
 
-TEST(Conv, DepthwiseAsOnALargeGpu) {
+TEST(Conv, AsOnALargeGpu) {
   Case test;
-  for (bool integer : {false, true}) add_conv(test, integer, {12, 1, 1}, false);
+  for (bool integer : {false, true}) {
+    add_conv(test, integer, {12, 1, 1, 0, 3}, false);
+    add_conv(test, integer, {1, 64, 20, 0, 2}, false);
+  }
   EXPECT_TRUE(test.matches({backend_with("baseline", act_as_large_gpu)}, kTies));
 }
 
 TEST(Product, EveryTiling) {
-  Case integer, real;
-  add_conv(integer, true, {1, 48, 140, 17}, true);
-  add_conv(real, false, {1, 20, 140, 17}, false);
-  add_quantized(real, {141, 200, 140, 4, 32, U8});
+  Case integer, real, quantized;
+  add_conv(integer, true, {1, 48, 140, 17, 3}, true);
+  add_conv(real, false, {1, 20, 140, 17, 3}, false);
+  add_quantized(quantized, {141, 328, 140, 4, 32, U8});
+  auto check_each = [&](const std::string& variant, bool as_gpu, const std::vector<const Case*>& cases) {
+    Capabilities capabilities = capabilities_of(variant);
+    if (as_gpu) act_as_large_gpu(capabilities);
+    const size_t count = std::max(tilings_for(capabilities, {.matrix = capabilities.int8_matrix}).size(),
+                                  tilings_for(capabilities, {.matrix = capabilities.half_matrix}).size());
+    for (size_t number = 0; number < count; ++number) {
+      capabilities.forced_tiling = number;
+      const auto backend =
+          backend_with(variant, [&](Capabilities& used) { used = capabilities; }, Precision::Fast);
+      for (const Case* test : cases) {
+        EXPECT_TRUE(test->matches({backend}, capabilities.half_matrix ? kHalf : Tolerance{}))
+            << "tiling " << number;
+      }
+    }
+  };
   for (const std::string& variant : variants_of("vulkan")) {
     if (variant == "subgroup") continue;
-    const Capabilities capabilities = capabilities_of(variant);
-    const size_t count = std::max(tilings_for(capabilities, capabilities.int8_matrix).size(),
-                                  tilings_for(capabilities, capabilities.half_matrix).size());
-    for (size_t number = 0; number < count; ++number) {
-      const auto backend =
-          backend_with(variant, [&](Capabilities& used) { used.forced_tiling = number; }, Precision::Fast);
-      EXPECT_TRUE(integer.matches({backend})) << "tiling " << number;
-      EXPECT_TRUE(real.matches({backend}, capabilities.half_matrix ? kHalf : Tolerance{}))
-          << "tiling " << number;
-    }
+    // Emulated matrices take minutes to compile at a GPU's tilings, so those need a GPU.
+    const bool software = capabilities_of(variant).software;
+    if (!software || variant != "baseline") check_each(variant, false, {&integer, &real, &quantized});
+    if (software && variant == "dot") check_each(variant, true, {&real, &quantized});
   }
 }
 
@@ -188,25 +201,49 @@ TEST(MatMul, PairsOfProductsDoNotSaturate) {
   for (const auto& backend : integer_backends()) EXPECT_EQ(test.run(backend)[0].integer(0), 64770);
 }
 
+void add_every_format(Case& test, int64_t rows) {
+  add_quantized(test, {rows, 23, 19, 4, 16, {}});
+  add_quantized(test, {rows, 576, 40, 4, 128, U8});
+  add_quantized(test, {rows, 100, 33, 8, 32, F32});
+  add_quantized(test, {rows, 72, 40, 2, 64, {}});
+}
+
 TEST(QuantizedMatMul, EveryFormatAtFewAndManyRows) {
   Case test;
-  for (int64_t rows : {1, 7, 19}) {
-    add_quantized(test, {rows, 23, 19, 4, 16, {}});
-    add_quantized(test, {rows, 576, 40, 4, 128, U8});
-    add_quantized(test, {rows, 100, 33, 8, 32, F32});
-    add_quantized(test, {rows, 72, 40, 2, 64, {}});
-  }
+  for (int64_t rows : {1, 7, 19}) add_every_format(test, rows);
   add_quantized(test, {2, 2056, 16, 8, 256, {}});
   Backends backends = backends_for({"baseline", "subgroup"});
-  backends.push_back(backend_with("", act_as_large_gpu));
   EXPECT_TRUE(test.matches(backends));
+
+  Case long_rows;
+  for (int64_t depth : {1000, 4096}) add_quantized(long_rows, {1, depth, 16, 4, 32, {}});
+  EXPECT_TRUE(long_rows.matches({backend_with("", act_as_large_gpu)}));
+}
+
+TEST(QuantizedMatMul, EveryFormatOnMatrices) {
+  Case test;
+  add_every_format(test, 19);
   EXPECT_TRUE(test.matches(backends_for({"matrix"}, Precision::Fast), kHalf));
+}
+
+// Whole numbers that reach 127 in each block of 32 lose nothing as int8, so the tolerance is float's.
+TEST(QuantizedMatMul, Int8Input) {
+  Case test;
+  for (int64_t rows : {1, 3}) add_every_format(test, rows);
+  add_quantized(test, {1, 4096, 16, 4, 32, {}});
+  EXPECT_TRUE(test.matches({backend_for("", Precision::Fast)}, {.relative = 1e-2}));
+  for (Tensor& input : test.inputs) {
+    for (int64_t i = 0; i < input.size(); ++i) {
+      input.set_real(i, (i % input.shape()[1] % 32 == 1 ? 127 : std::round(127 * input.real(i))) / 128.0);
+    }
+  }
+  EXPECT_TRUE(test.matches({backend_for("", Precision::Fast)}));
 }
 
 TEST(QuantizedMatMul, ManyRowsAndColumns) {
   Case test;
-  add_quantized(test, {513, 32, 1028, 4, 32, U8});
-  EXPECT_TRUE(test.matches({backend_for("", Precision::Fast)}, kHalf));
+  add_quantized(test, {513, 96, 1028, 4, 32, U8});
+  EXPECT_TRUE(test.matches(backends_for({"matrix"}, Precision::Fast), kHalf));
 }
 
 TEST(QuantizedMatMul, FastSumsPassTheRangeOfFloat16) {
@@ -216,8 +253,9 @@ TEST(QuantizedMatMul, FastSumsPassTheRangeOfFloat16) {
                                     add_constant(test.graph, filled(U8, {19, 1, 64}, 0)));
     operands[kProductGroupScales] = add_constant(test.graph, filled(F32, {19, 1}, 1));
     test.output(test.graph.add(QuantizedMatMul{4, 128}, operands));
-    EXPECT_TRUE(
-        is_close(test.run(backend_for("", Precision::Fast))[0], filled(F32, {rows, 19}, -102400), kHalf));
+    for (const auto& backend : backends_for({"baseline", "matrix"}, Precision::Fast)) {
+      EXPECT_TRUE(is_close(test.run(backend)[0], filled(F32, {rows, 19}, -102400), kHalf));
+    }
   }
 }
 

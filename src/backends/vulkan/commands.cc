@@ -133,17 +133,19 @@ VkCommandBuffer CommandList::record(bool timed) {
   const VkCommandBufferBeginInfo begin{VK_STRUCTURE_TYPE_COMMAND_BUFFER_BEGIN_INFO};
   check(api.BeginCommandBuffer(buffer, &begin), "record commands");
 
-  // A timestamp ends one launch and starts the next, so the launches' times add up to the whole.
+  // A timestamp ends one launch and starts the next, so the launches' times add up to the whole. Each
+  // includes the barrier that makes its result visible.
   auto stamp = [&](size_t number) {
     if (timed) api.CmdWriteTimestamp(buffer, VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT, timestamps_, number);
   };
   if (timed) api.CmdResetQueryPool(buffer, timestamps_, 0, commands_.size() + 1);
-  stamp(0);
+
   const std::vector<bool> barriers = find_barriers(commands_);
   const VkPipelineLayout layout = device_.pipelines().layout();
   for (size_t i = 0, next = 0; i < commands_.size(); ++i) {
     // The first barrier orders this run after earlier submissions.
     if (i == 0 || barriers[i] || timed) record_barrier(api, buffer, kStages, kReads | kWrites);
+    stamp(i);
     if (const auto* dispatch = std::get_if<Dispatch>(&commands_[i])) {
       api.CmdBindPipeline(buffer, VK_PIPELINE_BIND_POINT_COMPUTE, pipelines_[next]);
       api.CmdBindDescriptorSets(buffer, VK_PIPELINE_BIND_POINT_COMPUTE, layout, 0, 1, &sets_[next++], 0,
@@ -155,9 +157,9 @@ VkCommandBuffer CommandList::record(bool timed) {
     } else {
       record_transfer(api, buffer, std::get<Transfer>(commands_[i]));
     }
-    stamp(i + 1);
   }
   record_barrier(api, buffer, VK_PIPELINE_STAGE_HOST_BIT, VK_ACCESS_HOST_READ_BIT);
+  stamp(commands_.size());
   check(api.EndCommandBuffer(buffer), "record commands");
   device_.instance().check_validation();
   return buffer;

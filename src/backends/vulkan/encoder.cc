@@ -17,6 +17,10 @@ View Encoder::scratch(DType dtype, const Shape& shape) {
                      shape);
 }
 
+Range Encoder::nonempty(const View& image) {
+  return image.size() > 0 ? image.range : scratch(image.dtype, {image.shape.back()}).range;
+}
+
 Range Encoder::table(std::span<const uint32_t> words) const {
   const auto bytes = static_cast<int64_t>(words.size_bytes());
   Range range = device_.allocator().allocate(Memory::Table, bytes);

@@ -43,6 +43,8 @@ class Encoder {
   const Capabilities& capabilities() const { return device_.capabilities(); }
   // Memory that lasts until the end of the step.
   View scratch(DType dtype, const Shape& shape);
+  // The image, or one pixel of scratch if it is empty: a window reads the first pixel for its padding.
+  Range nonempty(const View& image);
   // Constants for one dispatch that do not fit its push constants.
   Range table(std::span<const uint32_t> words) const;
   Range index_check(int64_t axis_size);

@@ -35,6 +35,11 @@ EpilogueParameters epilogue_parameters(const Task& task) {
   return parameters;
 }
 
+int64_t fixed_bits(const Task& task, const Capabilities& capabilities) {
+  const EpilogueParameters parameters = epilogue_parameters(task);
+  return capabilities.software ? UINT32_MAX : parameters.bits | parameters.activation << 16;
+}
+
 ChannelTable::ChannelTable(const Preparation& preparation, int64_t groups) : groups_(groups) {
   Tensor zero_points;
   if (is_8bit(preparation.graph.dtype(preparation.node.operands[kProductInput]))) {

@@ -10,6 +10,10 @@ namespace nybble::vulkan {
 
 EpilogueParameters epilogue_parameters(const Task& task);
 
+// The shader's FIXED_BITS. Fixing them shortens its code, but takes more pipelines, which a software
+// driver compiles slowly.
+int64_t fixed_bits(const Task& task, const Capabilities& capabilities);
+
 // What makes a value of an 8-bit type unsigned when added, as flipping its top bit does.
 inline int32_t unsigned_offset(DType dtype) { return dtype == DType::I8 ? 128 : 0; }
 

@@ -30,6 +30,11 @@ void encode_gemm(const Gemm& gemm, const Task& task, const View& output, Encoder
                                              : gemm.operand_type == DType::F16 ? capabilities.half_matrix
                                                                                : std::nullopt});
 
+  // These only save a few instructions, and are not worth more pipelines to a software driver.
+  const bool one_matrix = !capabilities.software && gemm.batches * gemm.groups == 1;
+  const bool even =
+      !capabilities.software && gemm.depth * operand_bytes % (16 * tiling.step * tiling.burst) == 0;
+
   const bool integer = is_8bit(gemm.input.dtype);
   const uint32_t padding = integer ? (gemm.input_zero_point & 255) * 0x01010101U : 0;
   const uint32_t flip = gemm.input.dtype == DType::U8 ? 0x80808080U : 0;
@@ -39,6 +44,7 @@ void encode_gemm(const Gemm& gemm, const Task& task, const View& output, Encoder
       {{gemm.shader,
         tiling.threads(),
         {gemm.columns % 4 == 0,
+         fixed_bits(task, capabilities),
          tiling.cells_m,
          tiling.cells_n,
          tiling.slices,
@@ -48,7 +54,7 @@ void encode_gemm(const Gemm& gemm, const Task& task, const View& output, Encoder
          tiling.fragment.columns,
          tiling.fragment.depth_bytes,
          tiling.step,
-         tiling.stages,
+         tiling.burst,
          tiling.shared_slots(),
          source_bytes,
          piece_bytes,
@@ -56,8 +62,8 @@ void encode_gemm(const Gemm& gemm, const Task& task, const View& output, Encoder
          gemm.row_sums,
          gemm.bits,
          static_cast<int64_t>(gemm.zero_point_kind),
-         tiling.ahead,
-         gemm.batches * gemm.groups == 1}},
+         one_matrix,
+         even}},
        gemm.batches * gemm.groups * ceil_div(gemm.rows, tiling.rows()) *
            ceil_div(gemm.columns, tiling.columns()),
        {window, epilogue_parameters(task), gemm.rows, gemm.columns, gemm.depth, gemm.batches, gemm.groups,

@@ -156,15 +156,16 @@ class Product {
     const int64_t pixels_per_thread = plenty ? 4 : 1;
     const bool aligned = channels % 4 == 0;
     const int32_t offset = unsigned_offset(input.dtype);
-    encoder.dispatch({{operand_type_ == DType::I8 ? Shader::DepthwiseInt8 : Shader::DepthwiseFloat,
-                       kPlainThreads,
-                       {aligned, pixels_per_thread, aligned && channels == conv.groups,
-                        unrolled_side(conv.window, encoder.capabilities())}},
-                      ceil_div(ceil_div(pixels, pixels_per_thread) * quads, kPlainThreads),
-                      {window_parameters(conv.window, input.shape, output.shape), epilogue_parameters(task),
-                       pixels, conv.groups, channels, offset, conv.input_zero_point + offset},
-                      {output.range, channels_.range(channels, encoder),
-                       task.operands[kProductResidual].range, input.range, packed.weights}});
+    encoder.dispatch(
+        {{operand_type_ == DType::I8 ? Shader::DepthwiseInt8 : Shader::DepthwiseFloat,
+          kPlainThreads,
+          {aligned, fixed_bits(task, encoder.capabilities()), pixels_per_thread,
+           aligned && channels == conv.groups, unrolled_side(conv.window, encoder.capabilities())}},
+         ceil_div(ceil_div(pixels, pixels_per_thread) * quads, kPlainThreads),
+         {window_parameters(conv.window, input.shape, output.shape), epilogue_parameters(task), pixels,
+          conv.groups, channels, offset, conv.input_zero_point + offset},
+         {output.range, channels_.range(channels, encoder), task.operands[kProductResidual].range,
+          encoder.nonempty(input), packed.weights}});
   }
 
   Gemm gemm_for(const Task& task, const View& input, const Packed& packed, const Encoder& encoder) const {

@@ -61,6 +61,8 @@ class QuantizedProduct {
 
     const Tensor weights = preparation.constant(kProductWeights);
     const bool half = preparation.precision == Precision::Fast && device.capabilities().half_matrix;
+    int8_rows_ = (preparation.precision == Precision::Fast || op.allow_int8_input) && op.group_size >= 32 &&
+                 device.capabilities().integer_dot && device.capabilities().subgroup_size >= 4;
     gemm_.shader = half ? Shader::QuantizedTilesMatrix : Shader::QuantizedTiles;
     gemm_.operand_type = half ? DType::F16 : DType::F32;
     gemm_.columns = weights.shape()[0];
@@ -85,43 +87,52 @@ class QuantizedProduct {
   }
 
   void operator()(const Task& task, Encoder& encoder) const {
-    constexpr int64_t kFewRows = 8;
     Gemm gemm = gemm_;
     gemm.input = task.operands[kProductInput];
     gemm.rows = task.output.size() / gemm.columns;
     gemm.depth = gemm.input.shape.back();
     gemm.channels = channels_.range(gemm.columns, encoder);
-    if (gemm.rows <= kFewRows) return encode_rows(gemm, task, encoder);
+    if (gemm.rows <= (gemm.operand_type == DType::F16 ? 4 : 8)) return encode_rows(gemm, task, encoder);
     // Each tile of columns reads the whole input, so with many of them it pays to halve it first.
     if (gemm.operand_type == DType::F16 && gemm.depth % 8 == 0 && gemm.rows * gemm.columns >= 1 << 19) {
       gemm.input = encoder.scratch(DType::F16, gemm.input.shape);
       encode_cast(task.operands[kProductInput], gemm.input, encoder);
+      encoder.mark_as_layout();
     }
     encode_gemm(gemm, task, task.output, encoder);
   }
 
  private:
-  static void encode_rows(const Gemm& gemm, const Task& task, Encoder& encoder) {
+  void encode_rows(const Gemm& gemm, const Task& task, Encoder& encoder) const {
     const Capabilities& capabilities = encoder.capabilities();
     const int64_t rows = std::min<int64_t>(std::bit_ceil<uint64_t>(gemm.rows), 4);
-    const int64_t threads =
-        std::max(capabilities.software ? 16 : std::min<int64_t>(capabilities.threads, 256),
-                 capabilities.subgroup_size);
-    const int64_t in_flight = capabilities.software ? 1 : 4;
-    encoder.dispatch(
-        {{capabilities.subgroup_size != 0 ? Shader::QuantizedRowsSubgroup : Shader::QuantizedRows,
-          threads,
-          {gemm.columns % 4 == 0, rows, gemm.bits, static_cast<int64_t>(gemm.zero_point_kind),
-           gemm.depth % 8 == 0, in_flight, gemm.depth % (2 * threads * in_flight) == 0}},
-         ceil_div(gemm.columns, kPanelColumns) * ceil_div(gemm.rows, rows),
-         {epilogue_parameters(task), gemm.rows, gemm.columns, gemm.depth, gemm.group_shift,
-          (1 << gemm.bits) - 1},
-         {task.output.range, gemm.channels, task.operands[kProductResidual].range, gemm.input.range,
-          gemm.weights, gemm.column_values, gemm.zero_points}});
+    const int64_t groups = ceil_div(gemm.columns, kPanelColumns) * ceil_div(gemm.rows, rows);
+    const int64_t in_flight = capabilities.software || int8_rows_ ? 1 : gemm.depth >= 4096 ? 4 : 2;
+    const int64_t slice_depth = (int8_rows_ ? 32 : 8) * in_flight;
+    // As many as fill the device once and have work. More would only lengthen the final sum.
+    const uint64_t filling = capabilities.cores * (rows == 1 ? 1024 : 512) / groups;
+    const uint64_t busy = std::bit_ceil<uint64_t>(4 * ceil_div(gemm.depth, slice_depth));
+    int64_t threads = std::clamp<int64_t>(std::min(std::bit_floor(filling), busy), 64,
+                                          std::min<int64_t>(capabilities.threads, 256));
+    threads = std::max(capabilities.software ? 16 : threads, capabilities.subgroup_size);
+
+    Shader shader = capabilities.subgroup_size != 0 ? Shader::QuantizedRowsSubgroup : Shader::QuantizedRows;
+    if (int8_rows_) shader = Shader::QuantizedRowsDot;
+    encoder.dispatch({{shader,
+                       threads,
+                       {gemm.columns % 4 == 0, fixed_bits(task, capabilities), rows, gemm.bits,
+                        static_cast<int64_t>(gemm.zero_point_kind), gemm.depth % 8 == 0, in_flight,
+                        gemm.depth % (slice_depth * threads / 4) == 0}},
+                      groups,
+                      {epilogue_parameters(task), gemm.rows, gemm.columns, gemm.depth, gemm.group_shift,
+                       (1 << gemm.bits) - 1},
+                      {task.output.range, gemm.channels, task.operands[kProductResidual].range,
+                       gemm.input.range, gemm.weights, gemm.column_values, gemm.zero_points}});
   }
 
   ChannelTable channels_;
   Gemm gemm_;
+  bool int8_rows_ = false;  // Whether a few rows are quantized, for integer dot products.
 };
 
 }  // namespace

@@ -84,7 +84,7 @@ void encode_pool(const Task& task, Encoder& encoder) {
                     ceil_div(count, kPlainThreads),
                     {window_parameters(op.window, x.shape, task.output.shape), padded_end(0), padded_end(1),
                      count, x.shape[3] / width},
-                    {task.output.range, x.range}});
+                    {task.output.range, encoder.nonempty(x)}});
 }
 
 void encode_softmax(const Task& task, Encoder& encoder) {

@@ -27,8 +27,7 @@ struct Tiling {
   int64_t tiles_m = 1;
   int64_t tiles_n = 1;
   int64_t step = 4;
-  int64_t stages = 1;
-  int64_t ahead = 1;
+  int64_t burst = 1;
   MatrixShape fragment{1, 4, 16};
   int64_t cell_threads = 1;
 
@@ -38,8 +37,8 @@ struct Tiling {
   int64_t shared_slots() const;
 };
 
-// Those that fit the device, for cooperative matrices of this shape or else for plain threads.
-std::vector<Tiling> tilings_for(const Capabilities& capabilities, const std::optional<MatrixShape>& matrix);
+// Those that fit the device and the kind of problem, whatever its sizes.
+std::vector<Tiling> tilings_for(const Capabilities& capabilities, const TilingProblem& problem);
 Tiling choose_tiling(const Capabilities& capabilities, const TilingProblem& problem);
 
 }  // namespace nybble::vulkan

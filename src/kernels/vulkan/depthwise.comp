@@ -8,11 +8,11 @@
 // Needs those above.
 #include "epilogue.glsl"
 
-layout(constant_id = 3) const uint PIXELS = 1;
-layout(constant_id = 4) const bool VECTOR = false;  // ALIGNED, and one output channel a group.
+layout(constant_id = 4) const uint PIXELS = 1;
+layout(constant_id = 5) const bool VECTOR = false;  // ALIGNED, and one output channel a group.
 
 // The window's side if it is a small square, whose taps can then be loaded together; else 0.
-layout(constant_id = 5) const int SIDE = 0;
+layout(constant_id = 6) const int SIDE = 0;
 
 layout(push_constant) uniform Parameters {
   Window window;

@@ -3,6 +3,9 @@
 
 layout(constant_id = 2) const bool ALIGNED = false;  // Every run of four channels is whole and aligned.
 
+// Epilogue::bits, or all ones to leave them to run time.
+layout(constant_id = 3) const uint FIXED_BITS = ~0u;
+
 struct Epilogue {
   uint bits;  // The activation is in the high half.
   float clamp_low, clamp_high;
@@ -25,9 +28,10 @@ INPUT_TENSOR(2, residual)
 #define Sums vec4
 #endif
 
-bool has(Epilogue e, uint bit) { return (e.bits >> bit & 1) != 0; }
+uint bits_of(Epilogue e) { return FIXED_BITS == ~0u ? e.bits : FIXED_BITS; }
+bool has(Epilogue e, uint bit) { return (bits_of(e) >> bit & 1) != 0; }
 
-uint activation_of(Epilogue e) { return e.bits >> 16; }
+uint activation_of(Epilogue e) { return bits_of(e) >> 16; }
 
 vec4 load_residual(uint bytes, uint index, uint count, uint flip) {
   uvec2 bits[4];

@@ -13,13 +13,16 @@ vec4 combine_lanes(vec4 value, uint stride, uint end, bool largest) {
   }
   stride = max(stride, SUBGROUP_SIZE);
 #endif
-  for (; stride < end; stride *= 16) {
+  // Each round combines up to 16 lanes. Fixed counts let a driver keep only the steps that are taken.
+  UNROLL for (uint round = 0; round < 3; ++round, stride *= 16) {
+    if (stride >= end) continue;
     uint count = min(16, end / stride);
     uint first = thread_index() & ~((count - 1) * stride);
     exchange[thread_index()] = value;
     barrier();
     value = exchange[first];
-    for (uint i = 1; i < count; ++i) {
+    UNROLL for (uint i = 1; i < 16; ++i) {
+      if (i >= count) continue;
       vec4 other = exchange[first + i * stride];
       value = largest ? max(value, other) : value + other;
     }

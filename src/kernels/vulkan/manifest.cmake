@@ -41,5 +41,6 @@ nybble_shader(ProductInt8Matrix product INTEGER MATRIX)
 
 nybble_shader(QuantizedRows quantized_rows)
 nybble_shader(QuantizedRowsSubgroup quantized_rows SUBGROUPS)
+nybble_shader(QuantizedRowsDot quantized_rows SUBGROUPS DOT)
 nybble_shader(QuantizedTiles product QUANTIZED)
 nybble_shader(QuantizedTilesMatrix product QUANTIZED HALF MATRIX)

@@ -23,25 +23,26 @@
 // Needs those above.
 #include "epilogue.glsl"
 
-layout(constant_id = 3) const uint CELLS_M = 1;
-layout(constant_id = 4) const uint CELLS_N = 1;
-layout(constant_id = 5) const uint SLICES = 1;
-layout(constant_id = 6) const uint TILES_M = 1;
-layout(constant_id = 7) const uint TILES_N = 1;
-layout(constant_id = 8) const uint FRAGMENT_M = 1;
-layout(constant_id = 9) const uint FRAGMENT_N = 4;
-layout(constant_id = 10) const uint FRAGMENT_BYTES = 16;  // Along the depth.
-layout(constant_id = 11) const uint STEP = 1;             // Units of depth in shared memory at a time.
-layout(constant_id = 12) const uint STAGES = 1;           // With two, a step needs only one barrier.
-layout(constant_id = 13) const uint SHARED_SLOTS = 1;
-layout(constant_id = 14) const uint SOURCE_BYTES = 4;  // Of an input element.
-layout(constant_id = 15) const uint PIECE_BYTES = 4;   // Of an aligned load from the input: 1, 4 or 16.
-layout(constant_id = 16) const bool POINTWISE = false;
-layout(constant_id = 17) const bool ROW_SUMS = false;  // Some zw is not 0.
-layout(constant_id = 18) const uint BITS = 4;          // These two are for QUANTIZED.
-layout(constant_id = 19) const uint ZERO_POINTS = 0;
-layout(constant_id = 20) const uint AHEAD = 1;           // Steps whose loads are in flight.
+layout(constant_id = 4) const uint CELLS_M = 1;
+layout(constant_id = 5) const uint CELLS_N = 1;
+layout(constant_id = 6) const uint SLICES = 1;
+layout(constant_id = 7) const uint TILES_M = 1;
+layout(constant_id = 8) const uint TILES_N = 1;
+layout(constant_id = 9) const uint FRAGMENT_M = 1;
+layout(constant_id = 10) const uint FRAGMENT_N = 4;
+layout(constant_id = 11) const uint FRAGMENT_BYTES = 16;  // Along the depth.
+layout(constant_id = 12) const uint STEP = 1;             // Units of depth in shared memory at a time.
+layout(constant_id = 13) const uint BURST = 1;            // Steps that are fetched together.
+layout(constant_id = 14) const uint SHARED_SLOTS = 1;
+layout(constant_id = 15) const uint SOURCE_BYTES = 4;  // Of an input element.
+layout(constant_id = 16) const uint PIECE_BYTES = 4;   // Of an aligned load from the input: 1, 4 or 16.
+layout(constant_id = 17) const bool POINTWISE = false;
+layout(constant_id = 18) const bool ROW_SUMS = false;  // Some zw is not 0.
+layout(constant_id = 19) const uint BITS = 4;          // These two are for QUANTIZED.
+layout(constant_id = 20) const uint ZERO_POINTS = 0;
 layout(constant_id = 21) const bool ONE_MATRIX = false;  // One batch and one group.
+
+layout(constant_id = 22) const bool EVEN = false;  // The depth is a whole number of bursts.
 
 layout(push_constant) uniform Parameters {
   Window window;
@@ -72,15 +73,14 @@ const uint TILE_COLUMNS = CELLS_N * TILES_N * FRAGMENT_N;
 // A fragment can start only at a slot, so a unit that holds two is spread over two slots.
 const uint SPREAD = FRAGMENT_BYTES < 16 ? 2 : 1;
 const uint PITCH = STEP * SPREAD + 1;  // Odd, against bank conflicts.
-const uint STAGE_SLOTS = (TILE_ROWS + TILE_COLUMNS) * PITCH;
 const uint SUMS_PITCH = TILE_COLUMNS / 4 + 1;
 const uint BAND_ROWS = CELLS_M * FRAGMENT_M;
 
-// Each stage's input rows and then its weight columns; at the end, one band of each slice's sums.
+// A step's input rows and then its weight columns; at the end, one band of each slice's sums.
 shared uvec4 slots[SHARED_SLOTS];
 
-void put_unit(uint stage, uint line, uint unit, uvec4 bits) {
-  uint slot = stage + line * PITCH + unit * SPREAD;
+void put_unit(uint line, uint unit, uvec4 bits) {
+  uint slot = line * PITCH + unit * SPREAD;
   slots[slot] = bits;
   if (SPREAD == 2) slots[slot + 1] = bits.zwzw;
 }
@@ -131,7 +131,7 @@ void write_tile(uint first_row, uint first_column, uint batch, uint group) {
     barrier();
     for (uint r = thread_index() / QUADS; r < BAND_ROWS; r += THREADS / QUADS) {
       uint row = first_row + band * BAND_ROWS + r;
-      if (row >= rows || column >= columns) break;
+      if (row >= rows || column >= columns || thread_index() >= THREADS / QUADS * QUADS) break;
       Sums total = correction;
       UNROLL for (uint slice = 0; slice < SLICES; ++slice) {
         uvec4 bits = slots[(slice * BAND_ROWS + r) * SUMS_PITCH + thread_index() % QUADS];
@@ -150,9 +150,11 @@ void write_tile(uint first_row, uint first_column, uint batch, uint group) {
   }
 }
 
-void fetch(uint step, uint slot) {
-  fetch_input(step, slot);
-  fetch_weights(step, slot);
+void fetch_burst(uint first_step) {
+  UNROLL for (uint i = 0; i < BURST; ++i) {
+    fetch_input(first_step + i, i);
+    fetch_weights(first_step + i, i);
+  }
 }
 
 void main() {
@@ -163,28 +165,26 @@ void main() {
   uint group = ONE_MATRIX ? 0 : line / row_tiles % groups, batch = ONE_MATRIX ? 0 : line / row_tiles / groups;
   uvec2 sources = !ONE_MATRIX && batches > 1 ? batch_table[batch] : uvec2(0, group);
 
-  uint steps = ceil_div(depth, STEP * UNIT * AHEAD) * AHEAD;
+  uint steps = ceil_div(depth, STEP * UNIT * BURST) * BURST;
   start_input(first_row, sources.x, group);
   start_weights(first_column, sources.y);
-  if (steps > 0) {
-    UNROLL for (uint slot = 0; slot < AHEAD; ++slot) fetch(slot, slot);
-  }
+  if (steps > 0) fetch_burst(0);
   load_channels(first_column, group, sources.y);
   clear_sums();
 
-  // Multiplying under a condition would make NVIDIA's compiler keep two copies of the sums.
-  ROLLED for (uint first = 0; first < steps; first += AHEAD) {
-    UNROLL for (uint slot = 0; slot < AHEAD; ++slot) {
-      uint stage = (first + slot) % STAGES * STAGE_SLOTS;
-      put_input(stage, slot);
-      put_weights(stage, slot);
+  // Later steps' loads are in flight during the multiplication. That is under no condition, which
+  // would make NVIDIA's compiler keep two copies of the sums.
+  ROLLED for (uint first = 0; first < steps; first += BURST) {
+    UNROLL for (uint i = 0; i < BURST; ++i) {
+      put_input(i);
+      put_weights(i);
       barrier();
-      if (first + AHEAD < steps) fetch(first + slot + AHEAD, slot);
-      multiply(stage);
-      if (STAGES == 1) barrier();
+      if (i + 1 == BURST && first + BURST < steps) fetch_burst(first + BURST);
+      multiply();
+      barrier();
     }
   }
-  barrier();
+  if (steps == 0) barrier();
 
 #ifdef INTEGER
   if (ROW_SUMS) put_row_sums();

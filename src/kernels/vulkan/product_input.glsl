@@ -9,10 +9,15 @@ const uint PIECE = PIECE_BYTES / SOURCE_BYTES;       // Elements.
 
 uint row_starts[INPUT_LOADS];  // In pieces.
 ivec2 corners[INPUT_LOADS];
-uvec4 fetched_input[AHEAD][INPUT_LOADS][SOURCE_QUADS];
+uvec4 fetched_input[BURST][INPUT_LOADS][SOURCE_QUADS];
 
-uint line_of_load(uint load) { return thread_index() / STEP + load * LINES_AT_ONCE; }
-bool has_line(uint load, uint lines) { return lines >= LINES_AT_ONCE || line_of_load(load) < lines; }
+uint line_of_load(uint load) {
+  uint line = thread_index() / STEP;
+  // Eight threads store together; with short lines, those four lines apart use different banks.
+  if (STEP == 4 && LINES_AT_ONCE >= 8) line = (line & ~7u) | (line & 1) << 2 | (line >> 1 & 3);
+  return line + load * LINES_AT_ONCE;
+}
+bool has_line(uint load, uint lines) { return lines % LINES_AT_ONCE == 0 || line_of_load(load) < lines; }
 
 #ifndef INTEGER
 #define input_padding 0u
@@ -52,7 +57,7 @@ void start_input(uint first_row, uint batch_start, uint group) {
   }
 }
 
-void fetch_input(uint step, uint slot) {
+void fetch_input(uint step, uint place) {
   uint k = (step * STEP + thread_index() % STEP) * UNIT;
   uint channel = k;
   ivec2 tap = ivec2(0);
@@ -68,18 +73,18 @@ void fetch_input(uint step, uint slot) {
     uint offset = pixel_at(window, reach) * groups * (group_channels / PIECE) + channel / PIECE;
     uint word = piece * PIECE_BYTES / 4;
     UNROLL for (uint i = 0; i < INPUT_LOADS; ++i) {
-      bool present = k + piece * PIECE < depth && has_line(i, TILE_ROWS);
+      bool present = (EVEN || k + piece * PIECE < depth) && has_line(i, TILE_ROWS);
       bool inside = POINTWISE || is_inside(window, corners[i] + reach);
       present = present && inside;
       uint at = row_starts[i] + offset;
       if (PIECE_BYTES == 16) {
-        fetched_input[slot][i][word / 4] = present ? source_quads[at] : uvec4(input_padding);
+        fetched_input[place][i][word / 4] = present ? source_quads[at] : uvec4(input_padding);
       } else if (PIECE_BYTES == 4) {
-        fetched_input[slot][i][word / 4][word % 4] = present ? source_words[at] : input_padding;
+        fetched_input[place][i][word / 4][word % 4] = present ? source_words[at] : input_padding;
       } else {
         uint bits = present ? source_one(1, at).x : input_padding & 255;
-        if (piece % 4 != 0) bits = fetched_input[slot][i][0][word] | bits << piece % 4 * 8;
-        fetched_input[slot][i][0][word] = bits;
+        if (piece % 4 != 0) bits = fetched_input[place][i][0][word] | bits << piece % 4 * 8;
+        fetched_input[place][i][0][word] = bits;
       }
     }
     channel += PIECE;
@@ -94,15 +99,16 @@ uvec2 to_halves(uvec4 floats) {
   return uvec2(packHalf2x16(uintBitsToFloat(floats.xy)), packHalf2x16(uintBitsToFloat(floats.zw)));
 }
 
-void put_input(uint stage, uint slot) {
+void put_input(uint place) {
   UNROLL for (uint i = 0; i < INPUT_LOADS; ++i) {
-    uvec4 unit = fetched_input[slot][i][0];
+    uvec4 unit = fetched_input[place][i][0];
 #if defined(INTEGER)
     unit ^= input_flip;
     if (ROW_SUMS) partial_row_sums[i] += sum_of_bytes(unit) - 16 * input_zero();
 #elif defined(HALF)
-    if (SOURCE_QUADS == 2) unit = uvec4(to_halves(unit), to_halves(fetched_input[slot][i][SOURCE_QUADS - 1]));
+    if (SOURCE_QUADS == 2)
+      unit = uvec4(to_halves(unit), to_halves(fetched_input[place][i][SOURCE_QUADS - 1]));
 #endif
-    if (has_line(i, TILE_ROWS)) put_unit(stage, line_of_load(i), thread_index() % STEP, unit);
+    if (has_line(i, TILE_ROWS)) put_unit(line_of_load(i), thread_index() % STEP, unit);
   }
 }

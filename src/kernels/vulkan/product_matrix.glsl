@@ -27,9 +27,9 @@ void clear_sums() {
   }
 }
 
-void multiply(uint stage) {
+void multiply() {
   UNROLL for (uint k = 0; k < STEP * 16 / FRAGMENT_BYTES / SLICES; ++k) {
-    uint start = stage + (k * SLICES + cell_slice()) * FRAGMENT_SLOTS;
+    uint start = (k * SLICES + cell_slice()) * FRAGMENT_SLOTS;
     WeightFragment b[TILES_N];
     UNROLL for (uint j = 0; j < TILES_N; ++j) {
       coopMatLoad(b[j], slots, start + line_of_column((j * CELLS_N + cell_n()) * FRAGMENT_N) * PITCH, PITCH,

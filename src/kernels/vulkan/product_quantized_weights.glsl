@@ -9,10 +9,10 @@ const uint WEIGHT_LOADS = (TILE_FETCHES + THREADS - 1) / THREADS;
 const uint OCTET_RUN = STEP_OCTETS < 4 ? STEP_OCTETS : 4;
 
 uint first_quad;
-Octets fetched_weights[AHEAD][WEIGHT_LOADS];
+Octets fetched_weights[BURST][WEIGHT_LOADS];
 
 uint fetch_number(uint load) { return thread_index() + load * THREADS; }
-bool has_fetch(uint load) { return TILE_FETCHES >= THREADS || fetch_number(load) < TILE_FETCHES; }
+bool has_fetch(uint load) { return TILE_FETCHES % THREADS == 0 || fetch_number(load) < TILE_FETCHES; }
 uint quad_of(uint load) { return fetch_number(load) / OCTET_RUN % (TILE_COLUMNS / 4); }
 uint octet_of(uint load) {
   return fetch_number(load) / (OCTET_RUN * TILE_COLUMNS / 4) * OCTET_RUN + fetch_number(load) % OCTET_RUN;
@@ -21,16 +21,17 @@ uint octet_of(uint load) {
 void start_weights(uint first_column, uint matrix) { first_quad = first_column / 4; }
 
 // Past the depth the input is zero, so any weights will do.
-void fetch_weights(uint step, uint slot) {
+void fetch_weights(uint step, uint place) {
   UNROLL for (uint i = 0; i < WEIGHT_LOADS; ++i) {
     if (!has_fetch(i)) continue;
-    fetched_weights[slot][i] = fetch_octets(min(first_quad + quad_of(i), (columns - 1) / 4),
-                                            min(step * STEP_OCTETS + octet_of(i), (depth - 1) / 8));
+    uint octet = step * STEP_OCTETS + octet_of(i);
+    fetched_weights[place][i] = fetch_octets(min(first_quad + quad_of(i), (columns - 1) / 4),
+                                             EVEN ? octet : min(octet, (depth - 1) / 8));
   }
 }
 
 #ifdef HALF
-void put_octets(uint stage, uint quad, uint octet, Octets octets) {
+void put_octets(uint quad, uint octet, Octets octets) {
   vec4 offsets = zero_offsets(octets);
   UNROLL for (uint c = 0; c < 4; ++c) {
     uvec4 unit;
@@ -45,11 +46,11 @@ void put_octets(uint stage, uint quad, uint octet, Octets octets) {
       if (ZERO_POINTS == ZeroPoints_Floats) values -= float16_t(offsets[c]);
       unit[pair] = packFloat2x16(values * float16_t(octets.scale[c]));
     }
-    put_unit(stage, line_of_column(4 * quad + c), octet, unit);
+    put_unit(line_of_column(4 * quad + c), octet, unit);
   }
 }
 #else
-void put_octets(uint stage, uint quad, uint octet, Octets octets) {
+void put_octets(uint quad, uint octet, Octets octets) {
   vec4 offsets = zero_offsets(octets);
   UNROLL for (uint unit = 0; unit < 2; ++unit) {
     mat4 values;
@@ -57,14 +58,14 @@ void put_octets(uint stage, uint quad, uint octet, Octets octets) {
         (centred_values(octets, 4 * unit + k) - offsets) * octets.scale;
     values = transpose(values);
     UNROLL for (uint c = 0; c < 4; ++c) {
-      put_unit(stage, line_of_column(4 * quad + c), 2 * octet + unit, floatBitsToUint(values[c]));
+      put_unit(line_of_column(4 * quad + c), 2 * octet + unit, floatBitsToUint(values[c]));
     }
   }
 }
 #endif
 
-void put_weights(uint stage, uint slot) {
+void put_weights(uint place) {
   UNROLL for (uint i = 0; i < WEIGHT_LOADS; ++i) {
-    if (has_fetch(i)) put_octets(stage, quad_of(i), octet_of(i), fetched_weights[slot][i]);
+    if (has_fetch(i)) put_octets(quad_of(i), octet_of(i), fetched_weights[place][i]);
   }
 }

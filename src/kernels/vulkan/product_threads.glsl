@@ -35,9 +35,9 @@ void clear_sums() {
   }
 }
 
-void multiply(uint stage) {
+void multiply() {
   ROLLED for (uint k = 0; k < STEP / SLICES; ++k) {
-    uint start = stage + k * SLICES + cell_slice();
+    uint start = k * SLICES + cell_slice();
     uvec4 a[TILES_M];
     UNROLL for (uint i = 0; i < TILES_M; ++i) a[i] = slots[start + (i * CELLS_M + cell_m()) * PITCH];
     UNROLL for (uint j = 0; j < TILES_N; ++j) {

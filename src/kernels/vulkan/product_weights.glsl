@@ -8,7 +8,7 @@ layout(binding = 5) readonly buffer ColumnSums { ivec4 column_sums[]; };
 const uint WEIGHT_LOADS = (TILE_COLUMNS + LINES_AT_ONCE - 1) / LINES_AT_ONCE;
 
 uint column_starts[WEIGHT_LOADS];
-uvec4 fetched_weights[AHEAD][WEIGHT_LOADS];
+uvec4 fetched_weights[BURST][WEIGHT_LOADS];
 
 void start_weights(uint first_column, uint matrix) {
   UNROLL for (uint i = 0; i < WEIGHT_LOADS; ++i) {
@@ -17,18 +17,18 @@ void start_weights(uint first_column, uint matrix) {
   }
 }
 
-void fetch_weights(uint step, uint slot) {
+void fetch_weights(uint step, uint place) {
   uint unit = step * STEP + thread_index() % STEP;
   UNROLL for (uint i = 0; i < WEIGHT_LOADS; ++i) {
-    bool present = unit * UNIT < depth && has_line(i, TILE_COLUMNS);
-    fetched_weights[slot][i] = present ? weights[column_starts[i] + unit] : uvec4(0);
+    bool present = (EVEN || unit * UNIT < depth) && has_line(i, TILE_COLUMNS);
+    fetched_weights[place][i] = present ? weights[column_starts[i] + unit] : uvec4(0);
   }
 }
 
-void put_weights(uint stage, uint slot) {
+void put_weights(uint place) {
   UNROLL for (uint i = 0; i < WEIGHT_LOADS; ++i) {
     if (has_line(i, TILE_COLUMNS)) {
-      put_unit(stage, line_of_column(line_of_load(i)), thread_index() % STEP, fetched_weights[slot][i]);
+      put_unit(line_of_column(line_of_load(i)), thread_index() % STEP, fetched_weights[place][i]);
     }
   }
 }

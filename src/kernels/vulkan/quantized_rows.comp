@@ -1,6 +1,9 @@
 // One or a few rows by quantized weights, where reading the weights is the whole cost. A workgroup
-// takes a panel; its threads take the four quads of successive octets, so that they read one span.
+// takes a panel. Each slice of four threads takes the panel's four quads at one place in the depth.
 #version 450
+#ifdef DOT
+#extension GL_EXT_integer_dot_product : require
+#endif
 #include "common.glsl"
 #include "lanes.glsl"
 #include "math.glsl"
@@ -8,13 +11,13 @@
 // Needs those above.
 #include "epilogue.glsl"
 
-layout(constant_id = 3) const uint ROWS = 1;
-layout(constant_id = 4) const uint BITS = 4;
-layout(constant_id = 5) const uint ZERO_POINTS = 0;
-layout(constant_id = 6) const bool VECTOR = false;  // The depth is a multiple of 8.
-layout(constant_id = 7) const uint IN_FLIGHT = 1;   // Fetches that a thread starts before using one.
-
-layout(constant_id = 8) const bool EVEN = false;  // Every fetch lies within the depth.
+layout(constant_id = 4) const uint ROWS = 1;
+layout(constant_id = 5) const uint BITS = 4;
+layout(constant_id = 6) const uint ZERO_POINTS = 0;
+layout(constant_id = 7) const bool VECTOR = false;  // The depth is a multiple of 8.
+layout(constant_id = 8) const uint IN_FLIGHT = 1;   // Blocks that a thread fetches at a time.
+layout(constant_id = 9) const bool EVEN = false;    // Every fetch lies within the depth.
+const uint SLICES = THREADS / 4;
 
 layout(push_constant) uniform Parameters {
   Epilogue epilogue;
@@ -26,45 +29,103 @@ layout(push_constant) uniform Parameters {
 
 FLOAT_INPUT(3, source)
 
-vec4 sums[ROWS];
-
-// Eight values of each row, or zeros past the depth.
-mat2x4 fetch_input(uint row, uint k) {
-  uint start = row * depth + k, count = max(depth, k) - k;
+// An octet of a row, with zeros past the depth.
+mat2x4 fetch_input(uint row, uint octet) {
+  uint start = row * depth + 8 * octet, count = max(depth, 8 * octet) - 8 * octet;
   if (VECTOR && !EVEN && count == 0) return mat2x4(0);
   return mat2x4(source_run(start, count, 0.0), source_run(start + 4, max(count, 4) - 4, 0.0));
 }
 
-void accumulate(Octets octets, mat2x4 x[ROWS]) {
-  vec4 values[8];
-  UNROLL for (uint i = 0; i < 8; ++i) values[i] = centred_values(octets, i);
-  UNROLL for (uint r = 0; r < ROWS; ++r) {
-    vec4 sum = ZERO_POINTS == ZeroPoints_Absent ? vec4(0) : zero_offsets(octets) * -sum_of(x[r][0] + x[r][1]);
-    UNROLL for (uint i = 0; i < 8; ++i) sum = fma(values[i], vec4(x[r][i / 4][i % 4]), sum);
-    sums[r] = fma(sum, octets.scale, sums[r]);
+#ifdef DOT
+// A block is 32 values, which the input has as int8 with one scale. Each thread of the slice
+// quantizes an octet and passes it to the others.
+const uint BLOCK_OCTETS = 4;
+
+uint largest_magnitude(vec4 x) {
+  uvec4 bits = floatBitsToUint(x) & ~SIGN_BIT;  // As integers, so that a NaN wins.
+  return max(max(bits.x, bits.y), max(bits.z, bits.w));
+}
+
+vec4 block_product(Octets weights[BLOCK_OCTETS], mat2x4 x) {
+  uint peak = max(largest_magnitude(x[0]), largest_magnitude(x[1]));
+  peak = max(peak, subgroupShuffleXor(peak, 1));
+  peak = max(max(peak, subgroupShuffleXor(peak, 2)), floatBitsToUint(1e-30));
+  // Adding 1.5 * 2^23 rounds, and leaves the result in the low bits.
+  vec4 inverse = vec4(127.0 / uintBitsToFloat(peak));
+  precise vec4 low = fma(x[0], inverse, vec4(12582912.0)), high = fma(x[1], inverse, vec4(12582912.0));
+  // In the order of the weights' bytes.
+  uvec4 first = floatBitsToUint(BITS == 4 ? vec4(low.x, high.x, low.y, high.y) : low.xzyw);
+  uvec4 second = floatBitsToUint(BITS == 4 ? vec4(low.z, high.z, low.w, high.w) : high.xzyw);
+  ivec2 mine = ivec2(pack_bytes(first), pack_bytes(second));
+
+  int total = dotPacked4x8EXT(mine.x, 0x01010101) + dotPacked4x8EXT(mine.y, 0x01010101);
+  total += subgroupShuffleXor(total, 1);
+  total += subgroupShuffleXor(total, 2);
+  ivec4 sums = ivec4(BITS == 4 ? -8 * total : 0);
+  UNROLL for (uint i = 0; i < BLOCK_OCTETS; ++i) {
+    ivec2 bytes = subgroupShuffle(mine, (gl_SubgroupInvocationID & ~3u) + i);
+    ivec4 a = ivec4(BITS == 4 ? weights[i].low & 0x0F0F0F0F : weights[i].low ^ 0x80808080u);
+    ivec4 b = ivec4(BITS == 4 ? weights[i].low >> 4 & 0x0F0F0F0F : weights[i].high ^ 0x80808080u);
+    UNROLL for (uint c = 0; c < 4; ++c) {
+      sums[c] += dotPacked4x8EXT(a[c], bytes.x);
+      sums[c] += dotPacked4x8EXT(b[c], bytes.y);
+    }
+  }
+  vec4 product = vec4(sums);
+  if (ZERO_POINTS != ZeroPoints_Absent) product -= zero_offsets(weights[0]) * float(total);
+  return product * (uintBitsToFloat(peak) * (1.0 / 127));
+}
+#else
+const uint BLOCK_OCTETS = 1;
+
+vec4 block_product(Octets weights[BLOCK_OCTETS], mat2x4 x) {
+  vec4 sum = ZERO_POINTS == ZeroPoints_Absent ? vec4(0) : zero_offsets(weights[0]) * -sum_of(x[0] + x[1]);
+  UNROLL for (uint i = 0; i < 8; ++i) sum = fma(centred_values(weights[0], i), vec4(x[i / 4][i % 4]), sum);
+  return sum;
+}
+#endif
+
+struct Fetched {
+  Octets weights[BLOCK_OCTETS];
+  mat2x4 x;  // Of the first row.
+};
+
+mat2x4 fetch_block_input(uint row, uint block) {
+  return fetch_input(min(row, rows - 1), block * BLOCK_OCTETS + thread_index() % BLOCK_OCTETS);
+}
+
+void fetch(uint quad, uint first_row, uint first_block, out Fetched fetched[IN_FLIGHT]) {
+  UNROLL for (uint i = 0; i < IN_FLIGHT; ++i) {
+    uint block = first_block + i * SLICES;
+    uint octet = (EVEN ? block : min(block, (depth - 1) / (8 * BLOCK_OCTETS))) * BLOCK_OCTETS;
+    UNROLL for (uint j = 0; j < BLOCK_OCTETS; ++j) fetched[i].weights[j] = fetch_octets(quad, octet + j);
+    fetched[i].x = fetch_block_input(first_row, block);
   }
 }
 
 void main() {
-  const uint SLICES = THREADS / 4;
   uint row_tiles = ROWS == 1 ? 1 : ceil_div(rows, ROWS), panel = group_index() / row_tiles;
   if (panel * 16 >= columns) return;
   uint first_row = group_index() % row_tiles * ROWS, quad = panel * 4 + thread_index() % 4;
-  uint slice = thread_index() / 4, octets = ceil_div(depth, 8);
+  uint slice = thread_index() / 4, blocks = ceil_div(depth, 8 * BLOCK_OCTETS);
 
+  Fetched fetched[IN_FLIGHT];
+  if (blocks > 0) fetch(quad, first_row, slice, fetched);
   // Starting from the bias leaves nothing to wait for at the end.
+  vec4 sums[ROWS];
   vec4 bias = slice == 0 ? channel_table[min(quad, (columns - 1) / 4)].bias : vec4(0);
   UNROLL for (uint r = 0; r < ROWS; ++r) sums[r] = bias;
-  // With no branch inside, a compiler cannot move the fetches down to where they are used.
-  ROLLED for (uint first = slice; first < octets; first += IN_FLIGHT * SLICES) {
-    Octets fetched[IN_FLIGHT];
-    mat2x4 x[IN_FLIGHT][ROWS];
+
+  // Fetching for the next round keeps a compiler from moving each load down to where it is used.
+  ROLLED for (uint done = 0; done < blocks; done += IN_FLIGHT * SLICES) {
     UNROLL for (uint i = 0; i < IN_FLIGHT; ++i) {
-      uint octet = first + i * SLICES;
-      fetched[i] = fetch_octets(quad, EVEN ? octet : min(octet, octets - 1));
-      UNROLL for (uint r = 0; r < ROWS; ++r) x[i][r] = fetch_input(min(first_row + r, rows - 1), 8 * octet);
+      UNROLL for (uint r = 0; r < ROWS; ++r) {
+        mat2x4 x = r == 0 ? fetched[i].x : fetch_block_input(first_row + r, done + i * SLICES + slice);
+        sums[r] = fma(block_product(fetched[i].weights, x), fetched[i].weights[0].scale, sums[r]);
+      }
     }
-    UNROLL for (uint i = 0; i < IN_FLIGHT; ++i) accumulate(fetched[i], x[i]);
+    if (done + IN_FLIGHT * SLICES < blocks)
+      fetch(quad, first_row, done + IN_FLIGHT * SLICES + slice, fetched);
   }
 
   // The threads of slice r finish row r.
