@@ -1,0 +1,68 @@
+"""Small models written in ONNX's text syntax, and ONNX Runtime's answers for them."""
+
+import re
+
+import numpy as np
+import onnx
+import onnx.parser
+import onnxruntime
+
+import nybble
+
+
+def make_model(graph, opset=21, **initializers):
+    """`graph` reads `(float[N,3] x) => (float y) { y = Relu(x) }`; output shapes may be left out."""
+    header = f'<ir_version: 10, opset_import: ["": {opset}, "com.microsoft": 1]>'
+    model = onnx.parser.parse_model(f"{header} model {graph}")
+    for output in model.graph.output:
+        output.type.tensor_type.ClearField("shape")
+    for name, value in initializers.items():
+        model.graph.initializer.append(onnx.numpy_helper.from_array(np.asarray(value), name))
+    return model
+
+
+def session_for(model, backend="cpu", **options):
+    return nybble.Session(model.SerializeToString(), backend=backend, **options)
+
+
+def literal_session(model):
+    """ONNX Runtime with no rewriting, so that it computes each node as the file spells it."""
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.log_severity_level = 3
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else str(model)
+    return onnxruntime.InferenceSession(source, options)
+
+
+def normal(*shape, seed=0):
+    return np.random.default_rng([seed, *shape]).standard_normal(shape).astype(np.float32)
+
+
+def integers(dtype, *shape, seed=0):
+    limits = np.iinfo(dtype)
+    return np.random.default_rng([seed, *shape]).integers(
+        limits.min, limits.max, shape, dtype, True
+    )
+
+
+def relative_error(actual, expected):
+    assert actual.shape == expected.shape
+    expected = expected.astype(np.float64)
+    return np.linalg.norm(actual - expected) / max(np.linalg.norm(expected), 1e-30)
+
+
+def assert_matches_onnxruntime(model, session, feeds, tolerance=1e-5):
+    expected = literal_session(model).run(None, feeds)
+    for actual, wanted in zip(session.run(None, feeds), expected, strict=True):
+        assert actual.dtype == wanted.dtype
+        if wanted.dtype.kind == "f":
+            assert relative_error(actual, wanted) <= tolerance
+        else:
+            np.testing.assert_array_equal(actual, wanted, strict=True)
+
+
+def fused_operators(session):
+    """The operators left after fusion, in order, without those that move no data."""
+    operators = re.findall(r"= ([^(]+)\(", session._session.graph())
+    return [name for name in operators if not name.startswith(("Input", "Reshape"))]
