@@ -1,5 +1,7 @@
 #include "runtime/program.h"
 
+#include <algorithm>
+
 #include "backends/registry.h"
 #include "support/backend_check.h"
 
