@@ -5,6 +5,8 @@
 #include <cmath>
 #include <limits>
 
+#include "base/small_float.h"
+
 namespace nybble {
 namespace {
 
@@ -14,14 +16,27 @@ struct Traits {
   std::string_view name;
   int bits = 0;
   Kind kind = Kind::Unsigned;
+  SmallFloat format{};  // For floats under 32 bits.
 };
 
-constexpr std::array<Traits, 23> kTraits = [] {
-  std::array<Traits, 23> table{};
+constexpr std::array<Traits, 27> kTraits = [] {
+  std::array<Traits, 27> table{};
   auto set = [&](DType dtype, Traits traits) { table[static_cast<size_t>(dtype)] = traits; };
   set(DType::F32, {"float32", 32, Kind::Float});
-  set(DType::F16, {"float16", 16, Kind::Float});
-  set(DType::BF16, {"bfloat16", 16, Kind::Float});
+  auto set_small = [&](DType dtype, std::string_view name, SmallFloat format) {
+    set(dtype, {name, format.bits, Kind::Float, format});
+  };
+  using enum SmallFloat::Specials;
+  set_small(DType::F16, "float16", {16, 10, 15, Ieee});
+  set_small(DType::BF16, "bfloat16", {16, 7, 127, Ieee});
+  set_small(DType::F8E4M3, "float8_e4m3fn", {8, 3, 7, LastIsNan});
+  set_small(DType::F8E4M3UZ, "float8_e4m3fnuz", {8, 3, 8, NegativeZeroIsNan});
+  set_small(DType::F8E5M2, "float8_e5m2", {8, 2, 15, Ieee});
+  set_small(DType::F8E5M2UZ, "float8_e5m2fnuz", {8, 2, 16, NegativeZeroIsNan});
+  set_small(DType::F4E2M1, "float4_e2m1fn", {4, 1, 1, None});
+  set_small(DType::F8E8M0, "float8_e8m0fnu", {8, 0, 127, PowersOfTwo});
+  set(DType::I2, {"int2", 2, Kind::Signed});
+  set(DType::U2, {"uint2", 2, Kind::Unsigned});
   set(DType::F64, {"float64", 64, Kind::Float});
   set(DType::I4, {"int4", 4, Kind::Signed});
   set(DType::I8, {"int8", 8, Kind::Signed});
@@ -38,39 +53,6 @@ constexpr std::array<Traits, 23> kTraits = [] {
 }();
 
 const Traits& traits_of(DType dtype) { return kTraits[static_cast<size_t>(dtype)]; }
-
-// A 16-bit IEEE-style format.
-template <int MantissaBits>
-struct ShortFloat {
-  static constexpr int kTopExponent = (1 << (15 - MantissaBits)) - 1;
-  static constexpr int kBias = kTopExponent / 2;
-  static constexpr int kOne = 1 << MantissaBits;
-
-  static double decode(uint16_t bits) {
-    const int exponent = (bits >> MantissaBits) & kTopExponent;
-    const int mantissa = bits & (kOne - 1);
-    double magnitude = mantissa == 0 ? INFINITY : NAN;
-    if (exponent != kTopExponent) {
-      magnitude =
-          std::ldexp(mantissa + (exponent == 0 ? 0 : kOne), std::max(exponent, 1) - kBias - MantissaBits);
-    }
-    return (bits & 0x8000) != 0 ? -magnitude : magnitude;
-  }
-
-  static uint16_t encode(double value) {
-    const int sign = std::signbit(value) ? 0x8000 : 0;
-    const int infinity = kTopExponent << MantissaBits;
-    if (std::isnan(value)) return sign | infinity | (kOne / 2);
-    if (std::isinf(value)) return sign | infinity;
-    const int exponent = std::max(std::ilogb(value), 1 - kBias);
-    // A mantissa that rounds up to the next power of two carries into the exponent.
-    const int mantissa =
-        static_cast<int>(std::nearbyint(std::ldexp(std::abs(value), MantissaBits - exponent)));
-    return sign | std::min((exponent + kBias - 1) * kOne + mantissa, infinity);
-  }
-};
-using Half = ShortFloat<10>;
-using Brain = ShortFloat<7>;
 
 template <class T>
 T at(const void* data, int64_t index) {
@@ -113,22 +95,33 @@ int64_t highest_of(DType dtype) {
   return value_bits >= 63 ? std::numeric_limits<int64_t>::max() : (int64_t{1} << value_bits) - 1;
 }
 
+double largest_finite(DType float_type) {
+  if (float_type == DType::F32) return std::numeric_limits<float>::max();
+  if (float_type == DType::F64) return std::numeric_limits<double>::max();
+  const SmallFloat& format = traits_of(float_type).format;
+  return format.decode(format.largest_code());
+}
+
 int64_t lowest_of(DType dtype) { return is_signed(dtype) ? -highest_of(dtype) - 1 : 0; }
 
 double load_real(DType dtype, const void* data, int64_t index) {
   switch (dtype) {
     case DType::F32: return at<float>(data, index);
     case DType::F64: return at<double>(data, index);
-    case DType::F16: return Half::decode(at<uint16_t>(data, index));
-    case DType::BF16: return Brain::decode(at<uint16_t>(data, index));
+
     case DType::U64: return static_cast<double>(at<uint64_t>(data, index));
-    default: return static_cast<double>(load_integer(dtype, data, index));
+    default:
+      if (!is_float(dtype)) return static_cast<double>(load_integer(dtype, data, index));
+      return traits_of(dtype).format.decode(size_of(dtype) == 2 ? at<uint16_t>(data, index)
+                                                                : at<uint8_t>(data, index));
   }
 }
 
 int64_t load_integer(DType dtype, const void* data, int64_t index) {
   switch (dtype) {
     case DType::Bool: return at<uint8_t>(data, index) != 0 ? 1 : 0;
+    case DType::U2: return at<uint8_t>(data, index) & 3;
+    case DType::I2: return ((at<uint8_t>(data, index) & 3) ^ 2) - 2;
     case DType::U4: return at<uint8_t>(data, index) & 15;
     case DType::I4: return ((at<uint8_t>(data, index) & 15) ^ 8) - 8;
     case DType::U8: return at<uint8_t>(data, index);
@@ -147,10 +140,12 @@ void store_real(DType dtype, void* data, int64_t index, double value) {
   switch (dtype) {
     case DType::F32: return put<float>(data, index, value);
     case DType::F64: return put<double>(data, index, value);
-    case DType::F16: return put<uint16_t>(data, index, Half::encode(value));
-    case DType::BF16: return put<uint16_t>(data, index, Brain::encode(value));
+
     case DType::Bool: return put<uint8_t>(data, index, value != 0);
-    default: return store_integer(dtype, data, index, saturate(value, dtype));
+    default:
+      if (!is_float(dtype)) return store_integer(dtype, data, index, saturate(value, dtype));
+      return (size_of(dtype) == 2 ? put<uint16_t, int>
+                                  : put<uint8_t, int>)(data, index, traits_of(dtype).format.encode(value));
   }
 }
 
@@ -158,6 +153,7 @@ void store_integer(DType dtype, void* data, int64_t index, int64_t value) {
   if (is_float(dtype)) return store_real(dtype, data, index, static_cast<double>(value));
   switch (bits_of(dtype)) {
     case 1: return put<uint8_t>(data, index, value != 0);
+    case 2: return put<uint8_t>(data, index, value & 3);
     case 4: return put<uint8_t>(data, index, value & 15);
     case 8: return put<uint8_t>(data, index, value);
     case 16: return put<uint16_t>(data, index, value);

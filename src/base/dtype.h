@@ -6,7 +6,7 @@
 
 namespace nybble {
 
-// Numbered as in ONNX. In memory, each element of a 4-bit type fills a byte's low half.
+// Numbered as in ONNX. In memory, each element of a 2-bit or 4-bit type has a byte's low bits.
 enum class DType : uint8_t {
   F32 = 1,
   U8 = 2,
@@ -21,8 +21,16 @@ enum class DType : uint8_t {
   U32 = 12,
   U64 = 13,
   BF16 = 16,
+  F8E4M3 = 17,
+  F8E4M3UZ = 18,
+  F8E5M2 = 19,
+  F8E5M2UZ = 20,
   U4 = 21,
   I4 = 22,
+  F4E2M1 = 23,
+  F8E8M0 = 24,
+  U2 = 25,
+  I2 = 26,
 };
 
 std::string_view name_of(DType dtype);  // As numpy spells it.
@@ -33,6 +41,10 @@ int bits_of(DType dtype);
 bool is_float(DType dtype);
 bool is_signed(DType dtype);
 inline bool is_8bit(DType dtype) { return dtype == DType::U8 || dtype == DType::I8; }
+
+// Floats of 8 bits or fewer and integers of 4 or fewer: they are moved and converted, not computed in.
+inline bool is_storage_only(DType dtype) { return dtype > DType::BF16; }
+double largest_finite(DType float_type);
 
 // The range of an integer type. That of uint64 is cut to what int64 holds.
 int64_t lowest_of(DType dtype);

@@ -12,7 +12,7 @@ namespace nybble {
 Tensor parse_npy(std::string_view bytes);
 Tensor read_npy(const std::filesystem::path& path);
 
-// Types that NumPy lacks are widened: bfloat16 to float32, 4-bit integers to 8 bits.
+// Types that NumPy lacks are widened: floats to float32, integers to 8 bits.
 void write_npy(const std::filesystem::path& path, const Tensor& tensor);
 
 // Converts between float types, and between integer types where every value fits.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <unordered_set>
 
 #include "base/arithmetic.h"
 
@@ -139,6 +140,23 @@ Dim::Bounds Dim::bounds() const {
 }
 
 bool Dim::never_negative() const { return bounds().low >= 0; }
+
+std::vector<Symbol> Dim::symbols() const {
+  std::vector<Symbol> found;
+  std::unordered_set<uint64_t> seen;
+  for (std::vector<const Dim*> pending = {this}; !pending.empty();) {
+    const Dim* dim = pending.back();
+    pending.pop_back();
+    for (const Term& term : dim->terms()) {
+      for (const auto& atom : term.factors) {
+        if (!seen.insert(atom->hash).second) continue;
+        if (atom->kind == AtomKind::Symbol) found.push_back(atom->symbol);
+        pending.insert(pending.end(), {&atom->a, &atom->b});
+      }
+    }
+  }
+  return found;
+}
 
 Dim operator+(const Dim& a, const Dim& b) {
   const int64_t constant = checked_add(a.constant_, b.constant_);

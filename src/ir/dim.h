@@ -29,6 +29,7 @@ class Dim {
 
   std::optional<int64_t> known() const { return terms_ ? std::nullopt : std::optional(constant_); }
   bool never_negative() const;
+  std::vector<Symbol> symbols() const;
   std::string to_string() const;
 
   friend bool operator==(const Dim& a, const Dim& b) {

@@ -14,20 +14,11 @@ namespace {
 
 constexpr int64_t kLargestKeptConstant = 4096;  // Elements.
 
-bool has_symbols(const Node& node) {
-  if (const auto* sizes = node.as<ShapeValue>()) return !known_shape(sizes->values);
-  if (const auto* copy = node.as<Copy>()) {
-    for (const Copy::Axis& axis : copy->axes) {
-      if (!axis.start.known() || !axis.step.known()) return true;
-    }
-  }
-  return !known_shape(node.type.dims);
-}
-
 Stage stage_of(const Graph& graph, const Node& node) {
   // The host evaluator is too slow for products, so they go to a backend whatever their operands.
   if (node.as<Input>() || node.as<Attention>() || epilogue_of(node.op) != nullptr) return Stage::Run;
-  Stage stage = has_symbols(node) ? Stage::Shape : Stage::Constant;
+  if (node.as<HostFunction>() && node.as<HostFunction>()->is_random) return Stage::Run;
+  Stage stage = known_shape(node.sizes()) ? Stage::Constant : Stage::Shape;
   for (NodeId operand : node.operands) {
     if (operand != kAbsent) stage = std::max(stage, graph[operand].stage);
   }
@@ -35,6 +26,15 @@ Stage stage_of(const Graph& graph, const Node& node) {
 }
 
 }  // namespace
+
+Dims Node::sizes() const {
+  Dims all = type.dims;
+  if (const auto* value = as<ShapeValue>()) all.insert(all.end(), value->values.begin(), value->values.end());
+  if (const auto* copy = as<Copy>()) {
+    for (const Copy::Axis& axis : copy->axes) all.insert(all.end(), {axis.start, axis.step});
+  }
+  return all;
+}
 
 bool Condition::holds(int64_t a_value, int64_t b_value) const {
   return kind == Kind::AtMost ? a_value <= b_value : a_value == b_value;

@@ -26,6 +26,8 @@ struct Node {
   int32_t origin = -1;        // Into Graph::origins.
   std::vector<NodeId> users;  // Once for each operand slot that reads this node.
 
+  Dims sizes() const;  // Of its type and in its attributes.
+
   template <class T>
   const T* as() const {
     return std::get_if<T>(&op);

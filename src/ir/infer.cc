@@ -46,6 +46,25 @@ class Inference {
     return result;
   }
 
+  TensorType operator()(const Scatter&) const {
+    expect(0, type(0).dtype, 2);
+    expect(1, type(1).dtype == DType::I32 ? DType::I32 : DType::I64, 1);
+    expect(2, type(0).dtype, 2);
+    same_dims(2, {type(1).dims[0], type(0).dims[1]});
+    return type(0);
+  }
+
+  TensorType operator()(const Scan&) const { return type(0); }
+  TensorType operator()(const HostFunction& op) const { return op.type; }
+
+  TensorType operator()(const TopK& op) const {
+    TensorType result{DType::I64, type(0).dims};
+    graph_.require(Condition::Kind::AtMost, 0, op.count, "k");
+    graph_.require(Condition::Kind::AtMost, op.count, result.dims.back(), "the size of the searched axis");
+    result.dims.back() = op.count;
+    return result;
+  }
+
   TensorType operator()(const Elementwise& op) const {
     TensorType result{op.expression.back().dtype, type(0).dims};
     for (size_t i = 1; i < operands_.size(); ++i) {

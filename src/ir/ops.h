@@ -83,6 +83,15 @@ struct Gather {
   int axis = 0;
 };
 
+enum class Combining { Replace, Add, Mul, Max, Min };
+
+// Data [R,C], int32 or int64 rows [N], updates [N,C]. The output is the data with each update
+// combined into its row, in order. Rows are counted and checked as Gather's indices are.
+struct Scatter {
+  static constexpr std::string_view kName = "Scatter";
+  Combining combining = Combining::Replace;
+};
+
 // ---- Arithmetic.
 
 // The operands have the output's rank, and each axis is 1 or the output's size.
@@ -100,6 +109,30 @@ struct Reduce {
   Reduction reduction = Reduction::Sum;
   int begin = 0;
   int end = 0;
+};
+
+// The running sum or product along `axis`, each element included in its own.
+struct Scan {
+  static constexpr std::string_view kName = "Scan";
+  bool product = false;
+  int axis = 0;
+};
+
+// The int64 positions of the `count` largest or smallest values along the last axis, best first.
+// Equal values keep their order, and NaN is the largest.
+struct TopK {
+  static constexpr std::string_view kName = "TopK";
+  Dim count;
+  bool largest = true;
+};
+
+// An operator too rare or too irregular for kernels of its own, such as NonZero. It can run only
+// where tensors are in host memory.
+struct HostFunction {
+  static constexpr std::string_view kName = "HostFunction";
+  TensorType type;
+  std::function<void(std::span<const Tensor> operands, Tensor& output)> compute;
+  bool is_random = false;  // Then it is never folded.
 };
 
 // Average divides by the taps inside the input, AverageWithPads by those inside the padded input.
@@ -153,7 +186,8 @@ struct Quantize : QuantizationLayout {
 };
 
 using Op = std::variant<Input, Constant, ShapeValue, Iota, Reshape, Copy, Concat, Gather, Elementwise, Reduce,
-                        Pool, Conv, MatMul, QuantizedMatMul, Softmax, Norm, Attention, Dequantize, Quantize>;
+                        Pool, Conv, MatMul, QuantizedMatMul, Softmax, Norm, Attention, Dequantize, Quantize,
+                        Scatter, Scan, TopK, HostFunction>;
 
 std::string_view name_of(const Op& op);
 

@@ -46,10 +46,10 @@ Work work_of(const Op& op, std::span<const SizedType> operands, const SizedType&
     work.integer = quantized != nullptr ? quantized->allow_int8_input : is_8bit(operands[0].dtype);
   } else if (std::holds_alternative<Attention>(op)) {
     work.flops = 2 * (element_count(operands[0].shape) + outputs) * operands[1].shape[2];
-  } else if (std::holds_alternative<Reduce>(op)) {
-    work.flops = element_count(operands[0].shape);
-  } else {
-    work.flops = 5 * outputs;  // Softmax and Norm.
+  } else if (std::holds_alternative<Softmax>(op) || std::holds_alternative<Norm>(op)) {
+    work.flops = 5 * outputs;
+  } else if (!operands.empty()) {
+    work.flops = element_count(operands.back().shape);
   }
   return work;
 }

@@ -11,8 +11,10 @@ namespace {
 // Below this, releasing a tensor's pages would cost more than it saves.
 constexpr size_t kReleaseThreshold = size_t{64} << 10;
 
+bool is_packed(DType dtype) { return bits_of(dtype) == 2 || bits_of(dtype) == 4; }
+
 int64_t stored_bytes(DType dtype, int64_t count) {
-  return bits_of(dtype) == 4 ? ceil_div(count, 2) : count * size_of(dtype);
+  return is_packed(dtype) ? ceil_div(count * bits_of(dtype), 8) : count * size_of(dtype);
 }
 
 // Turns the fields that hold one number each into the bytes that raw_data would have held.
@@ -40,17 +42,7 @@ std::string gather_typed_fields(const TensorProto& proto, DType dtype) {
 
 DType dtype_of(int64_t data_type) {
   if (const auto dtype = dtype_numbered(data_type)) return *dtype;
-  static const std::map<int64_t, const char*> kNames = {{8, "string"},
-                                                        {14, "complex64"},
-                                                        {15, "complex128"},
-                                                        {17, "float8e4m3fn"},
-                                                        {18, "float8e4m3fnuz"},
-                                                        {19, "float8e5m2"},
-                                                        {20, "float8e5m2fnuz"},
-                                                        {23, "float4e2m1"},
-                                                        {24, "float8e8m0"},
-                                                        {25, "uint2"},
-                                                        {26, "int2"}};
+  static const std::map<int64_t, const char*> kNames = {{8, "string"}, {14, "complex64"}, {15, "complex128"}};
   if (kNames.contains(data_type))
     fail(ErrorKind::Unsupported, "the type {} is not supported", kNames.at(data_type));
   fail(ErrorKind::InvalidModel, "{} is not the number of a tensor type", data_type);
@@ -84,13 +76,14 @@ Tensor load_tensor(const TensorProto& proto) {
     });
   }
   const bool aligned = reinterpret_cast<uintptr_t>(bytes.data()) % size_of(dtype) == 0;
-  if (aligned && bits_of(dtype) != 4) return {dtype, proto.dims, bytes.data(), owner};
+  if (aligned && !is_packed(dtype)) return {dtype, proto.dims, bytes.data(), owner};
 
   Tensor tensor(dtype, proto.dims);
-  if (bits_of(dtype) == 4) {
-    auto* nibbles = tensor.mutable_data<uint8_t>();
+  if (is_packed(dtype)) {
+    const int bits = bits_of(dtype);
+    auto* elements = tensor.mutable_data<uint8_t>();
     for (int64_t i = 0; i < tensor.size(); ++i)
-      nibbles[i] = (static_cast<uint8_t>(bytes[i / 2]) >> (i % 2 * 4)) & 15;
+      elements[i] = (static_cast<uint8_t>(bytes[i * bits / 8]) >> (i * bits % 8)) & ((1 << bits) - 1);
   } else {
     std::memcpy(tensor.mutable_data(), bytes.data(), bytes.size());
   }

@@ -10,7 +10,9 @@ TensorsByNode collect_host_constants(const Graph& graph) {
   for (const GraphOutput& output : graph.outputs()) {
     if (graph.is_constant(output.node)) roots.push_back(output.node);
   }
-  for (const Symbol& symbol : graph.element_symbols()) roots.push_back(graph.successor(symbol.node));
+  for (const Symbol& symbol : graph.element_symbols()) {
+    if (graph.is_constant(graph.successor(symbol.node))) roots.push_back(graph.successor(symbol.node));
+  }
   TensorsByNode constants;
   for (NodeId id : graph.ancestors(roots, [&](NodeId other) { return graph.is_constant(other); })) {
     if (graph.is_constant(id)) constants[id] = graph.constant(id).clone();
@@ -18,23 +20,23 @@ TensorsByNode collect_host_constants(const Graph& graph) {
   return constants;
 }
 
-HostValues::HostValues(const Graph& graph, const TensorsByNode& constants, std::span<const Tensor> inputs)
+HostValues::HostValues(const Graph& graph, const TensorsByNode& constants, TensorsByNode given)
     : graph_(graph),
       constants_(constants),
+      tensors_(std::move(given)),
       sizes_([this](const Symbol& symbol) { return value_of(symbol); }) {
   tensors_[kAbsent] = {};
-  for (size_t i = 0; i < inputs.size(); ++i) tensors_[graph.inputs()[i]] = inputs[i];
-  // In order of creation, so that a tensor is computed only after its own conditions have held.
-  for (const Condition& condition : graph.conditions()) {
-    const int64_t a = sizes_(condition.a);
-    const int64_t b = sizes_(condition.b);
-    if (condition.holds(a, b)) continue;
-    const std::string message =
-        text("the inputs do not fit {}: {}", graph.describe(condition.origin), condition.complaint(a, b));
-    if (condition.kind == Condition::Kind::AssumedEqual && (a == 1 || b == 1))
-      throw BrokenAssumption(ErrorKind::InvalidArgument, message);
-    throw Error(ErrorKind::InvalidArgument, message);
-  }
+}
+
+void HostValues::check(const Condition& condition) {
+  const int64_t a = sizes_(condition.a);
+  const int64_t b = sizes_(condition.b);
+  if (condition.holds(a, b)) return;
+  const std::string message =
+      text("the inputs do not fit {}: {}", graph_.describe(condition.origin), condition.complaint(a, b));
+  if (condition.kind == Condition::Kind::AssumedEqual && (a == 1 || b == 1))
+    throw BrokenAssumption(ErrorKind::InvalidArgument, message);
+  throw Error(ErrorKind::InvalidArgument, message);
 }
 
 int64_t HostValues::value_of(const Symbol& symbol) {

@@ -22,16 +22,18 @@ TensorsByNode collect_host_constants(const Graph& graph);
 
 class HostValues {
  public:
-  // Throws, naming the node, if the inputs' sizes do not fit the graph.
-  HostValues(const Graph& graph, const TensorsByNode& constants, std::span<const Tensor> inputs);
+  // `given` holds the inputs, and the computed tensors that sizes are read from.
+  HostValues(const Graph& graph, const TensorsByNode& constants, TensorsByNode given);
   HostValues(const HostValues&) = delete;
   HostValues& operator=(const HostValues&) = delete;
 
   DimEvaluator& sizes() { return sizes_; }
   Tensor tensor(NodeId id);
-  int64_t value_of(const Symbol& symbol);
+  // Throws, naming the node, unless it holds.
+  void check(const Condition& condition);
 
  private:
+  int64_t value_of(const Symbol& symbol);
   const Graph& graph_;
   const TensorsByNode& constants_;
   TensorsByNode tensors_;

@@ -13,9 +13,7 @@ namespace {
 bool needs_backend(const Node& node) { return node.stage == Stage::Run && !node.as<Input>(); }
 
 std::vector<NodeId> nodes_for_backends(const Graph& graph) {
-  std::vector<NodeId> roots;
-  for (const GraphOutput& output : graph.outputs()) roots.push_back(output.node);
-  std::vector<NodeId> nodes = graph.ancestors(roots);
+  std::vector<NodeId> nodes = graph.live_nodes();
   std::erase_if(nodes, [&](NodeId id) { return !needs_backend(graph[id]); });
   return nodes;
 }
@@ -58,12 +56,16 @@ std::vector<Assignment> assign_backends(Graph& graph, BackendChain& backends, co
   return assignments;
 }
 
-std::vector<Section> make_sections(const Graph& graph, const std::vector<Assignment>& assignments) {
+std::vector<Section> make_sections(const Graph& graph, const Phases& phases,
+                                   const std::vector<Assignment>& assignments) {
   // A node joins the earliest section of its backend that is not before any of its operands.
   std::vector<Section> sections;
   std::map<const Backend*, std::vector<int>> sections_by_backend;
   std::vector<int> section_of(graph.size(), -1);
-  for (NodeId id : nodes_for_backends(graph)) {
+  std::vector<NodeId> nodes = nodes_for_backends(graph);
+  std::ranges::stable_sort(nodes, {}, [&](NodeId id) { return phases.of(id); });
+  for (NodeId id : nodes) {
+    if (!sections.empty() && sections.back().phase != phases.of(id)) sections_by_backend.clear();
     int earliest = 0;
     for (NodeId operand : graph[id].operands) {
       if (operand != kAbsent) earliest = std::max(earliest, section_of[operand]);
@@ -71,7 +73,7 @@ std::vector<Section> make_sections(const Graph& graph, const std::vector<Assignm
     std::vector<int>& candidates = sections_by_backend[assignments[id].backend];
     if (candidates.empty() || candidates.back() < earliest) {
       candidates.push_back(static_cast<int>(sections.size()));
-      sections.push_back({assignments[id].backend});
+      sections.push_back({assignments[id].backend, phases.of(id)});
     }
     section_of[id] = *std::ranges::lower_bound(candidates, earliest);
     sections[section_of[id]].nodes.push_back(id);
@@ -82,6 +84,7 @@ std::vector<Section> make_sections(const Graph& graph, const std::vector<Assignm
     if (section_of[id] >= 0 && exported.insert(id).second) sections[section_of[id]].outputs.push_back(id);
   };
   for (const GraphOutput& output : graph.outputs()) export_node(output.node);
+  for (const Symbol& symbol : graph.element_symbols()) export_node(graph.successor(symbol.node));
   for (Section& section : sections) {
     std::unordered_set<NodeId> imported;
     for (NodeId id : section.nodes) {

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "backends/backend.h"
+#include "runtime/phases.h"
 
 namespace nybble {
 
@@ -20,6 +21,7 @@ struct Assignment {
 // Nodes that one backend runs in one go. Sections exchange tensors through host memory.
 struct Section {
   const Backend* backend = nullptr;
+  int phase = 0;
   std::vector<NodeId> nodes;  // Operands first.
   std::vector<NodeId> inputs;
   std::vector<NodeId> outputs;
@@ -29,6 +31,8 @@ struct Section {
 // By NodeId. Tries the node on the chosen backend, its decomposition there, the CPU, then the reference.
 std::vector<Assignment> assign_backends(Graph& graph, BackendChain& backends, const BackendOptions& options);
 
-std::vector<Section> make_sections(const Graph& graph, const std::vector<Assignment>& assignments);
+// In the order in which they run.
+std::vector<Section> make_sections(const Graph& graph, const Phases& phases,
+                                   const std::vector<Assignment>& assignments);
 
 }  // namespace nybble

@@ -14,25 +14,12 @@ struct Fallback {
   std::string reason;
 };
 
-std::vector<Fallback> find_fallbacks(const Graph& graph, const std::vector<Assignment>& assignments,
-                                     const std::string& chosen) {
+std::vector<Fallback> find_fallbacks(const Graph& graph, const std::vector<Assignment>& assignments) {
   std::vector<Fallback> fallbacks;
   for (NodeId id = 0; id < graph.size(); ++id) {
     const Assignment& assignment = assignments[id];
     if (!assignment.reason.empty())
       fallbacks.push_back({id, assignment.backend->device().backend, assignment.reason});
-  }
-  // Sizes are settled on the host before a run. That is shape arithmetic only while it is small.
-  std::vector<NodeId> roots;
-  for (const Symbol& symbol : graph.element_symbols()) roots.push_back(graph.successor(symbol.node));
-  for (NodeId id : graph.ancestors(roots)) {
-    const Node& node = graph[id];
-    if (node.stage != Stage::Run || chosen == "reference") continue;
-    for (NodeId operand : node.operands) {
-      if (operand == kAbsent || product(graph.dims(operand)).known().value_or(INT64_MAX) <= 64) continue;
-      fallbacks.push_back({id, "reference", "a shape depends on its result"});
-      break;
-    }
   }
   return fallbacks;
 }
@@ -45,7 +32,7 @@ std::vector<Placement> describe_placement(const Graph& graph, const std::vector<
   for (const Origin& origin : graph.origins())
     placement.push_back({origin.name, origin.op_type, chosen, "folded away", true});
   std::map<NodeId, Fallback> fallbacks;
-  for (Fallback& fallback : find_fallbacks(graph, assignments, chosen))
+  for (Fallback& fallback : find_fallbacks(graph, assignments))
     fallbacks[fallback.node] = std::move(fallback);
 
   for (NodeId id = 0; id < graph.size(); ++id) {
@@ -82,7 +69,7 @@ std::vector<std::vector<std::string>> origin_names(const Graph& graph) {
 void report_fallbacks(const Graph& graph, const std::vector<Assignment>& assignments,
                       const std::string& chosen, const SessionOptions& options) {
   std::map<std::string, std::vector<Fallback>> by_reason;
-  for (const Fallback& fallback : find_fallbacks(graph, assignments, chosen))
+  for (const Fallback& fallback : find_fallbacks(graph, assignments))
     by_reason[fallback.reason].push_back(fallback);
   std::vector<std::string> complaints;
   for (const auto& [reason, fallbacks] : by_reason) {

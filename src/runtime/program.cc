@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <chrono>
 #include <list>
+#include <unordered_set>
 
 #include "runtime/placement.h"
 #include "runtime/planner.h"
@@ -12,9 +13,10 @@ namespace {
 
 constexpr size_t kCachedShapes = 32;
 
-// Everything that one set of input shapes needs in order to run without further decisions.
+// Everything that one phase needs, at one set of sizes, in order to run without further decisions.
 struct Prepared {
   struct SectionRun {
+    const Section* section;
     std::unique_ptr<Recording> recording;
     std::vector<const void*> inputs;
     std::vector<void*> outputs;
@@ -22,113 +24,132 @@ struct Prepared {
 
   std::vector<int64_t> key;
   std::vector<SectionRun> sections;
-  std::vector<Shape> output_shapes;
-  // Where each tensor that crosses a section's edge is. Graph inputs and outputs change each run.
-  std::unordered_map<NodeId, const std::byte*> addresses;
-  std::vector<Tensor> owned;
+  std::vector<Shape> output_shapes;  // Set for the graph's outputs that are of this phase.
+  TensorsByNode owned;  // What crosses a section's edge, other than the graph's inputs and outputs.
 };
+
+double microseconds_since(std::chrono::steady_clock::time_point start) {
+  return std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - start).count();
+}
 
 }  // namespace
 
 // One caller's arenas and recordings.
 class Program::RunState {
  public:
-  explicit RunState(const Program& program) : program_(program), graph_(program.graph_) {
+  explicit RunState(const Program& program)
+      : program_(program),
+        graph_(program.graph_),
+        recent_(program.phases_.count()),
+        addresses_(graph_.size()) {
     for (const Section& section : program.sections_) executors_.push_back(section.compiled->make_executor());
   }
 
   std::vector<Tensor> run(std::span<const Tensor> inputs, std::span<const Tensor> destinations,
                           std::vector<ProfiledLaunch>* profile) {
-    Prepared& prepared = prepared_for(inputs);
-    for (size_t i = 0; i < inputs.size(); ++i) prepared.addresses[graph_.inputs()[i]] = inputs[i].data();
-    std::vector<Tensor> outputs = make_outputs(prepared, destinations);
-
-    const auto start = std::chrono::steady_clock::now();
-    for (size_t s = 0; s < prepared.sections.size(); ++s) {
-      const Section& section = program_.sections_[s];
-      auto& [recording, sources, targets] = prepared.sections[s];
-      for (size_t i = 0; i < sources.size(); ++i) sources[i] = prepared.addresses[section.inputs[i]];
-      for (size_t i = 0; i < targets.size(); ++i)
-        targets[i] = const_cast<std::byte*>(prepared.addresses[section.outputs[i]]);
-      if (profile == nullptr) {
-        recording->run(sources, targets, {});
-        continue;
+    key_.clear();
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      key_.insert(key_.end(), inputs[i].shape().begin(), inputs[i].shape().end());
+      addresses_[graph_.inputs()[i]] = inputs[i].data();
+    }
+    std::vector<Tensor> outputs(graph_.outputs().size());
+    std::optional<std::chrono::steady_clock::time_point> start;
+    for (int phase = 0; phase < program_.phases_.count(); ++phase) {
+      Prepared& prepared = prepared_for(phase, inputs);
+      for (const auto& [id, tensor] : prepared.owned) addresses_[id] = tensor.data();
+      for (size_t i = 0; i < outputs.size(); ++i) {
+        if (is_output_of(phase, i)) outputs[i] = make_output(i, prepared.output_shapes[i], destinations);
       }
-      std::vector<LaunchTime> times(recording->launches().size());
-      const double section_us =
-          std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - start).count();
-      recording->run(sources, targets, times);
-      for (size_t i = 0; i < times.size(); ++i) {
-        const Launch& launch = recording->launches()[i];
-        profile->push_back({launch,
-                            section.backend->device().backend,
-                            {section_us + times[i].start_us, times[i].duration_us}});
-        if (launch.node != kAbsent) profile->back().node_names = program_.node_names_[launch.node];
-      }
+      if (!start) start = std::chrono::steady_clock::now();
+      for (Prepared::SectionRun& section : prepared.sections) run_section(section, *start, profile);
     }
     for (size_t i = 0; i < outputs.size(); ++i) {
-      const std::byte* source = prepared.addresses[graph_.outputs()[i].node];
+      const std::byte* source = addresses_[graph_.outputs()[i].node];
       if (source != outputs[i].data()) std::copy_n(source, outputs[i].byte_size(), outputs[i].mutable_data());
     }
     return outputs;
   }
 
  private:
-  std::vector<Tensor> make_outputs(Prepared& prepared, std::span<const Tensor> destinations) const {
-    std::vector<Tensor> outputs;
-    outputs.reserve(graph_.outputs().size());
-    for (const auto& [name, id] : graph_.outputs()) {
-      const size_t i = outputs.size();
-      const Shape& shape = prepared.output_shapes[i];
-      const bool given = i < destinations.size() && destinations[i].data() != nullptr;
-      const Tensor& output = outputs.emplace_back(given ? destinations[i] : Tensor(graph_.dtype(id), shape));
-      if (output.dtype() != graph_.dtype(id) || output.shape() != shape) {
-        fail(ErrorKind::InvalidArgument, "output '{}' is {}{}, but was given {}{} to fill", name,
-             name_of(graph_.dtype(id)), to_string(shape), name_of(output.dtype()), to_string(output.shape()));
+  bool is_output_of(int phase, size_t i) const {
+    return program_.phases_.of(graph_.outputs()[i].node) == phase;
+  }
+
+  Tensor make_output(size_t i, const Shape& shape, std::span<const Tensor> destinations) {
+    const auto& [name, id] = graph_.outputs()[i];
+    const bool given = i < destinations.size() && destinations[i].data() != nullptr;
+    Tensor output = given ? destinations[i] : Tensor(graph_.dtype(id), shape);
+    if (output.dtype() != graph_.dtype(id) || output.shape() != shape) {
+      fail(ErrorKind::InvalidArgument, "output '{}' is {}{}, but was given {}{} to fill", name,
+           name_of(graph_.dtype(id)), to_string(shape), name_of(output.dtype()), to_string(output.shape()));
+    }
+    if (graph_[id].stage == Stage::Run && !graph_[id].as<Input>()) addresses_[id] = output.data();
+    return output;
+  }
+
+  void run_section(Prepared::SectionRun& prepared, std::chrono::steady_clock::time_point start,
+                   std::vector<ProfiledLaunch>* profile) const {
+    auto& [section, recording, sources, targets] = prepared;
+    for (size_t i = 0; i < sources.size(); ++i) sources[i] = addresses_[section->inputs[i]];
+    for (size_t i = 0; i < targets.size(); ++i)
+      targets[i] = const_cast<std::byte*>(addresses_[section->outputs[i]]);
+    if (profile == nullptr) return recording->run(sources, targets, {});
+
+    std::vector<LaunchTime> times(recording->launches().size());
+    const double section_us = microseconds_since(start);
+    recording->run(sources, targets, times);
+    for (size_t i = 0; i < times.size(); ++i) {
+      const Launch& launch = recording->launches()[i];
+      profile->push_back({launch,
+                          section->backend->device().backend,
+                          {section_us + times[i].start_us, times[i].duration_us}});
+      if (launch.node != kAbsent) profile->back().node_names = program_.node_names_[launch.node];
+    }
+  }
+
+  Prepared& prepared_for(int phase, std::span<const Tensor> inputs) {
+    for (const Symbol& symbol : program_.phases_[phase].symbols)
+      key_.push_back(load_integer(graph_.dtype(symbol.node), addresses_[symbol.node], symbol.index));
+    std::list<Prepared>& recent = recent_[phase];
+    if (const auto found = std::ranges::find(recent, key_, &Prepared::key); found != recent.end()) {
+      recent.splice(recent.begin(), recent, found);
+      return recent.front();
+    }
+    TensorsByNode given;
+    for (int earlier = 0; earlier <= phase; ++earlier) {
+      for (const Symbol& symbol : program_.phases_[earlier].symbols) {
+        given[symbol.node] =
+            Tensor(graph_.dtype(symbol.node), {symbol.index + 1}, addresses_[symbol.node], nullptr);
       }
-      if (graph_[id].stage == Stage::Run && !graph_[id].as<Input>()) prepared.addresses[id] = output.data();
     }
-    return outputs;
+    for (size_t i = 0; i < inputs.size(); ++i) given[graph_.inputs()[i]] = inputs[i];
+    HostValues host(graph_, program_.host_constants_, std::move(given));
+    for (const Condition& condition : program_.phases_[phase].conditions) host.check(condition);
+    if (recent.size() == kCachedShapes) recent.pop_back();
+    return recent.emplace_front(prepare(phase, host));
   }
 
-  Prepared& prepared_for(std::span<const Tensor> inputs) {
-    key_.clear();
-    for (const Tensor& input : inputs) key_.insert(key_.end(), input.shape().begin(), input.shape().end());
-    std::optional<HostValues> host;
-    for (const Symbol& symbol : graph_.element_symbols()) {
-      if (graph_[graph_.successor(symbol.node)].stage != Stage::Run) continue;
-      if (!host) host.emplace(graph_, program_.host_constants_, inputs);
-      key_.push_back(host->value_of(symbol));
+  Prepared prepare(int phase, HostValues& host) const {
+    Prepared prepared{.key = key_, .output_shapes = std::vector<Shape>(graph_.outputs().size())};
+    std::unordered_set<NodeId> outputs;
+    for (size_t i = 0; i < graph_.outputs().size(); ++i) {
+      if (!is_output_of(phase, i)) continue;
+      const NodeId id = *outputs.insert(graph_.outputs()[i].node).first;
+      prepared.output_shapes[i] = host.sizes()(graph_.dims(id));
+      if (graph_[id].stage != Stage::Run) prepared.owned[id] = host.tensor(id);
     }
-    if (const auto found = std::ranges::find(recent_, key_, &Prepared::key); found != recent_.end()) {
-      recent_.splice(recent_.begin(), recent_, found);
-      return recent_.front();
-    }
-    if (!host) host.emplace(graph_, program_.host_constants_, inputs);
-    if (recent_.size() == kCachedShapes) recent_.pop_back();
-    return recent_.emplace_front(prepare(*host));
-  }
-
-  Prepared prepare(HostValues& host) const {
-    Prepared prepared{.key = key_};
-    auto own = [&](NodeId id, Tensor tensor) {
-      prepared.addresses[id] = prepared.owned.emplace_back(std::move(tensor)).data();
-    };
-    for (const GraphOutput& output : graph_.outputs()) {
-      prepared.output_shapes.push_back(host.sizes()(graph_.dims(output.node)));
-      prepared.addresses[output.node] = nullptr;
-      if (graph_[output.node].stage != Stage::Run) own(output.node, host.tensor(output.node));
-    }
-    for (const Section& section : program_.sections_) {
+    for (size_t s = 0; s < executors_.size(); ++s) {
+      const Section& section = program_.sections_[s];
+      if (section.phase != phase) continue;
       for (NodeId id : section.inputs) {
-        if (graph_[id].stage == Stage::Shape) own(id, host.tensor(id));
+        if (graph_[id].stage == Stage::Shape) prepared.owned[id] = host.tensor(id);
       }
       const Plan plan = plan_section(graph_, section, host.sizes());
       for (NodeId id : section.outputs) {
-        if (!prepared.addresses.contains(id))
-          own(id, Tensor(graph_.dtype(id), host.sizes()(graph_.dims(id))));
+        if (!outputs.contains(id))
+          prepared.owned[id] = Tensor(graph_.dtype(id), host.sizes()(graph_.dims(id)));
       }
-      prepared.sections.push_back({executors_[prepared.sections.size()]->record(plan),
+      prepared.sections.push_back({&section, executors_[s]->record(plan),
                                    std::vector<const void*>(section.inputs.size()),
                                    std::vector<void*>(section.outputs.size())});
     }
@@ -138,8 +159,9 @@ class Program::RunState {
   const Program& program_;
   const Graph& graph_;
   std::vector<std::unique_ptr<Executor>> executors_;
-  std::list<Prepared> recent_;  // Most recently used first.
-  std::vector<int64_t> key_;
+  std::vector<std::list<Prepared>> recent_;  // For each phase, most recently used first.
+  std::vector<const std::byte*> addresses_;  // By NodeId, during a run.
+  std::vector<int64_t> key_;                 // The input shapes, then the sizes read so far.
 };
 
 Program::Program(Graph graph, std::shared_ptr<Backend> backend, const SessionOptions& options)
@@ -150,7 +172,8 @@ Program::Program(Graph graph, std::shared_ptr<Backend> backend, const SessionOpt
   placement_ = describe_placement(graph_, assignments, chosen);
   node_names_ = origin_names(graph_);
   host_constants_ = collect_host_constants(graph_);
-  sections_ = make_sections(graph_, assignments);
+  phases_ = Phases(graph_);
+  sections_ = make_sections(graph_, phases_, assignments);
   for (Section& section : sections_) section.compiled = section.backend->compile(graph_, section.nodes);
 }
 

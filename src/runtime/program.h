@@ -40,6 +40,7 @@ class Program {
 
   Graph graph_;
   BackendChain backends_;
+  Phases phases_;
   std::vector<Section> sections_;
   TensorsByNode host_constants_;
   std::vector<Placement> placement_;

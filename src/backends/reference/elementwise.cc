@@ -168,6 +168,16 @@ double apply_real(Opcode opcode, double a, double b) {
   }
 }
 
+void combine(Opcode opcode, Tensor& target, int64_t to, const void* source, int64_t from) {
+  const DType dtype = target.dtype();
+  if (is_float(dtype))
+    return target.set_real(to, apply_real(opcode, target.real(to), load_real(dtype, source, from)));
+  const int64_t a = target.integer(to);
+  const int64_t b = load_integer(dtype, source, from);
+  target.set_integer(to, dtype == DType::U64 ? apply_integer<uint64_t>(opcode, a, b, false)
+                                             : apply_integer(opcode, a, b, false));
+}
+
 int64_t quantize(double x, double scale, double zero_point, DType dtype) {
   // The quotient is rounded to float32 first, as ONNX's is, which decides near ties.
   const double level = std::nearbyint(static_cast<float>(x / scale)) + zero_point;

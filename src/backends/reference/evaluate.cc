@@ -19,6 +19,13 @@ void reference::compute(const Op& op, Operands operands, Tensor& output) {
       op);
 }
 
+void reference::compute(const HostFunction& op, Operands operands, Tensor& output) {
+  std::vector<Tensor> tensors;
+  for (const Operand& operand : operands)
+    tensors.emplace_back(operand.dtype, operand.shape, operand.data, nullptr);
+  op.compute(tensors, output);
+}
+
 Tensor evaluate_node(const Node& node, std::span<const Tensor> operands, DimEvaluator& sizes) {
   if (const auto* constant = node.as<Constant>()) return constant->load();
   const Shape shape = sizes(node.type.dims);

@@ -27,6 +27,10 @@ void compute(const Op& op, Operands operands, Tensor& output);
 void compute(const Copy& op, Operands operands, Tensor& output);
 void compute(const Concat& op, Operands operands, Tensor& output);
 void compute(const Gather& op, Operands operands, Tensor& output);
+void compute(const Scatter& op, Operands operands, Tensor& output);
+void compute(const Scan& op, Operands operands, Tensor& output);
+void compute(const TopK& op, Operands operands, Tensor& output);
+void compute(const HostFunction& op, Operands operands, Tensor& output);
 void compute(const Elementwise& op, Operands operands, Tensor& output);
 void compute(const Reduce& op, Operands operands, Tensor& output);
 void compute(const Pool& op, Operands operands, Tensor& output);
@@ -39,6 +43,9 @@ void compute(const QuantizedMatMul& op, Operands operands, Tensor& output);
 void compute(const Quantize& op, Operands operands, Tensor& output);
 void compute(const Dequantize& op, Operands operands, Tensor& output);
 
+int64_t checked_index(int64_t index, int64_t size);  // Counts a negative one from the end.
+// target[to] = opcode(target[to], source[from]), for arrays of one type.
+void combine(Opcode opcode, Tensor& target, int64_t to, const void* source, int64_t from);
 double apply_real(Opcode opcode, double a, double b = 0);
 int64_t quantize(double x, double scale, double zero_point, DType dtype);
 

@@ -75,6 +75,31 @@ void compute(const Concat& op, Operands operands, Tensor& output) {
   }
 }
 
+int64_t checked_index(int64_t index, int64_t size) {
+  if (index < -size || index >= size) {
+    fail(ErrorKind::InvalidArgument, "index {} is out of range for an axis of size {}", index, size);
+  }
+  return index < 0 ? index + size : index;
+}
+
+void compute(const Scatter& op, Operands operands, Tensor& output) {
+  static constexpr std::array kOpcodes = {Opcode::Load, Opcode::Add, Opcode::Mul, Opcode::Max, Opcode::Min};
+  compute(Copy{}, operands, output);
+  const int64_t width = output.shape()[1];
+  const int64_t bytes = width * size_of(output.dtype());
+  const auto* update = static_cast<const std::byte*>(operands[2].data);
+  for (int64_t index : operands[1].integers()) {
+    const int64_t row = checked_index(index, output.shape()[0]);
+    if (op.combining == Combining::Replace) {
+      std::copy_n(update, bytes, output.mutable_data() + row * bytes);
+    } else {
+      for (int64_t i = 0; i < width; ++i)
+        combine(kOpcodes[static_cast<size_t>(op.combining)], output, row * width + i, update, i);
+    }
+    update += bytes;
+  }
+}
+
 void compute(const Gather& op, Operands operands, Tensor& output) {
   const Operand& x = operands[0];
   const int64_t size = x.shape[op.axis];
@@ -83,10 +108,7 @@ void compute(const Gather& op, Operands operands, Tensor& output) {
   std::byte* next = output.mutable_data();
   for (int64_t outer = 0; outer < span_of(x.shape, 0, op.axis); ++outer) {
     for (int64_t index : indices) {
-      if (index < -size || index >= size) {
-        fail(ErrorKind::InvalidArgument, "index {} is out of range for an axis of size {}", index, size);
-      }
-      const int64_t row = outer * size + (index < 0 ? index + size : index);
+      const int64_t row = outer * size + checked_index(index, size);
       next = std::copy_n(static_cast<const std::byte*>(x.data) + row * bytes, bytes, next);
     }
   }

@@ -69,6 +69,49 @@ void compute(const Reduce& op, Operands operands, Tensor& output) {
   }
 }
 
+void compute(const Scan& op, Operands operands, Tensor& output) {
+  const Operand& x = operands[0];
+  const int64_t size = x.shape[op.axis];
+  const int64_t inner = span_of(x.shape, op.axis + 1);
+  for (int64_t line = 0; line < output.size() / size; ++line) {
+    double real = op.product ? 1 : 0;
+    uint64_t integer = op.product ? 1 : 0;
+    for (int64_t k = 0, i = line / inner * size * inner + line % inner; k < size; ++k, i += inner) {
+      if (is_float(x.dtype)) {
+        real = apply_real(op.product ? Opcode::Mul : Opcode::Add, real, load_real(x.dtype, x.data, i));
+        output.set_real(i, real);
+      } else {
+        const uint64_t next = load_integer(x.dtype, x.data, i);
+        integer = op.product ? integer * next : integer + next;
+        output.set_integer(i, static_cast<int64_t>(integer));
+      }
+    }
+  }
+}
+
+void compute(const TopK& op, Operands operands, Tensor& output) {
+  const Operand& x = operands[0];
+  auto is_below = [&](int64_t i, int64_t j) {
+    if (!is_float(x.dtype)) {
+      const int64_t a = load_integer(x.dtype, x.data, i);
+      const int64_t b = load_integer(x.dtype, x.data, j);
+      return x.dtype == DType::U64 ? static_cast<uint64_t>(a) < static_cast<uint64_t>(b) : a < b;
+    }
+    const double a = load_real(x.dtype, x.data, i);
+    const double b = load_real(x.dtype, x.data, j);
+    return !std::isnan(a) && (std::isnan(b) || a < b);
+  };
+  const int64_t count = output.shape().back();
+  std::vector<int64_t> order(x.shape.back());
+  for (int64_t row = 0; row < output.size() / count; ++row) {
+    const int64_t first = row * x.shape.back();
+    std::iota(order.begin(), order.end(), first);
+    std::ranges::stable_sort(
+        order, [&](int64_t i, int64_t j) { return op.largest ? is_below(j, i) : is_below(i, j); });
+    for (int64_t k = 0; k < count; ++k) output.set_integer(row * count + k, order[k] - first);
+  }
+}
+
 void compute(const Pool& op, Operands operands, Tensor& output) {
   const std::vector<double> x = operands[0].reals();
   const int64_t height = operands[0].shape[1];
