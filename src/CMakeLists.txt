@@ -12,6 +12,9 @@ add_library(nybble_backends STATIC backends/registry.cc)
 target_link_libraries(nybble_backends PUBLIC nybble_cpu nybble_reference nybble_vulkan)
 
 nybble_layer(onnx onnx nybble_ir)
+# Lowerings run once a model, and there are many: lightly optimised, they compile far sooner.
+file(GLOB lowerings onnx/lower/*.cc)
+set_source_files_properties(${lowerings} PROPERTIES COMPILE_OPTIONS -Og)
 nybble_layer(passes passes nybble_ir)
 nybble_layer(runtime runtime nybble_backends nybble_onnx nybble_passes)
 

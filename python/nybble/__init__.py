@@ -1,5 +1,8 @@
 """Runs quantized ONNX models on any CPU, and on any GPU with Vulkan."""
 
+import importlib
+from types import ModuleType
+
 from ._native import version as __version__
 from .errors import (
     DeviceError,
@@ -33,3 +36,9 @@ __all__ = [
     "devices",
     "quantize",
 ]
+
+
+def __getattr__(name: str) -> ModuleType:
+    if name == "backend":  # Imported on first use, because it needs the onnx package.
+        return importlib.import_module(".backend", __name__)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

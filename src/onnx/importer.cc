@@ -19,9 +19,14 @@ std::string qualified_name(const std::string& domain, const std::string& op_type
 const Lowerings& lowerings() {
   static const Lowerings kTable = [] {
     Lowerings table;
-    for (auto add : {add_activation_lowerings, add_arithmetic_lowerings, add_indexing_lowerings,
-                     add_matmul_lowerings, add_norm_lowerings, add_quantized_lowerings, add_reduce_lowerings,
-                     add_shape_lowerings, add_window_lowerings}) {
+    for (auto add : {add_activation_lowerings, add_arithmetic_lowerings,   add_attention_lowerings,
+                     add_control_lowerings,    add_conv_lowerings,         add_einsum_lowerings,
+                     add_grouped_lowerings,    add_host_lowerings,         add_indexing_lowerings,
+                     add_integer_lowerings,    add_loss_lowerings,         add_matmul_lowerings,
+                     add_norm_lowerings,       add_pool_lowerings,         add_quantized_lowerings,
+                     add_recurrent_lowerings,  add_reduce_lowerings,       add_resample_lowerings,
+                     add_rotary_lowerings,     add_sequence_lowerings,     add_shape_lowerings,
+                     add_signal_lowerings,     add_trigonometric_lowerings}) {
       add(table);
     }
     return table;
@@ -34,10 +39,10 @@ struct Scope {
   const Scope* outer = nullptr;
   const Opsets* opsets = nullptr;
   const NodeProto* call = nullptr;  // Whose attributes a function's body refers to.
-  std::unordered_map<std::string, NodeId> names;
+  std::unordered_map<std::string, Binding> names;
 
-  NodeId find(const std::string& name) const {
-    if (name.empty()) return kAbsent;
+  Binding find(const std::string& name) const {
+    if (name.empty()) return {};
     if (const auto found = names.find(name); found != names.end()) return found->second;
     if (outer == nullptr) fail(ErrorKind::InvalidModel, "nothing in the model provides tensor '{}'", name);
     return outer->find(name);
@@ -58,7 +63,7 @@ class Importer {
     add_initializers(model_.graph, scope);
     for (const ValueInfo& input : model_.graph.inputs) {
       if (!scope.names.contains(input.name) || options_.shapes.contains(input.name))
-        scope.names[input.name] = add_graph_input(input);
+        scope.names[input.name] = {add_graph_input(input)};
     }
     for (const NodeProto& node : model_.graph.nodes) graph_.add_origin({node.label(), node.op_type});
     for (size_t position : execution_order(model_.graph.nodes)) {
@@ -74,15 +79,15 @@ class Importer {
 
  private:
   static NodeId required(const Scope& scope, const std::string& name) {
-    const NodeId id = scope.find(name);
-    if (id == kAbsent) fail(ErrorKind::InvalidModel, "output '{}' has no value", name);
+    const NodeId id = scope.find(name).tensor;
+    if (id == kAbsent) fail(ErrorKind::Unsupported, "output '{}' is not a tensor", name);
     return id;
   }
 
   void collect_unsupported(const std::vector<NodeProto>& nodes, std::set<std::string>& names) const {
     for (const NodeProto& node : nodes) {
       const std::string name = qualified_name(node.domain, node.op_type);
-      if (name != "If" && !lowerings().contains(name) && !functions_.contains(name)) names.insert(name);
+      if (!lowerings().contains(name) && !functions_.contains(name)) names.insert(name);
       for (const Attribute& attribute : node.attributes) {
         if (attribute.graph) collect_unsupported(attribute.graph->nodes, names);
       }
@@ -109,7 +114,7 @@ class Importer {
 
   void add_initializers(const GraphProto& proto, Scope& scope) {
     for (const TensorProto& tensor : proto.initializers)
-      scope.names[tensor.name] = add_stored_tensor(graph_, tensor);
+      scope.names[tensor.name] = {add_stored_tensor(graph_, tensor)};
   }
 
   NodeId add_graph_input(const ValueInfo& input) {
@@ -124,7 +129,7 @@ class Importer {
     } else if (input.shape) {
       for (const Dimension& dimension : *input.shape) shape.push_back(dimension.size);
     } else {
-      throw NeedsInput(input.name, "rank");
+      throw NeedsInput(input.name, NeedsInput::Part::Rank);
     }
     try {
       return add_input(graph_, input.name, dtype_of(input.data_type), shape);
@@ -155,17 +160,18 @@ class Importer {
   void lower_node(const NodeProto& node, Scope& scope) try {
     if (std::max(++lowered_, graph_.size()) > kMaxNodes)
       fail(ErrorKind::Unsupported, "the graph has over {} nodes", kMaxNodes);
-    std::vector<NodeId> inputs;
+    std::vector<Binding> inputs;
     for (const std::string& name : node.inputs) inputs.push_back(scope.find(name));
     const auto opset = scope.opsets->find(node.domain);
     if (opset == scope.opsets->end() && node.domain.empty())
       fail(ErrorKind::InvalidModel, "the model names no opset for its domain");
-    Lowering lowering(graph_, node, opset == scope.opsets->end() ? 1 : opset->second, inputs);
+    Lowering lowering(graph_, node, opset == scope.opsets->end() ? 1 : opset->second, inputs,
+                      [&](const GraphProto& body, const std::vector<Binding>& arguments) {
+                        return inline_graph(body, arguments, scope);
+                      });
 
     const std::string name = qualified_name(node.domain, node.op_type);
-    if (name == "If") {
-      inline_branch(lowering, node, scope);
-    } else if (const auto lower = lowerings().find(name); lower != lowerings().end()) {
+    if (const auto lower = lowerings().find(name); lower != lowerings().end()) {
       lower->second(lowering);
     } else {
       inline_function(lowering, node, *functions_.at(name));
@@ -179,25 +185,27 @@ class Importer {
     throw error.within(text("node '{}' ({})", node.label(), node.op_type));
   }
 
-  void inline_branch(Lowering& lowering, const NodeProto& node, const Scope& outer) {
-    const Attribute* branch =
-        node.attribute(lowering.constant_integer(0) != 0 ? "then_branch" : "else_branch");
-    if (branch == nullptr || !branch->graph) fail(ErrorKind::InvalidModel, "a branch is missing");
+  std::vector<Binding> inline_graph(const GraphProto& body, const std::vector<Binding>& arguments,
+                                    const Scope& outer) {
+    if (arguments.size() != body.inputs.size())
+      fail(ErrorKind::InvalidModel, "the body takes {} inputs, but is given {}", body.inputs.size(),
+           arguments.size());
     Scope scope{&outer, outer.opsets, outer.call};
-    add_initializers(*branch->graph, scope);
-    lower_nodes(branch->graph->nodes, scope);
-    for (size_t i = 0; i < branch->graph->outputs.size(); ++i)
-      lowering.output(i, {graph_, required(scope, branch->graph->outputs[i].name)});
+    add_initializers(body, scope);
+    for (size_t i = 0; i < arguments.size(); ++i) scope.names[body.inputs[i].name] = arguments[i];
+    lower_nodes(body.nodes, scope);
+    std::vector<Binding> results;
+    for (const ValueInfo& output : body.outputs) results.push_back(scope.find(output.name));
+    return results;
   }
 
   void inline_function(Lowering& lowering, NodeProto call, const FunctionProto& function) {
     call.attributes.insert(call.attributes.end(), function.defaults.begin(), function.defaults.end());
     Scope scope{nullptr, &function.opsets, &call};
-    for (size_t i = 0; i < function.inputs.size(); ++i)
-      scope.names[function.inputs[i]] = lowering.has(i) ? lowering.input(i).id() : kAbsent;
+    for (size_t i = 0; i < function.inputs.size(); ++i) scope.names[function.inputs[i]] = lowering.binding(i);
     lower_nodes(function.nodes, scope);
     for (size_t i = 0; i < function.outputs.size(); ++i) {
-      if (lowering.wants(i)) lowering.output(i, {graph_, required(scope, function.outputs[i])});
+      if (lowering.wants(i)) lowering.bind(i, scope.find(function.outputs[i]));
     }
   }
 

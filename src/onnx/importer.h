@@ -15,22 +15,31 @@ constexpr int64_t kNewestOpset = 27;
 
 struct ImportOptions {
   bool assume_no_broadcast = true;
-  // Shapes that replace the declared ones. An initializer named here becomes an input.
+  // Shapes that replace the declared ones; negative sizes vary. An initializer named here becomes an input.
   std::map<std::string, Shape> shapes;
   // Inputs that become constants.
   std::map<std::string, Tensor> values;
 };
 
-// The graph's form depends on an input that is not known yet. Importing again with its rank in
-// ImportOptions::shapes, or else its contents in ImportOptions::values, gets further.
+// The graph's form depends on an input that is not known yet. Importing again with that part of it
+// in ImportOptions gets further.
 class NeedsInput : public Error {
  public:
-  NeedsInput(std::string input_name, const char* part)
-      : Error(ErrorKind::InvalidArgument,
-              text("the graph's form depends on the {} of input '{}'", part, input_name)),
-        input(std::move(input_name)) {}
+  enum class Part { Rank, Size, Value };
+
+  NeedsInput(std::string input_name, Part needed, int64_t needed_axis = 0)
+      : Error(ErrorKind::InvalidArgument, text("the graph's form depends on the {} of input '{}'",
+                                               needed == Part::Rank   ? "rank"
+                                               : needed == Part::Size ? "shape"
+                                                                      : "value",
+                                               input_name)),
+        input(std::move(input_name)),
+        part(needed),
+        axis(needed_axis) {}
 
   std::string input;
+  Part part;
+  int64_t axis;  // Whose size is needed.
 };
 
 // Lists every unsupported operator at once, before lowering any.

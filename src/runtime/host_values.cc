@@ -20,12 +20,15 @@ TensorsByNode collect_host_constants(const Graph& graph) {
   return constants;
 }
 
-HostValues::HostValues(const Graph& graph, const TensorsByNode& constants, TensorsByNode given)
+HostValues::HostValues(const Graph& graph, const TensorsByNode& constants, std::span<const Tensor> inputs,
+                       TensorsByNode computed, std::span<const Condition> conditions)
     : graph_(graph),
       constants_(constants),
-      tensors_(std::move(given)),
+      tensors_(std::move(computed)),
       sizes_([this](const Symbol& symbol) { return value_of(symbol); }) {
   tensors_[kAbsent] = {};
+  for (size_t i = 0; i < inputs.size(); ++i) tensors_[graph.inputs()[i]] = inputs[i];
+  for (const Condition& condition : conditions) check(condition);
 }
 
 void HostValues::check(const Condition& condition) {

@@ -22,17 +22,20 @@ TensorsByNode collect_host_constants(const Graph& graph);
 
 class HostValues {
  public:
-  // `given` holds the inputs, and the computed tensors that sizes are read from.
-  HostValues(const Graph& graph, const TensorsByNode& constants, TensorsByNode given);
+  // Checks every condition, computing on the host whatever sizes are read from.
+  HostValues(const Graph& graph, const TensorsByNode& constants, std::span<const Tensor> inputs)
+      : HostValues(graph, constants, inputs, {}, graph.conditions()) {}
+  // Throws, naming the node, unless `conditions` hold. `computed` has the tensors that sizes are read from.
+  HostValues(const Graph& graph, const TensorsByNode& constants, std::span<const Tensor> inputs,
+             TensorsByNode computed, std::span<const Condition> conditions);
   HostValues(const HostValues&) = delete;
   HostValues& operator=(const HostValues&) = delete;
 
   DimEvaluator& sizes() { return sizes_; }
   Tensor tensor(NodeId id);
-  // Throws, naming the node, unless it holds.
-  void check(const Condition& condition);
 
  private:
+  void check(const Condition& condition);
   int64_t value_of(const Symbol& symbol);
   const Graph& graph_;
   const TensorsByNode& constants_;

@@ -122,9 +122,8 @@ class Program::RunState {
             Tensor(graph_.dtype(symbol.node), {symbol.index + 1}, addresses_[symbol.node], nullptr);
       }
     }
-    for (size_t i = 0; i < inputs.size(); ++i) given[graph_.inputs()[i]] = inputs[i];
-    HostValues host(graph_, program_.host_constants_, std::move(given));
-    for (const Condition& condition : program_.phases_[phase].conditions) host.check(condition);
+    HostValues host(graph_, program_.host_constants_, inputs, std::move(given),
+                    program_.phases_[phase].conditions);
     if (recent.size() == kCachedShapes) recent.pop_back();
     return recent.emplace_front(prepare(phase, host));
   }

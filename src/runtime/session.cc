@@ -88,8 +88,10 @@ void Session::check_feeds(const Feeds& feeds) const {
 
 bool Session::serves(const Variant& variant, const Feeds& feeds) const {
   const onnx::ImportOptions& assumed = variant.assumptions;
-  auto same_rank = [&](const auto& entry) {
-    return feeds.contains(entry.first) && feeds.at(entry.first).shape().size() == entry.second.size();
+  auto same_shape = [&](const auto& entry) {
+    auto admits = [](int64_t assumed_size, int64_t size) { return assumed_size < 0 || assumed_size == size; };
+    return feeds.contains(entry.first) &&
+           std::ranges::equal(entry.second, feeds.at(entry.first).shape(), admits);
   };
   auto same_value = [&](const auto& entry) {
     return feeds.contains(entry.first) && same_contents(feeds.at(entry.first), entry.second);
@@ -97,7 +99,7 @@ bool Session::serves(const Variant& variant, const Feeds& feeds) const {
   auto is_overlooked = [&](const onnx::ValueInfo& info) {
     return feeds.contains(info.name) && !assumed.shapes.contains(info.name);
   };
-  return std::ranges::all_of(assumed.shapes, same_rank) && std::ranges::all_of(assumed.values, same_value) &&
+  return std::ranges::all_of(assumed.shapes, same_shape) && std::ranges::all_of(assumed.values, same_value) &&
          (feeds.size() == inputs_.size() || std::ranges::none_of(optional_inputs_, is_overlooked));
 }
 
@@ -130,7 +132,12 @@ std::shared_ptr<const Program> Session::program_for(const Feeds& feeds, bool ass
       if (variants_.size() > kMaxVariants) variants_.pop_back();
       return variants_.front().program;
     } catch (const onnx::NeedsInput& need) {
-      assumptions.values[need.input] = feeds.at(need.input).clone();
+      const Tensor& given = feeds.at(need.input);
+      if (need.part == onnx::NeedsInput::Part::Size) {
+        assumptions.shapes[need.input][need.axis] = given.shape()[need.axis];
+      } else {
+        assumptions.values[need.input] = given.clone();
+      }
     }
   }
 }

@@ -32,7 +32,7 @@ class Session {
   const std::vector<onnx::ValueInfo>& outputs() const { return model_.graph.outputs; }
   const onnx::ValueInfo& input_named(const std::string& name) const;
 
-  // Empty, unless the graph's form depends on an input's rank or value, so that it cannot be compiled at
+  // Empty, unless the graph's form depends on an input's shape or value, so that it cannot be compiled at
   // load.
   const std::string& why_deferred() const { return why_deferred_; }
   // The program of the latest run, or the one compiled at load. Throws if there is none yet.

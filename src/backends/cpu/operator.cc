@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "backends/cpu/irregular.h"
 #include "base/pages.h"
 
 namespace nybble::cpu {
@@ -24,19 +25,27 @@ Refusal float32_only(const Graph& graph, const Node& node) {
   return {};
 }
 
-// 4-bit values may be loaded and converted, but not computed.
+// 4-bit integers may be loaded and converted. The other storage-only types are left to the reference.
 Refusal refuse_elementwise(const Graph& /*graph*/, const Node& node) {
   const Expression& expression = node.as<Elementwise>()->expression;
   for (const Instruction& instruction : expression) {
     const bool is_read = instruction.opcode == Opcode::Load && &instruction != &expression.back();
-    if (bits_of(instruction.dtype) == 4 && !is_read) return no_kernel_for(node, instruction.dtype);
+    const bool is_nibble = instruction.dtype == DType::U4 || instruction.dtype == DType::I4;
+    if (is_storage_only(instruction.dtype) && !(is_nibble && is_read))
+      return no_kernel_for(node, instruction.dtype);
   }
   return {};
 }
 
 Refusal refuse_reduce(const Graph& graph, const Node& node) {
   const DType dtype = graph.dtype(node.operands[0]);
-  return bits_of(dtype) == 4 ? no_kernel_for(node, dtype) : Refusal();
+  return is_storage_only(dtype) ? no_kernel_for(node, dtype) : Refusal();
+}
+
+Refusal refuse_irregular(const Graph& graph, const Node& node) {
+  const DType dtype = graph.dtype(node.operands[0]);
+  const bool only_moves = node.as<Scatter>() && node.as<Scatter>()->combining == Combining::Replace;
+  return only_moves || has_irregular_kernels(dtype) ? Refusal() : no_kernel_for(node, dtype);
 }
 
 Refusal refuse_pool(const Graph& graph, const Node& node) {
@@ -69,6 +78,10 @@ constexpr std::array kOperators = {
     Entry{Conv::kName, refuse_product, compile_conv},
     Entry{MatMul::kName, refuse_product, compile_matmul},
     Entry{QuantizedMatMul::kName, any_type, compile_quantized_matmul},
+    Entry{Scatter::kName, refuse_irregular, compile_scatter},
+    Entry{Scan::kName, refuse_irregular, compile_scan},
+    Entry{TopK::kName, refuse_irregular, compile_top_k},
+    Entry{HostFunction::kName, any_type, compile_host_function},
 };
 
 const Entry* entry_for(const Node& node) {

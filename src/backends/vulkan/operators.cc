@@ -9,7 +9,7 @@ namespace {
 
 bool is_any_type(DType) { return true; }
 bool is_float32(DType dtype) { return dtype == DType::F32; }
-bool has_arithmetic(DType dtype) { return dtype != DType::F64 && bits_of(dtype) != 4; }
+bool has_arithmetic(DType dtype) { return dtype != DType::F64 && !is_storage_only(dtype); }
 bool is_float_or_byte(DType dtype) { return has_arithmetic(dtype) && (is_float(dtype) || is_8bit(dtype)); }
 
 template <void (*encode)(const Task&, Encoder&)>

@@ -27,11 +27,6 @@ Value power(Value base, Value exponent) {
       .cast(base.dtype());
 }
 
-// A float that is out of a 4-bit type's range wraps, as in ONNX's own cases.
-Value convert(Value x, DType dtype) {
-  return (bits_of(dtype) == 4 && is_float(x.dtype()) ? x.cast(DType::I32) : x).cast(dtype);
-}
-
 void lower_mod(Lowering& node) {
   const Value divisor = node.input(1);
   const Value remainder = node.input(0).apply(Remainder, divisor);
@@ -65,7 +60,34 @@ void lower_dropout(Lowering& node) {
     node.output(1, x.scalar(1).cast(node.opset() < 10 ? x.dtype() : DType::Bool).expand(x.dims()));
 }
 
+void lower_bit_shift(Lowering& node) {
+  const Value x = node.input(0);
+  const int bits = bits_of(x.dtype());
+  if (is_signed(x.dtype())) fail(ErrorKind::InvalidModel, "cannot shift {}", name_of(x.dtype()));
+  // The last factor is 0, by which both multiplying and dividing give 0.
+  Tensor factors(x.dtype(), {bits + 1});
+  for (int i = 0; i <= bits; ++i)
+    factors.set_integer(i, i < bits ? static_cast<int64_t>(uint64_t{1} << i) : 0);
+  const Value factor = Value(node.graph(), add_constant(node.graph(), factors))
+                           .gather(0, node.input(1).apply(Min, bits).cast(DType::I32));
+  node.output(node.string("direction", "") == "LEFT" ? x * factor : x / factor);
+}
+
 }  // namespace
+
+Value convert_type(const Lowering& node, Value x, DType dtype) {
+  if (x.dtype() == dtype || !is_storage_only(dtype)) return x.cast(dtype);
+  // A float that is out of a narrow integer's range wraps, as in ONNX's own cases.
+  if (!is_float(dtype)) return x.cast(DType::I32).cast(dtype);
+  if (dtype == DType::F8E8M0) {
+    if (node.string("round_mode", "up") != "up" || !node.flag("saturate", true))
+      fail(ErrorKind::Unsupported, "float8_e8m0fnu is only rounded up, with saturation");
+    return x.cast(dtype);
+  }
+  if (x.dtype() != DType::F64) x = x.cast(DType::F32);
+  return (node.flag("saturate", true) ? clamp(x, -largest_finite(dtype), largest_finite(dtype)) : x)
+      .cast(dtype);
+}
 
 void add_arithmetic_lowerings(Lowerings& table) {
   for (Opcode opcode : {Abs, Ceil, Cos, Erf, Exp, Floor, Log, Neg, Not, Round, Sign, Sin, Sqrt}) {
@@ -92,14 +114,18 @@ void add_arithmetic_lowerings(Lowerings& table) {
   table["Pow"] = [](Lowering& node) { node.output(power(node.input(0), node.input(1))); };
   table["Mod"] = lower_mod;
   table["Reciprocal"] = [](Lowering& node) { node.output(node.input(0).scalar(1) / node.input(0)); };
-  table["Tan"] = [](Lowering& node) { node.output(node.input(0).apply(Sin) / node.input(0).apply(Cos)); };
+  table["BitShift"] = lower_bit_shift;
   table["IsNaN"] = [](Lowering& node) { node.output(node.input(0).apply(Equal, node.input(0)).apply(Not)); };
   table["IsInf"] = lower_is_inf;
   table["Clip"] = lower_clip;
   table["Where"] = [](Lowering& node) { node.output(select(node.input(0), node.input(1), node.input(2))); };
-  table["Cast"] = [](Lowering& node) { node.output(convert(node.input(0), dtype_of(node.integer("to")))); };
-  table["CastLike"] = [](Lowering& node) { node.output(convert(node.input(0), node.input(1).dtype())); };
-  table["Identity"] = [](Lowering& node) { node.output(node.input(0)); };
+  table["Cast"] = [](Lowering& node) {
+    node.output(convert_type(node, node.input(0), dtype_of(node.integer("to"))));
+  };
+  table["CastLike"] = [](Lowering& node) {
+    node.output(convert_type(node, node.input(0), node.input(1).dtype()));
+  };
+  table["Identity"] = [](Lowering& node) { node.bind(0, node.binding(0)); };
   table["Dropout"] = lower_dropout;
 }
 

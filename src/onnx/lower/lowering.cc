@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "ir/size_folding.h"
-#include "onnx/importer.h"
 
 namespace nybble::onnx {
 namespace {
@@ -18,7 +17,8 @@ const T& only_value(const Attribute& attribute, const std::vector<T>& values, co
 
 Value Lowering::input(size_t i) const {
   if (!has(i)) fail(ErrorKind::InvalidModel, "input {} is missing", i);
-  return {graph_, inputs_[i]};
+  if (inputs_[i].sequence) fail(ErrorKind::InvalidModel, "input {} is a sequence, but must be a tensor", i);
+  return {graph_, inputs_[i].tensor};
 }
 
 Value Lowering::input(size_t i, int least_rank) const {
@@ -41,21 +41,19 @@ std::vector<Value> Lowering::inputs() const {
   return values;
 }
 
-// Asks for the graph input that `id` is computed from, unless that is a tensor of data.
-void Lowering::demand_value(NodeId id) const {
-  for (NodeId ancestor : graph_.ancestors({&id, 1})) {
-    const auto* source = graph_[ancestor].as<Input>();
-    if (source != nullptr && source->type.rank() <= 1) throw NeedsInput(source->name, "value");
-  }
+const std::vector<Value>& Lowering::sequence(size_t i) const {
+  if (!has(i) || !inputs_[i].sequence) fail(ErrorKind::InvalidModel, "input {} must be a sequence", i);
+  return *inputs_[i].sequence;
 }
 
-Tensor Lowering::constant(size_t i) const {
+Value Lowering::input_of_rank(size_t i, int rank) const {
   const Value x = input(i);
-  if (x.is_constant()) return graph_.constant(x.id());
-  demand_value(x.id());
-  fail(ErrorKind::Unsupported, "input {} ('{}') must be constant, but is computed when the model runs", i,
-       proto_.inputs[i]);
+  if (x.rank() != rank)
+    fail(ErrorKind::InvalidModel, "input {} has rank {}, but needs {}", i, x.rank(), rank);
+  return x;
 }
+
+Tensor Lowering::constant(size_t i) const { return input(i).constant(text("input {}", i)); }
 
 int64_t Lowering::constant_integer(size_t i) const {
   const Tensor value = constant(i);
@@ -66,7 +64,7 @@ int64_t Lowering::constant_integer(size_t i) const {
 
 Value Lowering::preferably_constant(size_t i) const {
   const Value x = input(i);
-  if (graph_[x.id()].as<Input>()) demand_value(x.id());
+  if (graph_[x.id()].as<Input>() && x.rank() <= 1) constant(i);
   return x;
 }
 
@@ -74,8 +72,15 @@ Dims Lowering::sizes(size_t i) const {
   const Value x = input(i);
   if (is_float(x.dtype()))
     fail(ErrorKind::InvalidModel, "input {} is {}, but must hold integers", i, name_of(x.dtype()));
-  if (!known_shape(x.dims())) demand_value(x.id());
+  fixed(graph_, product(x.dims()), "the length of a list of sizes");
   return elements_as_dims(graph_, x.id());
+}
+
+Dim Lowering::size(size_t i) const {
+  const Dims all = sizes(i);
+  if (all.size() != 1)
+    fail(ErrorKind::InvalidModel, "input {} must hold one value, but has {}", i, all.size());
+  return all[0];
 }
 
 int64_t Lowering::integer(std::string_view name, std::optional<int64_t> fallback) const {
@@ -104,12 +109,22 @@ std::vector<int64_t> Lowering::axes(size_t i) const {
   return input(i).dims() == Dims{0} ? std::vector<int64_t>{} : constant(i).integers();
 }
 
-void Lowering::output(size_t i, Value value) {
-  if (i < outputs_.size()) outputs_[i] = value.id();
+void Lowering::output(size_t i, Value value) { bind(i, {value.id()}); }
+
+void Lowering::bind(size_t i, Binding binding) {
+  if (i < outputs_.size()) outputs_[i] = std::move(binding);
 }
 
-NodeId Lowering::result(size_t i) const {
-  if (outputs_[i] == kAbsent)
+std::vector<Binding> Lowering::call(std::string_view graph_attribute,
+                                    const std::vector<Binding>& arguments) const {
+  const Attribute* body = attribute(graph_attribute);
+  if (body == nullptr || !body->graph)
+    fail(ErrorKind::InvalidModel, "attribute '{}' must be a graph", graph_attribute);
+  return inliner_(*body->graph, arguments);
+}
+
+const Binding& Lowering::result(size_t i) const {
+  if (!outputs_[i].is_present())
     fail(ErrorKind::Unsupported, "output {} ('{}') is not supported", i, proto_.outputs[i]);
   return outputs_[i];
 }

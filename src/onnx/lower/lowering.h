@@ -11,31 +11,47 @@
 
 namespace nybble::onnx {
 
+// What a name in the file stands for. A sequence exists only during import, as a list of tensors.
+struct Binding {
+  NodeId tensor = kAbsent;
+  std::optional<std::vector<Value>> sequence;
+
+  bool is_present() const { return tensor != kAbsent || sequence; }
+};
+
+// Lowers a subgraph on the given arguments, and returns its outputs.
+using Inliner = std::function<std::vector<Binding>(const GraphProto&, const std::vector<Binding>&)>;
+
 class Lowering {
  public:
-  Lowering(Graph& graph, const NodeProto& proto, int64_t opset, std::vector<NodeId> inputs)
+  Lowering(Graph& graph, const NodeProto& proto, int64_t opset, std::vector<Binding> inputs, Inliner inliner)
       : graph_(graph),
         proto_(proto),
         opset_(opset),
         inputs_(std::move(inputs)),
-        outputs_(proto.outputs.size(), kAbsent) {}
+        outputs_(proto.outputs.size()),
+        inliner_(std::move(inliner)) {}
 
   Graph& graph() const { return graph_; }
   int64_t opset() const { return opset_; }
 
-  // ---- Inputs. All but `has` throw if the input is absent.
+  // ---- Inputs. All but `has` and `binding` throw if the input is absent.
   size_t input_count() const { return inputs_.size(); }
-  bool has(size_t i) const { return i < inputs_.size() && inputs_[i] != kAbsent; }
+  bool has(size_t i) const { return i < inputs_.size() && inputs_[i].is_present(); }
+  Binding binding(size_t i) const { return has(i) ? inputs_[i] : Binding{}; }
+  const std::vector<Value>& sequence(size_t i) const;
   Value input(size_t i) const;
   Value input(size_t i, int least_rank) const;
+  Value input_of_rank(size_t i, int rank) const;
   Value float_input(size_t i, int least_rank = 0) const;
   std::vector<Value> inputs() const;
-  // An input that decides the graph's form. If it is a graph input, the model is compiled for each value.
+  // An input that decides the graph's form; see Value::constant.
   Tensor constant(size_t i) const;
   int64_t constant_integer(size_t i) const;
   // An input that lets a faster kernel run if it is constant, and is made so if it is a graph input.
   Value preferably_constant(size_t i) const;
   Dims sizes(size_t i) const;
+  Dim size(size_t i) const;
 
   // ---- Attributes.
   const Attribute* attribute(std::string_view name) const { return proto_.attribute(name); }
@@ -44,6 +60,7 @@ class Lowering {
   float real(std::string_view name, float fallback) const;
   std::string string(std::string_view name, std::string_view fallback) const;
   std::vector<int64_t> integers(std::string_view name, std::vector<int64_t> fallback = {}) const;
+  std::vector<Binding> call(std::string_view graph_attribute, const std::vector<Binding>& arguments) const;
   // The axes that older opsets give as an attribute, and newer ones as input `i`.
   std::vector<int64_t> axes(size_t i) const;
 
@@ -52,16 +69,16 @@ class Lowering {
   bool wants(size_t i) const { return i < outputs_.size() && !proto_.outputs[i].empty(); }
   void output(size_t i, Value value);
   void output(Value value) { output(0, value); }
-  NodeId result(size_t i) const;
+  void bind(size_t i, Binding binding);
+  const Binding& result(size_t i) const;
 
  private:
-  void demand_value(NodeId id) const;
-
   Graph& graph_;
   const NodeProto& proto_;
   int64_t opset_;
-  std::vector<NodeId> inputs_;
-  std::vector<NodeId> outputs_;
+  std::vector<Binding> inputs_;
+  std::vector<Binding> outputs_;
+  Inliner inliner_;
 };
 
 int checked_axis(int64_t axis, int rank);  // Counts a negative one from the end.
@@ -73,15 +90,36 @@ using Lowerings = std::unordered_map<std::string, std::function<void(Lowering&)>
 
 void add_activation_lowerings(Lowerings& table);
 void add_arithmetic_lowerings(Lowerings& table);
+void add_attention_lowerings(Lowerings& table);
+void add_control_lowerings(Lowerings& table);
+void add_conv_lowerings(Lowerings& table);
+void add_einsum_lowerings(Lowerings& table);
+void add_grouped_lowerings(Lowerings& table);
+void add_host_lowerings(Lowerings& table);
 void add_indexing_lowerings(Lowerings& table);
+void add_integer_lowerings(Lowerings& table);
+void add_loss_lowerings(Lowerings& table);
 void add_matmul_lowerings(Lowerings& table);
 void add_norm_lowerings(Lowerings& table);
+void add_pool_lowerings(Lowerings& table);
 void add_quantized_lowerings(Lowerings& table);
+void add_recurrent_lowerings(Lowerings& table);
 void add_reduce_lowerings(Lowerings& table);
+void add_resample_lowerings(Lowerings& table);
+void add_rotary_lowerings(Lowerings& table);
+void add_sequence_lowerings(Lowerings& table);
 void add_shape_lowerings(Lowerings& table);
-void add_window_lowerings(Lowerings& table);
+void add_signal_lowerings(Lowerings& table);
+void add_trigonometric_lowerings(Lowerings& table);
 
-// ---- Shared by the float operators and their quantized forms.
+// ---- Shared between families.
+// Cast, with the node's `saturate`.
+Value convert_type(const Lowering& node, Value x, DType dtype);
+Value gather_elements(Value x, Value indices, int axis);
+Value scatter_elements(Value x, Value indices, Value updates, int axis, Combining combining);
+Value softmax(Value x, int axis, bool logarithm = false);
+// Rotates pairs among the first 2R features of x [B,S,H,D], by the angles in cos and sin [B,S,R].
+Value rotate(Value x, Value cos, Value sin, bool interleaved);
 // Channels-first, with the node's attributes. `op` carries what the attributes do not.
 Value convolve(const Lowering& node, Value x, Value weights, Conv op = {}, NodeId zero_points = kAbsent);
 // An integer convolution whose padding holds `fill`, which need not be constant.

@@ -89,16 +89,65 @@ void lower_instance_norm(Lowering& node) {
   node.output(y.cast(node.input(0).dtype()));
 }
 
-void lower_group_norm(Lowering& node) {
-  const Value x = node.float_input(0, 2).widened();
-  const int64_t groups = node.integer("num_groups");
+// Returns [batch, groups, the rest].
+Value normalize_groups(const Lowering& node, Value x, int64_t groups) {
   const Dim channels = floor_div(x.dims()[1], groups);
   const Value grouped = x.reshape({x.dims()[0], groups, channels * product(std::span(x.dims()).subspan(2))});
-  Value y = normalize(node, grouped, 2, Normalization::Layer);
+  return normalize(node, grouped, 2, Normalization::Layer);
+}
+
+void lower_group_norm(Lowering& node) {
+  const Value x = node.float_input(0, 2).widened();
+  Value y = normalize_groups(node, x, node.integer("num_groups"));
   // Before opset 21, scale and bias have one value a group.
   if (node.opset() >= 21) y = y.reshape(x.dims());
   node.output(
       (y * per_channel(node, 1, y) + per_channel(node, 2, y)).reshape(x.dims()).cast(node.input(0).dtype()));
+}
+
+void lower_contrib_group_norm(Lowering& node) {
+  const bool channels_last = node.flag("channels_last", true);
+  const Value given = node.float_input(0, 2).widened();
+  const Value x = channels_last ? given.move_axis(given.rank() - 1, 1) : given;
+  Value y = normalize_groups(node, x, node.integer("groups")).reshape(x.dims()) * per_channel(node, 1, x) +
+            per_channel(node, 2, x);
+  if (node.flag("activation")) y = y.apply(Silu);
+  node.output((channels_last ? y.move_axis(1, y.rank() - 1) : y).cast(node.input(0).dtype()));
+}
+
+void lower_embed_layer_norm(Lowering& node) {
+  const Value ids = node.input_of_rank(0, 2);
+  Value x = node.float_input(2, 2).gather(0, ids).widened();
+  x = x +
+      node.input(3, 2).gather(0, node.has(8) ? node.input(8) : iota(node.graph(), ids.dims()[1])).widened();
+  if (node.has(1)) x = x + node.input(4, 2).gather(0, node.input(1)).widened();
+  const DType dtype = node.input(2).dtype();
+  node.output((normalize(node, x, x.rank() - 1, Normalization::Layer, 1e-12F) * parameter(node, 5, x) +
+               parameter(node, 6, x))
+                  .cast(dtype));
+  node.output(1, node.has(7) ? node.input_of_rank(7, 2).reduce(Reduction::Sum, {1}).pick(1, 0)
+                             : zeros(node.graph(), DType::I32, {ids.dims()[0]}));
+  node.output(2, x.cast(dtype));
+}
+
+void lower_mean_variance_norm(Lowering& node) {
+  const Value x = node.float_input(0).widened();
+  const std::vector<int> axes = checked_axes(node.integers("axes", {0, 2, 3}), x.rank());
+  const Value centred = x - x.reduce(Reduction::Mean, axes);
+  node.output((centred / ((centred * centred).reduce(Reduction::Mean, axes).apply(Sqrt) + 1e-9))
+                  .cast(node.input(0).dtype()));
+}
+
+void lower_local_response_norm(Lowering& node) {
+  const Value x = node.float_input(0, 2).widened();
+  const int64_t size = node.integer("size");
+  if (size < 1 || size > 1024) fail(ErrorKind::Unsupported, "size is {}, but must be from 1 to 1024", size);
+  const Value squares = (x * x).pad(1, (size - 1) / 2, size / 2, x.scalar(0));
+  Value sum = squares.slice(1, 0, x.dims()[1]);
+  for (int64_t i = 1; i < size; ++i) sum = sum + squares.slice(1, i, x.dims()[1]);
+  const Value divisor = (sum * (double{node.real("alpha", 1e-4F)} / size) + node.real("bias", 1))
+                            .apply(Pow, node.real("beta", 0.75F));
+  node.output((x / divisor).cast(node.input(0).dtype()));
 }
 
 void lower_lp_norm(Lowering& node) {
@@ -126,6 +175,10 @@ void add_norm_lowerings(Lowerings& table) {
   table["BatchNormalization"] = lower_batch_norm;
   table["InstanceNormalization"] = lower_instance_norm;
   table["GroupNormalization"] = lower_group_norm;
+  table["com.microsoft.GroupNorm"] = lower_contrib_group_norm;
+  table["com.microsoft.EmbedLayerNormalization"] = lower_embed_layer_norm;
+  table["MeanVarianceNormalization"] = lower_mean_variance_norm;
+  table["LRN"] = lower_local_response_norm;
   table["LpNormalization"] = lower_lp_norm;
 }
 

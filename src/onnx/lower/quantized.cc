@@ -1,8 +1,5 @@
 // The QLinear operators become dequantize, float operator, quantize, so that they and QDQ files
 // reach the integer kernels by one path.
-#include <bit>
-
-#include "base/arithmetic.h"
 #include "onnx/lower/lowering.h"
 
 namespace nybble::onnx {
@@ -10,14 +7,13 @@ namespace {
 
 using enum Opcode;
 
-Value zeros_like(Value x, DType dtype) { return x.scalar(0).cast(dtype).expand(x.dims()); }
+Value zeros_like(Value x, DType dtype) { return zeros(x.graph(), dtype, x.dims()); }
 
 template <class Conversion>
 Value convert(Value x, Value scale, Value zero_point, int64_t axis, int64_t block_size = 0) {
   Graph& graph = x.graph();
-  if (is_float(zero_point.dtype()) || bits_of(zero_point.dtype()) > 32 || !is_float(scale.dtype())) {
-    fail(ErrorKind::InvalidModel, "cannot quantize to {} with a {} scale", name_of(zero_point.dtype()),
-         name_of(scale.dtype()));
+  if (bits_of(zero_point.dtype()) > (is_float(zero_point.dtype()) ? 8 : 32)) {
+    fail(ErrorKind::InvalidModel, "{} is not a quantized type", name_of(zero_point.dtype()));
   }
   Conversion op;
   Dims dims;
@@ -42,12 +38,20 @@ Value convert(Value x, Value scale, Value zero_point, int64_t axis, int64_t bloc
   return {graph, graph.add(op, {x.id(), scale.cast(DType::F32).reshape(dims).id(), zero_point.id()})};
 }
 
+// Each element's scale, for small floats, which have no zero point and round in a cast.
+Value spread_scales(Value x, Value scale, int64_t axis, int64_t block_size) {
+  if (product(scale.dims()) == 1) return scale.cast(DType::F32).reshape({});
+  return convert<nybble::Dequantize>(x.scalar(1).cast(DType::U8).expand(x.dims()), scale,
+                                     zeros_like(scale, DType::U8), axis, block_size);
+}
+
 Value dequantize(Value x, Value scale, Value zero_point, int64_t axis = 0, int64_t block_size = 0) {
   if (zero_point.dtype() != x.dtype()) {
     fail(ErrorKind::InvalidModel, "the tensor is {}, but its zero point is {}", name_of(x.dtype()),
          name_of(zero_point.dtype()));
   }
-  return convert<nybble::Dequantize>(x, scale, zero_point, axis, block_size);
+  if (!is_float(x.dtype())) return convert<nybble::Dequantize>(x, scale, zero_point, axis, block_size);
+  return x.cast(DType::F32) * spread_scales(x, scale, axis, block_size);
 }
 
 // Input `i`, with its scale and zero point in the next two.
@@ -75,8 +79,12 @@ void lower_quantize(Lowering& node) {
   const Value scale = node.input(1);
   const Value zero_point =
       node.has(2) ? node.input(2) : zeros_like(scale, output_type != 0 ? dtype_of(output_type) : DType::U8);
-  node.output(convert<nybble::Quantize>(node.input(0).cast(DType::F32), scale, zero_point,
-                                        node.integer("axis", 1), node.integer("block_size", 0)));
+  const Value x = node.input(0).cast(DType::F32);
+  const int64_t axis = node.integer("axis", 1);
+  const int64_t block_size = node.integer("block_size", 0);
+  if (!is_float(zero_point.dtype()))
+    return node.output(convert<nybble::Quantize>(x, scale, zero_point, axis, block_size));
+  node.output(convert_type(node, x / spread_scales(x, scale, axis, block_size), zero_point.dtype()));
 }
 
 void lower_dequantize(Lowering& node) {
@@ -85,86 +93,6 @@ void lower_dequantize(Lowering& node) {
   const Value y = dequantize(x, node.input(1), node.has(2) ? node.input(2) : x.scalar(0),
                              node.integer("axis", 1), node.integer("block_size", 0));
   node.output(y.cast(output_type != 0 ? dtype_of(output_type) : node.input(1).dtype()));
-}
-
-void lower_dynamic_quantize(Lowering& node) {
-  const Value x = node.float_input(0).cast(DType::F32);
-  const Value flat = x.reshape({product(x.dims())});
-  const Value low = flat.reduce(Reduction::Min, {0}).reshape({}).apply(Min, 0);
-  const Value range = flat.reduce(Reduction::Max, {0}).reshape({}).apply(Max, 0) - low;
-  const Value scale = select(range.apply(Equal, 0), range.scalar(1), range / 255);
-  const Value zero_point = clamp((low.apply(Neg) / scale).apply(Round), 0, 255).cast(DType::U8);
-  node.output(convert<nybble::Quantize>(x, scale, zero_point, 0));
-  node.output(1, scale);
-  node.output(2, zero_point);
-}
-
-// The operands of ConvInteger and MatMulInteger.
-struct IntegerOperands {
-  Value input, weights, input_zero_point, weight_zero_points;
-
-  explicit IntegerOperands(const Lowering& node)
-      : input(node.input(0, 1)),
-        weights(node.input(1, 1)),
-        input_zero_point(node.has(2) ? node.input(2) : input.scalar(0)),
-        weight_zero_points(node.has(3) ? node.preferably_constant(3) : weights.scalar(0)) {
-    if (!is_8bit(input.dtype()) || !is_8bit(weights.dtype()))
-      fail(ErrorKind::InvalidModel, "the operands must be uint8 or int8");
-    if (input_zero_point.dtype() != input.dtype() || weight_zero_points.dtype() != weights.dtype()) {
-      fail(ErrorKind::InvalidModel, "each zero point must have its operand's type");
-    }
-    if (product(input_zero_point.dims()) == 1) input_zero_point = input_zero_point.reshape({});
-  }
-
-  bool has_kernel_zero_points() const {
-    return weight_zero_points.is_constant() && weight_zero_points.rank() <= 1;
-  }
-  NodeId kernel_zero_points(const Dim& channels) const {
-    return weight_zero_points.cast(DType::I32).expand({channels}).id();
-  }
-  bool has_fixed_input_zero_point() const {
-    return input_zero_point.is_constant() && input_zero_point.rank() == 0;
-  }
-  int32_t fixed_input_zero_point() const {
-    return static_cast<int32_t>(input.graph().constant(input_zero_point.id()).integer(0));
-  }
-};
-
-// A zero point that is computed when the model runs is taken out of the sums afterwards:
-// sum((x - z) * w) = sum(x * w) - z * sum(w).
-void lower_matmul_integer(Lowering& node) {
-  const IntegerOperands operands(node);
-  const auto& [a, b, a_zero, b_zero] = operands;
-  const Value offset = (a_zero.rank() == 1 ? a_zero.along_axis(0, 2) : a_zero).cast(DType::I32);
-  const Value centred_b = b.cast(DType::I32) - b_zero.cast(DType::I32);
-  if (!operands.has_kernel_zero_points() || b.rank() == 1)
-    return node.output(matrix_product(a.cast(DType::I32) - offset, centred_b));
-  const NodeId zero_points = operands.kernel_zero_points(b.dims().back());
-  if (operands.has_fixed_input_zero_point()) {
-    return node.output(
-        matrix_product(a, b, {.input_zero_point = operands.fixed_input_zero_point()}, zero_points));
-  }
-  const Value sums = matrix_product(a, b, {}, zero_points);
-  Value column_sums = centred_b.reduce(Reduction::Sum, {b.rank() - 2});
-  if (a.rank() == 1) column_sums = column_sums.reshape(sums.dims());
-  node.output(sums - offset * column_sums);
-}
-
-void lower_conv_integer(Lowering& node) {
-  const IntegerOperands operands(node);
-  const auto& [x, weights, x_zero, weight_zeros] = operands;
-  const Value centred =
-      weights.cast(DType::I32) - weight_zeros.cast(DType::I32).along_axis(0, weights.rank());
-  const Value offset = x_zero.reshape({}).cast(DType::I32);
-  if (!operands.has_kernel_zero_points())
-    return node.output(convolve(node, x.cast(DType::I32) - offset, centred));
-  const NodeId zero_points = operands.kernel_zero_points(weights.dims()[0]);
-  if (operands.has_fixed_input_zero_point()) {
-    return node.output(
-        convolve(node, x, weights, {.input_zero_point = operands.fixed_input_zero_point()}, zero_points));
-  }
-  const Value sums = convolve_padded_with(node, x, x_zero, weights, zero_points);
-  node.output(sums - offset * centred.flatten(1).reduce(Reduction::Sum, {1}).along_axis(1, x.rank()));
 }
 
 void lower_qlinear_conv(Lowering& node) {
@@ -188,77 +116,22 @@ void lower_qlinear_concat(Lowering& node) {
                    node.input(2).dtype());
 }
 
-// Several zero points share a byte, low bits first, and each row of them starts a new byte.
-Value unpack_zero_points(const Lowering& node, int bits, int64_t rows, int64_t groups) {
-  const int64_t row_bytes = ceil_div(groups * bits, 8);
-  const Value packed = node.input(3).reshape({rows, row_bytes});
-  Graph& graph = node.graph();
-  Tensor unpacked(DType::U8, {rows, groups});
-  const Tensor bytes = graph.constant(packed.id());
-  for (int64_t i = 0; i < unpacked.size(); ++i) {
-    const int64_t bit = i % groups * bits;
-    unpacked.mutable_data<uint8_t>()[i] =
-        (bytes.data<uint8_t>()[i / groups * row_bytes + bit / 8] >> (bit % 8)) & ((1 << bits) - 1);
-  }
-  return {graph, add_constant(graph, unpacked)};
-}
-
-void lower_matmul_nbits(Lowering& node) {
-  Graph& graph = node.graph();
-  const int64_t bits = node.integer("bits", 4);
-  const int64_t group_size = node.integer("block_size");
-  const int64_t depth = node.integer("K");
-  const int64_t columns = node.integer("N");
-  if (bits != 2 && bits != 4 && bits != 8)
-    fail(ErrorKind::Unsupported, "{}-bit weights are not supported", bits);
-  if (group_size < 16 || group_size > 1 << 24 || !std::has_single_bit<uint64_t>(group_size)) {
-    fail(ErrorKind::InvalidModel, "block_size is {}, but must be a power of two, 16 or more", group_size);
-  }
-  if (element_count(Shape{depth, columns}) == 0) fail(ErrorKind::InvalidModel, "K and N must be positive");
-  if (node.has(4)) fail(ErrorKind::Unsupported, "g_idx is not supported");
-  for (size_t i : {1, 2, 3}) {
-    if (node.has(i) && !node.input(i).is_constant())
-      fail(ErrorKind::Unsupported, "weights, scales and zero points must be constant");
-  }
-  const int64_t groups = ceil_div(depth, group_size);
-  const Value x = node.float_input(0, 1);
-  graph.require(Condition::Kind::Equal, x.dims().back(), depth, "the input's last size and K");
-  Dims dims = x.rank() == 1 ? Dims{1, 1} : x.dims();
-  dims.back() = depth;
-
-  std::vector<NodeId> operands(kProductOperandCount, kAbsent);
-  operands[kProductInput] = x.cast(DType::F32).reshape(dims).id();
-  operands[kProductWeights] = node.input(1).reshape({columns, groups, group_size * bits / 8}).id();
-  operands[kProductGroupScales] = node.input(2).cast(DType::F32).reshape({columns, groups}).id();
-  if (node.has(3)) {
-    const bool packed = node.input(3).dtype() == DType::U8;
-    operands[kProductZeroPoints] = (packed ? unpack_zero_points(node, static_cast<int>(bits), columns, groups)
-                                           : node.input(3).cast(DType::F32).reshape({columns, groups}))
-                                       .id();
-  }
-  Value y(graph, graph.add(QuantizedMatMul{static_cast<int>(bits), group_size,
-                                           node.integer("accuracy_level", 0) == 4},
-                           operands));
-  if (node.has(5)) y = y + node.input(5).cast(DType::F32);
-  node.output((x.rank() == 1 ? y.reshape({columns}) : y).cast(x.dtype()));
-}
-
 }  // namespace
 
 void add_quantized_lowerings(Lowerings& table) {
   table["QuantizeLinear"] = table["com.microsoft.QuantizeLinear"] = lower_quantize;
   table["DequantizeLinear"] = table["com.microsoft.DequantizeLinear"] = lower_dequantize;
-  table["DynamicQuantizeLinear"] = lower_dynamic_quantize;
-  table["MatMulInteger"] = lower_matmul_integer;
-  table["ConvInteger"] = lower_conv_integer;
   table["QLinearConv"] = lower_qlinear_conv;
   table["QLinearMatMul"] = [](Lowering& node) {
     output_quantized(node, matrix_product(dequantized_input(node, 0, -2), dequantized_input(node, 3, -1)), 6,
                      node.input(0).dtype());
   };
-  table["com.microsoft.MatMulNBits"] = lower_matmul_nbits;
   table["com.microsoft.QGemm"] = lower_qgemm;
   table["com.microsoft.QLinearConcat"] = lower_qlinear_concat;
+  table["com.microsoft.QLinearWhere"] = [](Lowering& node) {
+    output_quantized(node, select(node.input(0), dequantized_input(node, 1), dequantized_input(node, 4)), 7,
+                     node.input(1).dtype());
+  };
   for (Opcode opcode : {Add, Mul}) {
     table[text("com.microsoft.QLinear{}", name_of(opcode))] = [opcode](Lowering& node) {
       output_quantized(node, dequantized_input(node, 0).apply(opcode, dequantized_input(node, 3)), 6,
@@ -277,6 +150,10 @@ void add_quantized_lowerings(Lowerings& table) {
       output_quantized(node, y, 3, node.input(0).dtype());
     };
   };
+  add_unary("Softmax", [](Node node, Value x) {
+    const int axis = checked_axis(node.integer("axis", -1), x.rank());
+    return node.integer("opset") < 13 ? softmax(x.flatten(axis), 1).reshape(x.dims()) : softmax(x, axis);
+  });
   add_unary("Sigmoid", [](Node, Value x) { return x.apply(Sigmoid); });
   add_unary("LeakyRelu", [](Node node, Value x) { return select(x < 0, x * node.real("alpha", 0.01F), x); });
   add_unary("AveragePool", [](Node node, Value x) { return pool(node, x, Pooling::Average); });

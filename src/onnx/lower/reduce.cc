@@ -32,25 +32,51 @@ void lower_position(Lowering& node, Reduction reduction) {
   const int axis = checked_axis(node.integer("axis", 0), x.rank());
   const Dim last = x.dims()[axis] - 1;
   const bool from_end = node.flag("select_last_index");
-  const Value position = (from_end ? x.slice(axis, last, last + 1, -1) : x).reduce(reduction, {axis});
+  const Value position = (from_end ? x.reversed(axis) : x).reduce(reduction, {axis});
   node.output(
       without_kept_axes(node, from_end ? size_scalar(node.graph(), last) - position : position, {axis}));
 }
 
-void lower_softmax(Lowering& node, bool logarithm) {
+Value hardmax(Value x, int axis) {
+  const Value positions = iota(x.graph(), x.dims()[axis]).along_axis(axis, x.rank());
+  return positions.apply(Equal, x.widened().reduce(Reduction::ArgMax, {axis})).cast(x.dtype());
+}
+
+// Before opset 13, all axes from `axis` on form one row.
+void lower_on_rows(Lowering& node, Value (*function)(Value, int)) {
   const Value x = node.float_input(0);
-  auto along_last_axis = [&](Value rows) {
-    return Value(node.graph(), node.graph().add(Softmax{logarithm}, {rows.widened().id()})).cast(x.dtype());
-  };
   const int axis = checked_axis(node.integer("axis", node.opset() < 13 ? 1 : -1), x.rank());
+  node.output(node.opset() < 13 && axis != x.rank() - 1 ? function(x.flatten(axis), 1).reshape(x.dims())
+                                                        : function(x, axis));
+}
+
+void lower_scan(Lowering& node, bool product) {
+  Value x = node.input(0).widened();
+  const int axis = checked_axis(node.constant_integer(1), x.rank());
+  if (node.flag("reverse")) x = x.reversed(axis);
+  if (node.flag("exclusive")) x = x.pad(axis, 1, 0, x.scalar(product ? 1 : 0)).slice(axis, 0, x.dims()[axis]);
+  x = Value(node.graph(), node.graph().add(Scan{product, axis}, {x.id()})).cast(node.input(0).dtype());
+  node.output(node.flag("reverse") ? x.reversed(axis) : x);
+}
+
+void lower_top_k(Lowering& node) {
+  const Value x = node.input(0);
+  const int axis = checked_axis(node.integer("axis", -1), x.rank());
   const int last = x.rank() - 1;
-  // Before opset 13, all axes from `axis` on form one row.
-  if (node.opset() < 13 && axis != last)
-    return node.output(along_last_axis(x.flatten(axis)).reshape(x.dims()));
-  node.output(along_last_axis(x.move_axis(axis, last)).move_axis(last, axis));
+  const TopK op{node.opset() < 10 ? node.integer("k") : node.size(1), node.flag("largest", true)};
+  const Value positions = Value(node.graph(), node.graph().add(op, {x.widened().move_axis(axis, last).id()}))
+                              .move_axis(last, axis);
+  node.output(0, gather_elements(x, positions, axis));
+  node.output(1, positions);
 }
 
 }  // namespace
+
+Value softmax(Value x, int axis, bool logarithm) {
+  const int last = x.rank() - 1;
+  const NodeId rows = x.widened().move_axis(axis, last).id();
+  return Value(x.graph(), x.graph().add(Softmax{logarithm}, {rows})).move_axis(last, axis).cast(x.dtype());
+}
 
 void add_reduce_lowerings(Lowerings& table) {
   auto add = [&](const char* name, Value (*function)(Value, Axes)) {
@@ -85,8 +111,26 @@ void add_reduce_lowerings(Lowerings& table) {
   }
   table["ArgMax"] = [](Lowering& node) { lower_position(node, Reduction::ArgMax); };
   table["ArgMin"] = [](Lowering& node) { lower_position(node, Reduction::ArgMin); };
-  table["Softmax"] = [](Lowering& node) { lower_softmax(node, false); };
-  table["LogSoftmax"] = [](Lowering& node) { lower_softmax(node, true); };
+  table["Softmax"] = [](Lowering& node) {
+    lower_on_rows(node, [](Value x, int axis) { return softmax(x, axis); });
+  };
+  table["LogSoftmax"] = [](Lowering& node) {
+    lower_on_rows(node, [](Value x, int axis) { return softmax(x, axis, true); });
+  };
+  table["Hardmax"] = [](Lowering& node) { lower_on_rows(node, hardmax); };
+  table["CumSum"] = [](Lowering& node) { lower_scan(node, false); };
+  table["CumProd"] = [](Lowering& node) { lower_scan(node, true); };
+  table["TopK"] = lower_top_k;
+  table["GlobalLpPool"] = [](Lowering& node) {
+    const Value x = node.float_input(0, 2);
+    const auto order = static_cast<double>(node.integer("p", 2));
+    node.output(x.widened()
+                    .apply(Abs)
+                    .apply(Pow, order)
+                    .reduce(Reduction::Sum, axes_between(2, x.rank()))
+                    .apply(Pow, 1 / order)
+                    .cast(x.dtype()));
+  };
 }
 
 }  // namespace nybble::onnx

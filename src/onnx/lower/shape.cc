@@ -42,6 +42,13 @@ void lower_constant_of_shape(Lowering& node) {
   node.output(fill.reshape({}).expand(checked_sizes(node, 0)));
 }
 
+void lower_eye_like(Lowering& node) {
+  const Value x = node.input_of_rank(0, 2);
+  const Value diagonal = iota(node.graph(), x.dims()[1]) - iota(node.graph(), x.dims()[0]).along_axis(0, 2);
+  const Value ones = diagonal.apply(Opcode::Equal, static_cast<double>(node.integer("k", 0)));
+  node.output(ones.cast(node.attribute("dtype") != nullptr ? dtype_of(node.integer("dtype")) : x.dtype()));
+}
+
 void lower_shape(Lowering& node) {
   const Dims& dims = node.input(0).dims();
   const int64_t rank = std::ssize(dims);
@@ -63,7 +70,7 @@ void lower_range(Lowering& node) {
     const Value steps = (node.input(1).reshape({}).widened() - start) / delta;
     count = elements_as_dims(graph, steps.apply(Opcode::Ceil).cast(DType::I64).id())[0];
   } else {
-    count = floor_div(elements_as_dims(graph, start.id())[0] - node.sizes(1).at(0), node.sizes(2)[0]) * -1;
+    count = floor_div(node.size(0) - node.size(1), node.size(2)) * -1;
   }
   node.output((iota(graph, max(count, 0)).cast(start.dtype()) * delta + start).cast(node.input(0).dtype()));
 }
@@ -244,6 +251,7 @@ void add_shape_lowerings(Lowerings& table) {
   table["Size"] = [](Lowering& node) {
     node.output(size_scalar(node.graph(), product(node.input(0).dims())));
   };
+  table["EyeLike"] = lower_eye_like;
   table["Range"] = lower_range;
   table["Reshape"] = lower_reshape;
   table["Flatten"] = lower_flatten;

@@ -1,10 +1,53 @@
 #include "onnx/lower/value.h"
 
 #include <numeric>
+#include <unordered_set>
+#include <utility>
 
-#include "base/error.h"
+#include "onnx/importer.h"
 
 namespace nybble::onnx {
+
+Tensor Value::constant(const std::string& subject) const {
+  if (is_constant()) return graph_->constant(id_);
+  std::optional<NeedsInput> need;
+  std::unordered_set<NodeId> visited = {id_};
+  for (std::vector<NodeId> roots = {id_}; !roots.empty();) {
+    for (NodeId ancestor : graph_->ancestors(std::exchange(roots, {}))) {
+      const Node& node = (*graph_)[ancestor];
+      const auto* input = node.as<Input>();
+      if (input != nullptr && node.type.rank() > 1)
+        fail(ErrorKind::Unsupported, "{} must not depend on the contents of input '{}'", subject,
+             input->name);
+      if (input != nullptr) need.emplace(input->name, NeedsInput::Part::Value);
+      for (const Dim& size : node.sizes()) {
+        for (const Symbol& symbol : size.symbols()) {
+          if (symbol.kind == Symbol::Kind::AxisOfInput) {
+            need.emplace((*graph_)[symbol.node].as<Input>()->name, NeedsInput::Part::Size, symbol.index);
+          } else if (visited.insert(symbol.node).second) {
+            roots.push_back(symbol.node);
+          }
+        }
+      }
+    }
+  }
+  if (need) throw NeedsInput(*need);
+  fail(ErrorKind::Unsupported, "{} must be constant, but is computed when the model runs", subject);
+}
+
+Value Value::unsqueeze(int axis) const {
+  Dims longer = dims();
+  longer.insert(longer.begin() + axis, 1);
+  return reshape(longer);
+}
+
+Value Value::pick(int axis, const Dim& index) const {
+  Dims shorter = dims();
+  shorter.erase(shorter.begin() + axis);
+  return slice(axis, index, 1).reshape(shorter);
+}
+
+Value Value::reversed(int axis) const { return slice(axis, dims()[axis] - 1, dims()[axis], -1); }
 
 Value Value::scalar(double value) const { return with(add_scalar(*graph_, dtype(), value)); }
 Value Value::apply(Opcode opcode) const { return with(nybble::apply(*graph_, opcode, {id_})); }
@@ -70,6 +113,23 @@ Value concat(const std::vector<Value>& pieces, int axis) {
   Graph& graph = pieces[0].graph();
   if (operands.empty()) return pieces[0];
   return {graph, operands.size() == 1 ? operands[0] : graph.add(Concat{axis}, operands)};
+}
+
+Value stack(std::vector<Value> pieces, int axis) {
+  for (Value& piece : pieces) {
+    if (piece.rank() < axis)
+      fail(ErrorKind::InvalidModel, "cannot stack a piece of rank {} on axis {}", piece.rank(), axis);
+    piece = piece.unsqueeze(axis);
+  }
+  return concat(pieces, axis);
+}
+
+Value zeros(Graph& graph, DType dtype, const Dims& dims) {
+  return Value(graph, add_scalar(graph, dtype, 0)).expand(dims);
+}
+
+int64_t fixed(Graph& graph, const Dim& size, const std::string& subject) {
+  return size.known() ? *size.known() : size_scalar(graph, size).constant(subject).integer(0);
 }
 
 Value iota(Graph& graph, const Dim& count) { return {graph, graph.add(Iota{count}, {})}; }

@@ -16,6 +16,10 @@ class Value {
   int rank() const { return graph_->rank(id_); }
   bool is_constant() const { return graph_->is_constant(id_); }
 
+  // For a value that decides the graph's form. If it follows from the shapes of graph inputs, or from
+  // short ones, throws NeedsInput, so that the model is compiled for each. `subject` is for errors.
+  Tensor constant(const std::string& subject) const;
+
   Value scalar(double value) const;  // Of this one's type.
   Value apply(Opcode opcode) const;
   Value apply(Opcode opcode, Value other) const;
@@ -26,6 +30,9 @@ class Value {
 
   Value reshape(Dims dims) const;
   Value flatten(int axis) const;  // To rank 2, with `axis` starting the second.
+  Value unsqueeze(int axis) const;
+  Value pick(int axis, const Dim& index) const;  // Drops the axis.
+  Value reversed(int axis) const;
   Value along_axis(int axis, int rank) const;
   Value transpose(const std::vector<int>& permutation) const;
   Value move_axis(int from, int to) const;
@@ -66,6 +73,9 @@ Value operator<(Value a, T b) {
 Value select(Value condition, Value if_true, Value if_false);
 Value clamp(Value x, double low, double high);
 Value concat(const std::vector<Value>& pieces, int axis);
+Value stack(std::vector<Value> pieces, int axis);
+Value zeros(Graph& graph, DType dtype, const Dims& dims);
+int64_t fixed(Graph& graph, const Dim& size, const std::string& subject);  // As Value::constant.
 Value iota(Graph& graph, const Dim& count);
 Value size_scalar(Graph& graph, const Dim& size);  // int64.
 std::vector<int> axes_between(int begin, int end);

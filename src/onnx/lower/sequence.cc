@@ -1,0 +1,82 @@
+// Sequences and optionals inside a graph. They leave no trace in the lowered one.
+#include <utility>
+
+#include "onnx/lower/lowering.h"
+
+namespace nybble::onnx {
+namespace {
+
+constexpr int64_t kMaxPieces = 100000;
+
+void output_sequence(Lowering& node, std::vector<Value> pieces) {
+  node.bind(0, {kAbsent, std::move(pieces)});
+}
+
+// Input `i`, counted from the end if negative. `past_end` admits the length itself.
+int64_t position_in(const Lowering& node, size_t i, bool past_end) {
+  const int64_t length = std::ssize(node.sequence(0));
+  const int64_t end = past_end ? length + 1 : length;
+  const int64_t position = node.has(i) ? node.constant_integer(i) : end - 1;
+  if (position < -length || position >= end)
+    fail(ErrorKind::InvalidModel, "position {} is outside a sequence of {}", position, length);
+  return position < 0 ? position + length : position;
+}
+
+void lower_split_to_sequence(Lowering& node) {
+  const Value x = node.input(0);
+  const int axis = checked_axis(node.integer("axis", 0), x.rank());
+  std::vector<Value> pieces;
+  if (node.has(1) && node.input(1).rank() > 0) {
+    Dim start = 0;
+    for (const Dim& size : node.sizes(1))
+      pieces.push_back(x.slice(axis, std::exchange(start, start + size), size));
+    node.graph().require(Condition::Kind::Equal, start, x.dims()[axis],
+                         "the sum of the parts and the size of the axis");
+    return output_sequence(node, pieces);
+  }
+  const int64_t size = fixed(node.graph(), x.dims()[axis], "the number of pieces");
+  const int64_t chunk = node.has(1) ? node.constant_integer(1) : 1;
+  if (chunk < 1 || size / chunk > kMaxPieces)
+    fail(ErrorKind::Unsupported, "cannot split {} into pieces of {}", size, chunk);
+  const bool drops_axis = !node.has(1) && !node.flag("keepdims", true);
+  for (int64_t start = 0; start < size; start += std::min(chunk, size))
+    pieces.push_back(drops_axis ? x.pick(axis, start) : x.slice(axis, start, std::min(chunk, size - start)));
+  output_sequence(node, pieces);
+}
+
+void lower_concat_from_sequence(Lowering& node) {
+  const std::vector<Value>& pieces = node.sequence(0);
+  if (pieces.empty()) fail(ErrorKind::InvalidModel, "the sequence is empty");
+  const bool stacks = node.flag("new_axis");
+  const int axis = checked_axis(node.integer("axis"), pieces[0].rank() + (stacks ? 1 : 0));
+  node.output(stacks ? stack(pieces, axis) : concat(pieces, axis));
+}
+
+}  // namespace
+
+void add_sequence_lowerings(Lowerings& table) {
+  table["SequenceEmpty"] = [](Lowering& node) { output_sequence(node, {}); };
+  table["SequenceConstruct"] = [](Lowering& node) { output_sequence(node, node.inputs()); };
+  table["SequenceLength"] = [](Lowering& node) {
+    node.output(size_scalar(node.graph(), std::ssize(node.sequence(0))));
+  };
+  table["SequenceAt"] = [](Lowering& node) { node.output(node.sequence(0)[position_in(node, 1, false)]); };
+  table["SequenceInsert"] = [](Lowering& node) {
+    std::vector<Value> pieces = node.sequence(0);
+    pieces.insert(pieces.begin() + position_in(node, 2, true), node.input(1));
+    output_sequence(node, pieces);
+  };
+  table["SequenceErase"] = [](Lowering& node) {
+    std::vector<Value> pieces = node.sequence(0);
+    pieces.erase(pieces.begin() + position_in(node, 1, false));
+    output_sequence(node, pieces);
+  };
+  table["SplitToSequence"] = lower_split_to_sequence;
+  table["ConcatFromSequence"] = lower_concat_from_sequence;
+  table["OptionalGetElement"] = [](Lowering& node) { node.bind(0, node.binding(0)); };
+  table["OptionalHasElement"] = [](Lowering& node) {
+    node.output({node.graph(), add_scalar(node.graph(), DType::Bool, node.has(0) ? 1 : 0)});
+  };
+}
+
+}  // namespace nybble::onnx

@@ -1,0 +1,24 @@
+// The sliding windows of convolutions and pools, over any number of axes.
+#pragma once
+
+#include "onnx/lower/lowering.h"
+
+namespace nybble::onnx {
+
+using Windows = std::vector<WindowAxis>;
+
+// An attribute with as many values as `fallback`, none below `least`.
+Shape per_axis(const Lowering& node, const char* name, Shape fallback, int64_t least);
+Windows read_windows(const Lowering& node, const Shape& default_sizes);
+std::pair<Dim, Dim> pads_of(const WindowAxis& window, const Dim& input_size);
+
+inline Value channels_last(Value x) { return x.move_axis(1, x.rank() - 1); }
+inline Value channels_first(Value x) { return x.move_axis(x.rank() - 1, 1); }
+
+// The operators have two spatial axes, so channels-last [B,W,C] gains a height of 1.
+inline Window as_plane(std::span<const WindowAxis> windows) {
+  return {windows.size() == 2 ? windows[0] : WindowAxis{}, windows.back()};
+}
+inline Value as_plane(Value x) { return x.rank() == 4 ? x : x.unsqueeze(1); }
+
+}  // namespace nybble::onnx

@@ -1,0 +1,78 @@
+"""ONNX's own node cases, through its own runner. Each passes, or is refused as onnx_refusals.txt says."""
+
+import fnmatch
+import os
+import unittest
+import warnings
+from pathlib import Path
+
+import onnx.backend.test
+import pytest
+
+import nybble
+
+LINES = Path(__file__).with_name("onnx_refusals.txt").read_text().splitlines()
+REFUSALS = [line.split(None, 1) for line in LINES if line and not line.startswith("#")]
+
+# Software Vulkan spends most of a second on each model's shaders, so it gets a sample by default.
+VULKAN_STRIDE = 1 if os.environ.get("NYBBLE_TEST_ALL") == "1" else 12
+
+CASES = sorted(case.name for case in onnx.backend.test.loader.load_model_tests(kind="node"))
+
+
+class OnBackend:
+    def __init__(self, name):
+        self.name = name
+
+    def supports_device(self, device):
+        return device == "CPU"
+
+    def prepare(self, model, device, **options):
+        return nybble.backend.prepare(model, device, backend=self.name, **options)
+
+
+with warnings.catch_warnings():
+    warnings.simplefilter("ignore")
+    RUNNERS = {
+        name: onnx.backend.test.BackendTest(OnBackend(name)).test_cases["OnnxBackendNodeModelTest"]
+        for name in ("cpu", "vulkan")
+    }
+
+
+def refusal_of(case):
+    return next(
+        (reason for pattern, reason in REFUSALS if fnmatch.fnmatchcase(case, f"test_{pattern}")),
+        None,
+    )
+
+
+@pytest.mark.filterwarnings("ignore::nybble.FallbackWarning")
+@pytest.mark.parametrize(
+    ("backend", "case"),
+    [("cpu", case) for case in CASES] + [("vulkan", case) for case in CASES[::VULKAN_STRIDE]],
+)
+def test_node_case(backend, case):
+    run = getattr(RUNNERS[backend](f"{case}_cpu"), f"{case}_cpu")
+    reason = refusal_of(case)
+    if reason is None:
+        try:
+            run()
+        except unittest.SkipTest as skipped:
+            pytest.fail(f"the runner skipped it: {skipped}")
+    elif reason == "(random)":
+        with pytest.raises(AssertionError, match="Not equal"):
+            run()
+    else:
+        with pytest.raises(nybble.UnsupportedError, match=reason):
+            run()
+
+
+def test_every_refusal_names_a_case():
+    assert [
+        pattern for pattern, _ in REFUSALS if not fnmatch.filter(CASES, f"test_{pattern}")
+    ] == []
+
+
+def test_run_node():
+    [y] = nybble.backend.run_node(onnx.helper.make_node("Sub", ["a", "b"], ["y"]), [[3, 5], [1]])
+    assert y.tolist() == [2, 4]
