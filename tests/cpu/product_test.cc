@@ -131,6 +131,35 @@ TEST_F(Products, ConvolutionsOfManyBlocks) {
   }
 }
 
+TEST_F(Products, ShapesThatSuitWinograd) {
+  for (int i = 0; i < 24; ++i) {
+    const auto axis = [&] {
+      return WindowAxis{.size = 3, .pad_before = between(0, 2), .pad_after = between(0, 1)};
+    };
+    const int64_t groups = one_of({1, 1, 2});
+    const Shape shape = i % 8 == 7   ? Shape{1, 8, 9, 160 * groups}
+                        : i % 8 == 6 ? Shape{1, 4, 270, 32 * groups}
+                                     : Shape{one_of({1, 2}), between(8, 15), between(8, 15), 32 * groups};
+    ASSERT_TRUE(matches(
+        conv(i % 3 != 0, shape, groups * between(16, groups == 1 ? 70 : 20), {axis(), axis()}, groups),
+        kTies))
+        << i;
+  }
+}
+
+// Input that is extreme in each weight's direction gives the largest sums, here on both sides of the limit
+// of exact Winograd.
+TEST_F(Products, LargestSumsAreExact) {
+  for (const int size : {56, 57, 58, 127}) {
+    Tensor x(DType::U8, {1, 10, 10, 512});
+    Tensor w(DType::I8, {16, 3, 3, 512});
+    for (int64_t i = 0; i < x.size(); ++i) x.set_integer(i, i % 2 * 255);
+    for (int64_t i = 0; i < w.size(); ++i) w.set_integer(i, (i + i / (9 * 512)) % 2 == 0 ? size : -size);
+    EXPECT_TRUE(matches(
+        add_product(graph_, Conv{{WindowAxis{3}, WindowAxis{3}}, 1, 9}, input(x), add_constant(graph_, w))));
+  }
+}
+
 TEST_F(Products, RandomMatrices) {
   for (int i = 0; i < 120; ++i)
     ASSERT_TRUE(matches(matmul(i % 3 != 0, {}, {}, between(1, 40), between(1, 70), between(1, 140)), kTies))

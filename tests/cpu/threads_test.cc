@@ -81,8 +81,9 @@ TEST(CpuLimits, FollowCgroups) {
 
 TEST(CpuVariants, OptionBeatsEnvironmentBeatsBest) {
   const std::string best = variants_of("cpu").back();
-  setenv("NYBBLE_CPU_ISA", "baseline", 1);
-  EXPECT_EQ(make_backend("cpu", {})->device().variant, "baseline");
+  const std::string plainest = variants_of("cpu").front();
+  setenv("NYBBLE_CPU_ISA", plainest.c_str(), 1);
+  EXPECT_EQ(make_backend("cpu", {})->device().variant, plainest);
   EXPECT_EQ(make_backend("cpu", {.variant = best})->device().variant, best);
   unsetenv("NYBBLE_CPU_ISA");
   EXPECT_EQ(make_backend("cpu", {})->device().variant, best);

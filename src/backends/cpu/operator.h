@@ -94,6 +94,9 @@ constexpr int64_t even_part(int64_t total, int64_t limit) {
   return total <= 1 ? 1 : ceil_div(total, ceil_div(total, std::max<int64_t>(limit, 1)));
 }
 
+// An odd number of cache lines, so that rows this far apart fall in different cache sets.
+constexpr int64_t spread_stride(int64_t bytes) { return (ceil_div(bytes, kCacheLine) | 1) * kCacheLine; }
+
 // Enough that a thread which falls behind can be helped.
 constexpr int64_t tasks_wanted(int threads) { return threads > 1 ? 4 * threads : 1; }
 

@@ -45,6 +45,11 @@ struct PanelLayout {
   int64_t matrix_bytes() const {
     return panels_bytes() + (is_integer() ? 2 * padded_columns() * kLaneBytes : 0);
   }
+  // A matrix unit reads whole squares, past the last step.
+  int64_t packed_bytes(int64_t matrices) const {
+    return matrices * matrix_bytes() +
+           (kernels->matrix_unit != nullptr ? MatrixUnit::kSide * panel_width * kLaneBytes : 0);
+  }
 };
 
 // Dense matrices of float32 or 8-bit weights, one after another.

@@ -61,6 +61,19 @@ PixelBlock PixelBlocks::operator[](int64_t index) const {
           column, std::min(largest_.columns, all_.columns - column)};
 }
 
+PixelBlocks balanced_blocks(const ConvShape& shape, const Balance& balance) {
+  const auto duration = [&](const PixelBlocks& blocks) {
+    const double waiting = balance.threads > 1 ? 0.3 : 0;  // Threads never run at quite the same speed.
+    return (ceil_div(blocks.count() * balance.tasks_each, balance.threads) + waiting) *
+           (blocks.largest().pixels() + balance.overhead);
+  };
+  PixelBlocks best(shape, balance.most_pixels);
+  for (int64_t pixels = best.largest().pixels(); (pixels = pixels * 7 / 8) >= balance.fewest_pixels;) {
+    if (const PixelBlocks blocks(shape, pixels); duration(blocks) < duration(best)) best = blocks;
+  }
+  return best;
+}
+
 Patch::Axis::Axis(const ConvShape::Axis& of, int64_t most_outputs, bool in_place)
     : window(of.window),
       lists_taps(!in_place &&
@@ -98,6 +111,20 @@ std::vector<int64_t> Patch::segment_offsets() const {
       offsets.push_back(y * down_.tap_step() * row_bytes_ + x * across_.tap_step() * pixel_bytes_);
   }
   return offsets;
+}
+
+std::span<const std::byte> Patch::following(const std::byte* input, const PixelBlock& block) const {
+  const int64_t pixel_bytes = shape_.channels * form_.size;
+  const int64_t row_bytes = shape_.across.input * pixel_bytes;
+  const WindowAxis& down = down_.window;
+  const bool whole_rows = block.columns == shape_.across.output;
+  const int64_t row =
+      (block.row + (whole_rows ? block.rows : 0)) * down.stride + down.reach() - down.pad_before - 1;
+  const int64_t column = whole_rows ? 0 : (block.column + block.columns) * across_.window.stride;
+  const int64_t bytes =
+      whole_rows ? block.rows * down.stride * row_bytes : block.columns * across_.window.stride * pixel_bytes;
+  return {input + (block.image * shape_.down.input + row) * row_bytes + column * pixel_bytes,
+          static_cast<size_t>(bytes)};
 }
 
 void Patch::fill_row(const std::byte* input, const PixelBlock& block, std::byte* output) const {

@@ -65,6 +65,16 @@ class PixelBlocks {
   int64_t down_, across_;
 };
 
+struct Balance {
+  int64_t most_pixels, fewest_pixels;
+  int64_t overhead;    // Of a task, as a number of pixels.
+  int64_t tasks_each;  // For a block.
+  int threads;
+};
+
+// The blocks with which the last thread should finish soonest.
+PixelBlocks balanced_blocks(const ConvShape& shape, const Balance& balance);
+
 class Patch {
  public:
   // With `joins_taps`, the taps along a row make one segment.
@@ -73,6 +83,8 @@ class Patch {
   int64_t bytes() const;
   // In bytes from where an output pixel's input starts.
   std::vector<int64_t> segment_offsets() const;
+  // Roughly the input that the next block adds, to fetch it early. It may lie past the end.
+  std::span<const std::byte> following(const std::byte* input, const PixelBlock& block) const;
   // Fills `patch` if need be, and finds where the input of each pixel starts.
   void prepare(const std::byte* input, const PixelBlock& block, std::byte* patch,
                const std::byte** starts) const;

@@ -2,7 +2,7 @@
 #include <algorithm>
 
 #include "backends/cpu/depthwise.h"
-#include "backends/cpu/tiled_product.h"
+#include "backends/cpu/winograd.h"
 
 namespace nybble::cpu {
 namespace {
@@ -26,7 +26,7 @@ class Product {
 
   void pack(Compilation& context, const Tensor& weights, const PanelLayout& layout, int64_t matrices) {
     raw.matrices = matrices;
-    std::byte* memory = context.store.allocate(matrices * layout.matrix_bytes());
+    std::byte* memory = context.store.allocate(layout.packed_bytes(matrices));
     pack_panels(weights.data(), raw, layout, isa.layout, context.pool, memory);
     packed = memory;
   }
@@ -46,7 +46,7 @@ class Product {
     }
     RawWeights given = raw;
     given.matrices = matrices;
-    kernel.shared_scratch = matrices * layout.matrix_bytes();
+    kernel.shared_scratch = layout.packed_bytes(matrices);
     kernel.run = [product, layout, given, &kernels = isa.layout](const Call& call) {
       pack_panels(call.operands[kProductWeights], given, layout, kernels, call.pool, call.shared_scratch);
       product.run(call, PackedPanels(layout, call.shared_scratch));
@@ -94,18 +94,25 @@ int64_t broadcast_matrix(int64_t index, const Shape& output, const Shape& operan
 Binder compile_conv(Compilation& context) {
   const Conv& op = *context.node.as<Conv>();
   Product product(context, op.input_zero_point, true);
+  bool allows_winograd = false;
   if (has_constant_weights(context)) {
     const Shape shape = *known_shape(context.graph.dims(context.node.operands[kProductWeights]));
     if (op.groups > 1 && shape[0] == op.groups && shape[3] == 1)
       return compile_depthwise(context, product.raw, product.form, product.finisher);
-    product.pack(context, context.take(kProductWeights), conv_layout(op, shape, product.form), op.groups);
+    const Tensor weights = context.take(kProductWeights);
+    product.pack(context, weights, conv_layout(op, shape, product.form), op.groups);
+    allows_winograd = winograd_is_exact(weights, product.raw, product.form);
   }
-  return [op, product](const Step& step) {
+  return [op, product, allows_winograd](const Step& step) {
     ProductProblem problem{ConvShape::of(op, step), product.form,
                            conv_layout(op, step.operands[kProductWeights].shape, product.form)};
     for (int64_t group = 1; group < op.groups; ++group)
       problem.slices.push_back(
           {group * problem.shape.group_channels, group, 0, group * problem.layout.columns});
+    if (allows_winograd) {
+      const PackedPanels panels(problem.layout, *product.packed);
+      if (auto kernel = bind_winograd(problem, panels, product.finisher, product.threads)) return *kernel;
+    }
     return product.bind("conv", std::move(problem), op.groups);
   };
 }

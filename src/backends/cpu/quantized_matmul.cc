@@ -25,8 +25,7 @@ class PackedProduct {
     const GroupPanel panel = weights.panel(0);
     row_ = {nullptr, shape.channels, panel.groups * panel.group_size,
             std::min(panel.group_size, kernels.largest_block), panel.bits};
-    // An odd number of cache lines keeps a tile's rows in different cache sets.
-    stride_ = (ceil_div(row_.padded_count * kernels.element_size, kCacheLine) | 1) * kCacheLine;
+    stride_ = spread_stride(row_.padded_count * kernels.element_size);
     const int64_t shared_out = rows_ * strips_ / tasks_wanted(threads);
     block_rows_ = round_up(even_part(rows_, std::min({kBlockInputBytes / stride_, shared_out, int64_t{128}})),
                            kernels.tile_rows);
@@ -90,8 +89,7 @@ Binder compile_quantized_matmul(Compilation& context) {
   const GroupPanel panel = weights.panel(0);
   const bool may_quantize =
       context.node.as<QuantizedMatMul>()->allow_int8_input || context.precision == Precision::Fast;
-  const bool quantizes = may_quantize && panel.zero_point_type != Stored::Floats &&
-                         (panel.bits == 4 || isa.integer_groups.takes_8_bits);
+  const bool quantizes = may_quantize && panel.zero_point_type != Stored::Floats;
   return [=, &isa, finisher = Finisher(context), threads = context.pool.size()](const Step& step) -> Kernel {
     const int64_t columns = step.output.shape.back();
     const int64_t rows = element_count(step.output.shape) / columns;

@@ -6,10 +6,10 @@ namespace nybble::cpu {
 namespace {
 
 constexpr int64_t kMostPixels = 384;
-constexpr int64_t kFewestPixels = 32;  // Fewer would not repay reading the weights.
+constexpr int64_t kFewestPixels = 24;  // Fewer would not repay reading the weights.
 constexpr int64_t kMostPatchBytes = 384 << 10;
-constexpr int64_t kStretchSteps = 320;
-constexpr int64_t kChunkRows = 24;  // Finished together, while their sums are in the first-level cache.
+constexpr int64_t kStretchSteps = 192;
+constexpr int64_t kChunkRows = 48;  // Finished together, while their sums are in the first-level cache.
 constexpr int64_t kMostPanels = 8;  // In a strip.
 
 }  // namespace
@@ -20,6 +20,8 @@ class TiledProduct::Worker {
       : product_(product),
         layout_(product.problem_.layout),
         kernels_(*layout_.kernels),
+        multiply_(product.matrix_unit_ != nullptr ? product.matrix_unit_->multiply : kernels_.multiply),
+        tile_rows_(product.matrix_unit_ != nullptr ? 2 * MatrixUnit::kSide : kernels_.tile_rows),
         call_(call),
         weights_(weights),
         scratch_(scratch),
@@ -31,8 +33,7 @@ class TiledProduct::Worker {
     column_ = task % product_.strips_ * kStripColumns;
     width_ = std::min(kStripColumns, layout_.padded_columns() - column_);
     const std::vector<Stretch>& stretches = product_.stretches_;
-    const int64_t chunk =
-        round_up(ceil_div(rows_, std::max<int64_t>(rows_ / kChunkRows, 1)), kernels_.tile_rows);
+    const int64_t chunk = round_up(ceil_div(rows_, std::max<int64_t>(rows_ / kChunkRows, 1)), tile_rows_);
     for (const Stretch& stretch : stretches) {
       if (stretch.steps > 0) fetch_panels(stretch);
       for (int64_t row = 0; row < rows_; row += chunk) {
@@ -52,7 +53,7 @@ class TiledProduct::Worker {
   struct Panel {
     const std::byte* lanes;
     int64_t vectors;
-    const std::byte* upcoming;  // The stored weights that take its place next.
+    const std::byte* upcoming;  // What to fetch while it is in use.
     int64_t upcoming_per_row;
     int64_t upcoming_per_step;
   };
@@ -65,39 +66,59 @@ class TiledProduct::Worker {
     rows_ = block.pixels();
     first_row_ = slice_->first_row + block.first_pixel(problem.shape);
     offsets_ = weights_.offsets(slice_->matrix);
-    product_.patch_.prepare(call_.operands[kProductInput] + slice_->first_input * problem.form.size, block,
-                            scratch_ + product_.patch_at_, starts_);
+    const std::byte* input = call_.operands[kProductInput] + slice_->first_input * problem.form.size;
+    following_ = product_.patch_.following(input, block);
+    product_.patch_.prepare(input, block, scratch_ + product_.patch_at_, starts_);
+    if (product_.matrix_unit_ != nullptr) flatten();
     if (product_.ones_.empty()) return;
     for (const Stretch& stretch : product_.stretches_) {
-      kernels_.multiply({.rows = starts_,
-                         .row_count = rows_,
-                         .segments = stretch.segments.data(),
-                         .segment_count = std::ssize(stretch.segments),
-                         .weights = reinterpret_cast<const std::byte*>(&product_.ones_[stretch.first_step]),
-                         .weight_step = kLaneBytes,  // Only the first lane's sums are used.
-                         .vectors = 1,
-                         .start = stretch.first_step == 0 ? nullptr : row_sums_,
-                         .start_stride = kernels_.lanes,
-                         .sums = row_sums_,
-                         .sums_stride = kernels_.lanes});
+      multiply_({.rows = starts_,
+                 .row_count = rows_,
+                 .segments = stretch.segments.data(),
+                 .segment_count = std::ssize(stretch.segments),
+                 .weights = reinterpret_cast<const std::byte*>(&product_.ones_[stretch.first_step]),
+                 .weight_step = kLaneBytes,  // Only the first lane's sums are used.
+                 .vectors = 1,
+                 .start = stretch.first_step == 0 ? nullptr : row_sums_,
+                 .start_stride = kernels_.lanes,
+                 .sums = row_sums_,
+                 .sums_stride = kernels_.lanes});
     }
+  }
+
+  void flatten() {
+    const int64_t stride = product_.flat_stride();
+    const int64_t length = layout_.segment_steps() * kLaneBytes;
+    const int64_t used = layout_.steps() * kLaneBytes;
+    std::byte* flat = scratch_ + product_.flat_at_;
+    for (int64_t row = 0; row < rows_ && used % kCacheLine != 0; ++row)
+      std::memset(flat + row * stride + used / kCacheLine * kCacheLine, 0, kCacheLine);
+    product_.matrix_unit_->flatten(
+        {starts_, rows_, product_.segment_offsets_.data(), layout_.segments, length}, flat, stride);
+    for (int64_t row = 0; row <= rows_; ++row) starts_[row] = flat + row * stride;
   }
 
   void fetch_panels(const Stretch& stretch) {
     const bool last = &stretch == &product_.stretches_.back();
     const Stretch& next = last ? product_.stretches_.front() : (&stretch)[1];
-    const int64_t tile_steps = ceil_div(rows_, kernels_.tile_rows) * stretch.steps;
+    const int64_t tile_steps = ceil_div(rows_, tile_rows_) * stretch.steps;
     Panel* panel = panels_.data();
     for (int64_t c = 0; c < width_; c += layout_.panel_width, ++panel) {
       std::byte* scratch = scratch_ + product_.lanes_at_ + c * round_up(stretch.steps, 8) * kLaneBytes;
       *panel = {weights_.lanes({slice_->matrix, column_ + c, stretch.first_step, stretch.steps}, scratch),
                 std::min(layout_.panel_width, width_ - c) / kernels_.lanes};
       const int64_t next_column = column_ + c + (last ? kStripColumns : 0);
-      if (next_column >= layout_.columns) continue;
-      const auto upcoming = weights_.stored({slice_->matrix, next_column, next.first_step, next.steps});
+      // After the last weights, it is the next block's input that is needed.
+      const int64_t share = std::ssize(following_) / ceil_div(width_, layout_.panel_width);
+      const auto upcoming = next_column < layout_.columns
+                                ? weights_.stored({slice_->matrix, next_column, next.first_step, next.steps})
+                                : following_.subspan((panel - panels_.data()) * share, share);
       panel->upcoming = upcoming.data();
       panel->upcoming_per_row = std::ssize(upcoming) / rows_;
-      panel->upcoming_per_step = std::min(kCacheLine, ceil_div(std::ssize(upcoming), tile_steps));
+      panel->upcoming_per_step = ceil_div(std::ssize(upcoming), tile_steps);
+      // A register tile fetches one line a step, and the processor follows an unbroken run best.
+      if (product_.matrix_unit_ == nullptr)
+        panel->upcoming_per_step = std::min(panel->upcoming_per_step, kCacheLine);
     }
   }
 
@@ -112,25 +133,27 @@ class TiledProduct::Worker {
     }
     const Panel* panel = panels_.data();
     for (int64_t c = 0; c < width_; c += layout_.panel_width, ++panel) {
-      kernels_.multiply({.rows = starts_ + row,
-                         .row_count = count,
-                         .segments = stretch.segments.data(),
-                         .segment_count = std::ssize(stretch.segments),
-                         .weights = panel->lanes,
-                         .weight_step = panel->vectors * kernels_.lanes * kLaneBytes,
-                         .vectors = panel->vectors,
-                         .start = start == nullptr ? nullptr : start + c,
-                         .start_stride = start == sums ? width_ : 0,
-                         .sums = sums + c,
-                         .sums_stride = width_,
-                         .prefetch = panel->upcoming + row * panel->upcoming_per_row,
-                         .prefetch_step = panel->upcoming_per_step});
+      multiply_({.rows = starts_ + row,
+                 .row_count = count,
+                 .segments = stretch.segments.data(),
+                 .segment_count = std::ssize(stretch.segments),
+                 .weights = panel->lanes,
+                 .weight_step = panel->vectors * kernels_.lanes * kLaneBytes,
+                 .vectors = panel->vectors,
+                 .start = start == nullptr ? nullptr : start + c,
+                 .start_stride = start == sums ? width_ : 0,
+                 .sums = sums + c,
+                 .sums_stride = width_,
+                 .prefetch = panel->upcoming + row * panel->upcoming_per_row,
+                 .prefetch_step = panel->upcoming_per_step});
     }
   }
 
   const TiledProduct& product_;
   const PanelLayout& layout_;
   const ProductKernels& kernels_;
+  void (*multiply_)(const PanelProduct&);
+  int64_t tile_rows_;
   const Call& call_;
   const PanelSource& weights_;
   std::byte* scratch_;
@@ -140,6 +163,7 @@ class TiledProduct::Worker {
   int64_t prepared_ = -1;  // A thread's consecutive tasks often share their input.
   const Slice* slice_ = nullptr;
   const int32_t* offsets_ = nullptr;
+  std::span<const std::byte> following_;
   int64_t rows_ = 0, first_row_ = 0, column_ = 0, width_ = 0;
   std::array<Panel, kMostPanels> panels_{};
 };
@@ -147,17 +171,32 @@ class TiledProduct::Worker {
 TiledProduct::TiledProduct(ProductProblem problem, const Finisher& finisher, int threads)
     : problem_(std::move(problem)),
       finisher_(finisher),
+      matrix_unit_(choose_matrix_unit()),
       strips_(ceil_div(problem_.layout.columns, kStripColumns)),
       blocks_(choose_blocks(threads)),
-      patch_(make_patch(blocks_)) {
+      patch_(make_patch(blocks_)),
+      segment_offsets_(patch_.segment_offsets()) {
   divide_steps();
   if (problem_.has_weight_zero_points && problem_.layout.steps() > 0) make_ones();
-  const int64_t rows = blocks_.largest().pixels();
+  const int64_t rows = round_up(blocks_.largest().pixels() + 1, MatrixUnit::kSide);
   sums_at_ = scratch_.add(rows * kStripColumns * kLaneBytes);
   starts_at_ = scratch_.add(rows * sizeof(std::byte*));
   patch_at_ = scratch_.add(patch_.bytes());
+  flat_at_ = scratch_.add(rows * flat_stride());
   row_sums_at_ = scratch_.add(rows * problem_.layout.kernels->lanes * kLaneBytes);
   lanes_at_ = scratch_.add(round_up(stretches_.front().steps, 8) * kStripColumns * kLaneBytes);
+}
+
+// With most of a square empty, registers are faster.
+const MatrixUnit* TiledProduct::choose_matrix_unit() const {
+  const ConvShape& shape = problem_.shape;
+  const bool fills = shape.images * shape.down.output * shape.across.output >= MatrixUnit::kSide / 2 &&
+                     problem_.layout.steps() >= MatrixUnit::kSide / 2;
+  return fills ? problem_.layout.kernels->matrix_unit : nullptr;
+}
+
+int64_t TiledProduct::flat_stride() const {
+  return matrix_unit_ == nullptr ? 0 : spread_stride(problem_.layout.steps() * kLaneBytes);
 }
 
 Patch TiledProduct::make_patch(const PixelBlocks& blocks) const {
@@ -166,20 +205,24 @@ Patch TiledProduct::make_patch(const PixelBlocks& blocks) const {
 }
 
 PixelBlocks TiledProduct::choose_blocks(int threads) const {
-  for (int64_t pixels = kMostPixels;; pixels = pixels * 3 / 4) {
-    const PixelBlocks blocks(problem_.shape, pixels);
-    const bool fits = make_patch(blocks).bytes() <= kMostPatchBytes;
-    const bool enough = blocks.count() * std::ssize(problem_.slices) * strips_ >= tasks_wanted(threads);
-    if ((fits && enough) || pixels * 3 / 4 < kFewestPixels) return blocks;
-  }
+  const auto input_bytes = [&](const PixelBlocks& blocks) {
+    return make_patch(blocks).bytes() + blocks.largest().pixels() * flat_stride();
+  };
+  int64_t most = kMostPixels;
+  while (most > kFewestPixels && input_bytes({problem_.shape, most}) > kMostPatchBytes) most = most * 3 / 4;
+  return balanced_blocks(problem_.shape, {.most_pixels = most,
+                                          .fewest_pixels = kFewestPixels,
+                                          .overhead = matrix_unit_ != nullptr ? 32 : 8,
+                                          .tasks_each = std::ssize(problem_.slices) * strips_,
+                                          .threads = threads});
 }
 
-// Stretches start at multiples of 8 steps, as packed 4-bit weights need.
+// Stretches start where a matrix unit's squares and the lanes of packed 4-bit weights do.
 void TiledProduct::divide_steps() {
-  const int64_t limit = round_up(even_part(problem_.layout.steps(), kStretchSteps), 8);
-  const int64_t length = problem_.layout.segment_steps();
+  const int64_t limit = round_up(even_part(problem_.layout.steps(), kStretchSteps), MatrixUnit::kSide);
+  const int64_t length = matrix_unit_ != nullptr ? problem_.layout.steps() : problem_.layout.segment_steps();
   stretches_.emplace_back();
-  for (const int64_t offset : patch_.segment_offsets()) {
+  for (const int64_t offset : matrix_unit_ != nullptr ? std::vector<int64_t>{0} : segment_offsets_) {
     for (int64_t done = 0; done < length;) {
       if (stretches_.back().steps == limit) stretches_.push_back({std::ssize(stretches_) * limit});
       Stretch& stretch = stretches_.back();
@@ -194,7 +237,7 @@ void TiledProduct::divide_steps() {
 void TiledProduct::make_ones() {
   const PanelLayout& layout = problem_.layout;
   const int64_t depth = layout.kernels->lane_depth;
-  ones_.resize(layout.steps() + layout.kernels->lanes);
+  ones_.resize(layout.steps() + MatrixUnit::kSide + layout.kernels->lanes);
   for (int64_t segment = 0; segment < layout.segments; ++segment) {
     for (int64_t i = 0; i < layout.segment_length; ++i)
       ones_[segment * layout.segment_steps() + i / depth] |= 1 << (i % depth * 32 / depth);
@@ -204,7 +247,9 @@ void TiledProduct::make_ones() {
 void TiledProduct::run(const Call& call, const PanelSource& weights) const {
   call.pool.run(blocks_.count() * std::ssize(problem_.slices) * strips_, [&](Tasks& tasks) {
     Worker worker(*this, call, weights, call.scratch_for(tasks));
+    if (matrix_unit_ != nullptr) matrix_unit_->claim();
     while (const auto task = tasks.next()) worker.run(*task);
+    if (matrix_unit_ != nullptr) matrix_unit_->release();
   });
 }
 

@@ -42,6 +42,8 @@ class TiledProduct {
   };
   class Worker;
 
+  const MatrixUnit* choose_matrix_unit() const;
+  int64_t flat_stride() const;
   Patch make_patch(const PixelBlocks& blocks) const;
   PixelBlocks choose_blocks(int threads) const;
   void divide_steps();
@@ -49,13 +51,15 @@ class TiledProduct {
 
   ProductProblem problem_;
   Finisher finisher_;
+  const MatrixUnit* matrix_unit_;  // If in use, a block's input is first laid out flat, a row for each pixel.
   int64_t strips_;
   PixelBlocks blocks_;
   Patch patch_;
+  std::vector<int64_t> segment_offsets_;
   std::vector<Stretch> stretches_;
   std::vector<int32_t> ones_;  // A panel that sums input rows, for the weights' zero points.
   ScratchLayout scratch_;
-  int64_t starts_at_, patch_at_, sums_at_, row_sums_at_, lanes_at_;
+  int64_t starts_at_, patch_at_, flat_at_, sums_at_, row_sums_at_, lanes_at_;
 };
 
 }  // namespace nybble::cpu

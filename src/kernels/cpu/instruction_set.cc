@@ -8,13 +8,16 @@ NYBBLE_DECLARE_TABLES(avx2)
 NYBBLE_DECLARE_TABLES(avx_vnni)
 NYBBLE_DECLARE_TABLES(avx512)
 NYBBLE_DECLARE_TABLES(avx512_vnni)
+NYBBLE_DECLARE_TABLES(amx)
+NYBBLE_DECLARE_TABLES(neon_dot)
 
 // NOLINTBEGIN(bugprone-macro-parentheses): the arguments are namespaces.
-#define NYBBLE_SET(name, simd, integer)                                                               \
+
+#define NYBBLE_SET(name, simd, products, groups)                                                      \
   InstructionSet {                                                                                    \
     name, simd::kElements, simd::kLayout, simd::kReductions, simd::kAttention, simd::kFinish,         \
-        simd::kFloatProducts, simd::kFloatGroups, integer::kIntegerProducts, integer::kIntegerGroups, \
-        simd::kFloatPeaks, integer::kIntegerPeaks                                                     \
+        simd::kFloatProducts, simd::kFloatGroups, products::kIntegerProducts, groups::kIntegerGroups, \
+        simd::kFloatPeaks, products::kIntegerPeaks                                                    \
   }
 // NOLINTEND(bugprone-macro-parentheses)
 
@@ -22,13 +25,19 @@ namespace nybble::cpu {
 namespace {
 
 std::vector<InstructionSet> detect_sets() {
-  std::vector<InstructionSet> sets = {NYBBLE_SET("baseline", baseline, baseline)};
   [[maybe_unused]] const CpuFeatures& has = cpu_features();
+#if defined(__aarch64__)
+  std::vector<InstructionSet> sets = {NYBBLE_SET("neon", baseline, baseline, baseline)};
+  if (has.neon_dot) sets.push_back(NYBBLE_SET("neon_dot", baseline, neon_dot, neon_dot));
+#else
+  std::vector<InstructionSet> sets = {NYBBLE_SET("baseline", baseline, baseline, baseline)};
+#endif
 #if defined(__x86_64__)
-  if (has.avx2) sets.push_back(NYBBLE_SET("avx2", avx2, avx2));
-  if (has.avx_vnni) sets.push_back(NYBBLE_SET("avx_vnni", avx2, avx_vnni));
-  if (has.avx512) sets.push_back(NYBBLE_SET("avx512", avx512, avx512));
-  if (has.avx512_vnni) sets.push_back(NYBBLE_SET("avx512_vnni", avx512, avx512_vnni));
+  if (has.avx2) sets.push_back(NYBBLE_SET("avx2", avx2, avx2, avx2));
+  if (has.avx_vnni) sets.push_back(NYBBLE_SET("avx_vnni", avx2, avx_vnni, avx_vnni));
+  if (has.avx512) sets.push_back(NYBBLE_SET("avx512", avx512, avx512, avx512));
+  if (has.avx512_vnni) sets.push_back(NYBBLE_SET("avx512_vnni", avx512, avx512_vnni, avx512_vnni));
+  if (has.amx) sets.push_back(NYBBLE_SET("amx", avx512, amx, avx512_vnni));
 #endif
   return sets;
 }

@@ -54,6 +54,50 @@ struct InputRuns {
   int64_t runs, stride, count;
 };
 
+// The 36 positions of a transformed tile, `stride` bytes apart.
+struct Planes {
+  std::byte* first;
+  int64_t stride;
+};
+
+// Part of a panel of packed 3x3 weights.
+struct WinogradWeights {
+  const std::byte* first;
+  int64_t tap_bytes, step_bytes;
+  int64_t steps, vectors;
+};
+
+// Pixels are whole vectors. Weights become a panel in each plane.
+struct WinogradKernels {
+  // Integer sums are exact if their magnitude is below this.
+  static constexpr int64_t kIntegerLimit = 1 << 25;
+
+  void (*input)(const std::byte* tile, int64_t row_bytes, int64_t pixel_bytes, int32_t zero_point,
+                Planes planes);
+  void (*weights)(const WinogradWeights& packed, Planes planes);
+  void (*output)(Planes planes, int64_t pixel_bytes, int64_t row_bytes, std::byte* tile);
+};
+
+// For each of `row_count` rows, `length` bytes at each of some offsets.
+struct ScatteredRows {
+  const std::byte* const* rows;
+  int64_t row_count;
+  const int64_t* offsets;
+  int64_t offset_count;
+  int64_t length;
+};
+
+// Multiplies squares of kSide rows and steps, so it reads and writes up to the next multiple of both. Rows
+// must be evenly spaced, with one segment that is followed by zeros. A thread claims the unit first.
+struct MatrixUnit {
+  static constexpr int64_t kSide = 16;
+
+  void (*flatten)(const ScatteredRows& input, std::byte* output, int64_t row_bytes);
+  void (*claim)();
+  void (*multiply)(const PanelProduct& product);
+  void (*release)();
+};
+
 struct ProductKernels {
   int64_t lanes;          // In a vector.
   int64_t panel_vectors;  // In the widest panel.
@@ -71,6 +115,8 @@ struct ProductKernels {
   // start[r][c] = offsets[c] - zero_points[c] * row_sums[r * lanes], for whole vectors of columns.
   void (*offset_rows)(const int32_t* offsets, const int32_t* zero_points, const int32_t* row_sums,
                       int64_t rows, int64_t columns, int32_t* start) = nullptr;
+  const WinogradKernels* winograd = nullptr;  // Only where it can be faster.
+  const MatrixUnit* matrix_unit = nullptr;
 
   int64_t panel_width() const { return lanes * panel_vectors; }
 };

@@ -57,7 +57,7 @@ struct PackedProductKernels {
   int64_t element_size;  // Of prepared input.
   int64_t largest_block;
   int64_t tile_rows;
-  bool takes_8_bits;
+
   void (*prepare)(const InputRow& row, std::byte* output, InputBlock* blocks, int64_t blocks_stride);
   void (*multiply)(const GroupProduct& product);
 };

@@ -8,16 +8,28 @@ namespace {
 
 constexpr int kTileRows = kHas32Registers ? 8 : 4;
 
-// Without a byte dot product, a block's sums are kept in int16. Each half of a lane then gets 16 products
-// of at most 15 * 127, so neither the multiplication nor the additions can overflow. With one, the limit
-// keeps a block's input sum within int16.
+// Without a byte dot product, a block's 4-bit sums are kept in int16. Each half of a lane then gets 16
+// products of at most 15 * 127, so neither the multiplication nor the additions can overflow. With one, the
+// limit keeps a block's input sum within int16.
 constexpr int64_t kLargestBlock = kHasByteDot ? 256 : 32;
 
+HWY_INLINE Vector<int16_t> byte_pairs(Vector<int8_t> magnitudes, Vector<int8_t> values) {
+  return hn::SatWidenMulPairwiseAdd(kI16, hn::BitCast(kU8, magnitudes), values);
+}
+
+HWY_INLINE Ints add_halves(Ints sums, Vector<int16_t> halves) {
+  return hn::Add(sums, pair_dot(hn::BitCast(kI32, halves), hn::Set(kI32, 0x10001)));
+}
+
+template <int kBits>
 HWY_INLINE Ints add_products(Ints sums, Ints weights, Ints input) {
   if constexpr (kHasByteDot) return add_byte_dot(sums, weights, input);
-  const auto pairs =
-      hn::SatWidenMulPairwiseAdd(kI16, hn::BitCast(kU8, weights), hn::BitCast(Full<int8_t>(), input));
-  return pinned(hn::BitCast(kI32, hn::Add(hn::BitCast(kI16, sums), pairs)));
+  const auto w = hn::BitCast(Full<int8_t>(), weights);
+  const auto x = hn::BitCast(Full<int8_t>(), input);
+  if constexpr (kBits == 4)
+    return pinned(hn::BitCast(kI32, hn::Add(hn::BitCast(kI16, sums), byte_pairs(w, x))));
+  // With the weights' signs moved to the input, a pair is at most 2 * 128 * 127 and cannot saturate.
+  return pinned(add_halves(sums, byte_pairs(hn::Abs(w), hn::IfNegativeThenNegOrUndefIfZero(w, x))));
 }
 
 void prepare(const InputRow& row, std::byte* output, InputBlock* blocks, int64_t blocks_stride) {
@@ -45,6 +57,10 @@ void prepare(const InputRow& row, std::byte* output, InputBlock* blocks, int64_t
 
 template <int kBits>
 struct GroupTiles {
+  static constexpr bool kShortSums = kBits == 4 && !kHasByteDot;
+  // Subtracted from each weight, where they must be signed.
+  static constexpr int kCentre = kBits == 8 && (kDotIsSigned || !kHasByteDot) ? 128 : 0;
+
   template <int kRows>
   struct Tile {
     using Sums = Ints[kRows][kGroupPanelVectors];
@@ -59,13 +75,14 @@ struct GroupTiles {
           weights[v] = load<int32_t>(data + v * kVectorBytes);
           if (half == 1) weights[v] = hn::ShiftRight<4>(weights[v]);
           if (kBits == 4) weights[v] = hn::And(weights[v], hn::Set(kI32, 0x0F0F0F0F));
+          if (kCentre != 0) weights[v] = hn::Xor(weights[v], hn::BitCast(kI32, hn::Set(kU8, kCentre)));
         }
         NYBBLE_UNROLLED
         for (int r = 0; r < kRows; ++r) {
           const Ints levels = broadcast<int32_t>(input + r * stride + half * kLaneBytes);
           NYBBLE_UNROLLED
           for (int v = 0; v < kGroupPanelVectors; ++v)
-            sums[r][v] = add_products(sums[r][v], weights[v], levels);
+            sums[r][v] = add_products<kBits>(sums[r][v], weights[v], levels);
         }
       }
     }
@@ -77,13 +94,16 @@ struct GroupTiles {
         NYBBLE_UNROLLED
         for (int i = 0; i < kRows * kGroupPanelVectors; ++i) {
           const int r = i / kGroupPanelVectors;
-          sums[r][i % kGroupPanelVectors] = hn::ShiftLeft<kBits - 1>(hn::Set(kI32, blocks[r].negated_sum));
+          sums[r][i % kGroupPanelVectors] =
+              kCentre != 0 ? hn::Zero(kI32) : hn::ShiftLeft<kBits - 1>(hn::Set(kI32, blocks[r].negated_sum));
         }
         return;
       }
       NYBBLE_UNROLLED
       for (int v = 0; v < kGroupPanelVectors; ++v) {
-        const Ints zero_points = byte_zero_points(panel, group, v);
+        const Ints zero_points =
+            hn::BitCast(kI32, hn::Sub(hn::BitCast(kI16, byte_zero_points(panel, group, v)),
+                                      hn::BitCast(kI16, hn::Set(kI32, kCentre))));
         NYBBLE_UNROLLED
         for (int r = 0; r < kRows; ++r)
           sums[r][v] = pair_dot(zero_points, hn::Set(kI32, blocks[r].negated_sum));
@@ -105,7 +125,7 @@ struct GroupTiles {
         do {
           prefetch_lines(prefetch, product.prefetch_lines);
           Sums sums;
-          if constexpr (kHasByteDot) {
+          if constexpr (!kShortSums) {
             set_offsets(sums, panel, group, blocks);
           } else {
             NYBBLE_UNROLLED
@@ -119,13 +139,12 @@ struct GroupTiles {
             input += 32 / kBits;
           } while (input != block_end);
           [[maybe_unused]] Sums offsets;
-          if constexpr (!kHasByteDot) set_offsets(offsets, panel, group, blocks);
+          if constexpr (kShortSums) set_offsets(offsets, panel, group, blocks);
           NYBBLE_UNROLLED
           for (int i = 0; i < kRows * kGroupPanelVectors; ++i) {
             const int r = i / kGroupPanelVectors;
             const int v = i % kGroupPanelVectors;
-            if constexpr (!kHasByteDot)
-              sums[r][v] = hn::Add(offsets[r][v], pair_dot(sums[r][v], hn::Set(kI32, 0x10001)));
+            if constexpr (kShortSums) sums[r][v] = add_halves(offsets[r][v], hn::BitCast(kI16, sums[r][v]));
             const Floats scale = hn::Mul(load<float>(scales + v * kVectorBytes), splat(blocks[r].scale));
             totals[r][v] = hn::MulAdd(hn::ConvertTo(kF32, sums[r][v]), scale, totals[r][v]);
           }
@@ -139,13 +158,11 @@ struct GroupTiles {
   };
 };
 
-constexpr bool kTakes8Bits = kHasByteDot && !kDotIsSigned;
-
 void multiply_groups(const GroupProduct& product) {
   const std::byte* prefetch = product.prefetch;
   if (product.panel.bits == 4)
     return for_each_tile<GroupTiles<4>::Tile, kTileRows>(product.rows, product, prefetch);
-  for_each_tile<GroupTiles<kTakes8Bits ? 8 : 4>::Tile, kTileRows>(product.rows, product, prefetch);
+  for_each_tile<GroupTiles<8>::Tile, kTileRows>(product.rows, product, prefetch);
 }
 
 }  // namespace
@@ -154,7 +171,7 @@ constinit const PackedProductKernels kIntegerGroups = {
     .element_size = 1,
     .largest_block = kLargestBlock,
     .tile_rows = kTileRows,
-    .takes_8_bits = kTakes8Bits,
+
     .prepare = prepare,
     .multiply = multiply_groups,
 };

@@ -2,9 +2,31 @@
 
 #include "kernels/cpu/integer/dot.h"
 
+#ifdef NYBBLE_AMX
+#include "kernels/cpu/integer/amx.h"
+#endif
+
 NYBBLE_BEGIN_KERNELS
 namespace nybble::cpu::NYBBLE_BUILD {
 namespace {
+
+#ifdef NYBBLE_AMX
+
+int64_t multiply(int64_t rounds) {
+  const Ints factors = hn::Iota(kI32, 0x01020304);
+  claim_tiles();
+  load_tile<kFirstInputTile>(&factors, 0);
+  load_tile<kFirstWeightTile>(&factors, 0);
+  for (int64_t round = 0; round < rounds; round += 4) {
+    TileBlock<2, 2>::for_each([]<int kSums>(int64_t, int64_t) NYBBLE_LAMBDA {
+      add_tile_product<kSums, kFirstInputTile, kFirstWeightTile>();
+    });
+  }
+  release_tiles();
+  return rounds * kTileSide * kTileSide * kVectorBytes;
+}
+
+#else
 
 // With the fastest instruction that is exact for all 8-bit operands.
 int64_t multiply(int64_t rounds) {
@@ -15,6 +37,8 @@ int64_t multiply(int64_t rounds) {
   });
   return rounds * kChains * kLanes * (kHasByteDot ? 4 : 2);
 }
+
+#endif
 
 }  // namespace
 

@@ -1,6 +1,11 @@
 // Without a byte dot product, operands are widened to int16: the shortcut through vpmaddubsw saturates.
 #include "kernels/cpu/integer/dot.h"
 #include "kernels/cpu/simd/register_tile.h"
+#include "kernels/cpu/simd/winograd.h"
+
+#ifdef NYBBLE_AMX
+#include "kernels/cpu/integer/amx.h"
+#endif
 
 NYBBLE_BEGIN_KERNELS
 namespace nybble::cpu::NYBBLE_BUILD {
@@ -10,6 +15,60 @@ struct IntegerForm {
   using Lane = int32_t;
   static HWY_INLINE Ints add_product(Ints sums, Ints input, Ints weights) {
     return kHasByteDot ? add_byte_dot(sums, input, weights) : pinned(hn::Add(sums, pair_dot(input, weights)));
+  }
+};
+
+// Interpolates at 0, infinity and plus or minus 1 and 2. Inputs grow at most 100 times and weights 49
+// times, which int16 holds. Sums may wrap: they end as 576 times the result, modulo 2^32.
+struct IntegerWinograd {
+  using Element = int16_t;
+  using Lane = int32_t;
+  using Shorts = Vector<int16_t>;
+
+  template <int kFactor, class V>
+  static HWY_INLINE V times(V x) {
+    if constexpr (kFactor == 2) return hn::Add(x, x);
+    if constexpr (kFactor == 4) return hn::ShiftLeft<2>(x);
+    return hn::Mul(x, hn::Set(hn::DFromV<V>(), kFactor));
+  }
+  static HWY_INLINE void fork(Shorts even, Shorts odd, Shorts* pair) {
+    pair[0] = hn::Add(even, odd);
+    pair[1] = hn::Sub(even, odd);
+  }
+
+  static HWY_INLINE Shorts load_weights(const std::byte* step, int64_t vector) {
+    return hn::PromoteTo(kI16, hn::LoadU(hn::Rebind<int8_t, Full<int16_t>>(),
+                                         reinterpret_cast<const int8_t*>(step) + vector * 2 * kLanes));
+  }
+
+  // Divides by 9 through its inverse modulo 2^32, and then by 64.
+  static HWY_INLINE Ints rescale(Ints sums) { return hn::ShiftRight<6>(times<0x38E38E39>(sums)); }
+
+  static HWY_INLINE void transform_input(const Shorts* d, Shorts* t) {
+    const Shorts even = hn::Sub(d[4], d[2]);
+    const Shorts odd = hn::Sub(d[3], d[1]);
+    t[0] = hn::Add(times<4>(hn::Sub(d[0], d[2])), even);
+    fork(hn::Sub(d[4], times<4>(d[2])), hn::Sub(d[3], times<4>(d[1])), t + 1);
+    fork(even, times<2>(odd), t + 3);
+    t[5] = hn::Sub(hn::Sub(d[5], d[3]), times<4>(odd));
+  }
+
+  static HWY_INLINE void transform_weights(const Shorts* g, Shorts* t) {
+    t[0] = times<6>(g[0]);
+    fork(hn::Add(g[0], g[2]), g[1], t + 1);
+    fork(hn::Add(g[0], times<4>(g[2])), times<2>(g[1]), t + 3);
+    t[5] = times<6>(g[2]);
+  }
+
+  static HWY_INLINE void transform_sums(const Ints* m, Ints* y) {
+    const Ints even_one = times<4>(hn::Add(m[1], m[2]));
+    const Ints odd_one = times<4>(hn::Sub(m[1], m[2]));
+    const Ints even_two = hn::Add(m[3], m[4]);
+    const Ints odd_two = times<2>(hn::Sub(m[3], m[4]));
+    y[0] = hn::Sub(hn::Add(m[0], even_two), even_one);
+    y[1] = hn::Sub(odd_two, odd_one);
+    y[2] = hn::Sub(times<4>(even_two), even_one);
+    y[3] = hn::Sub(times<4>(hn::Add(m[5], odd_two)), odd_one);
   }
 };
 
@@ -63,10 +122,8 @@ void stack(const std::byte* const* rows, int64_t count, uint8_t flip, std::byte*
 }
 
 void widen(const std::byte* weights, int64_t count, std::byte* output) {
-  constexpr hn::Rebind<int8_t, Full<int16_t>> kHalf;
   for (int64_t i = 0; i < count; i += 2 * kLanes)
-    store(hn::PromoteTo(kI16, hn::LoadU(kHalf, reinterpret_cast<const int8_t*>(weights) + i)),
-          output + 2 * i);
+    store(IntegerWinograd::load_weights(weights + i, 0), output + 2 * i);
 }
 
 void offset_rows(const int32_t* offsets, const int32_t* zero_points, const int32_t* row_sums, int64_t rows,
@@ -93,6 +150,10 @@ constinit const ProductKernels kIntegerProducts = {
     .stack = stack,
     .widen = kHasByteDot ? nullptr : widen,
     .offset_rows = offset_rows,
+    .winograd = kHasByteDot ? nullptr : &Winograd<IntegerWinograd>::kKernels,
+#ifdef NYBBLE_AMX
+    .matrix_unit = &kMatrixUnit,
+#endif
 };
 
 }  // namespace nybble::cpu::NYBBLE_BUILD

@@ -153,7 +153,7 @@ constinit const FloatGroupKernels kFloatGroups = {
     .few_rows = {.element_size = sizeof(float),
                  .largest_block = std::numeric_limits<int64_t>::max(),
                  .tile_rows = kFewRows,
-                 .takes_8_bits = true,
+
                  .prepare = prepare,
                  .multiply = multiply_groups},
     .expand = expand,

@@ -1,4 +1,5 @@
 #include "kernels/cpu/simd/register_tile.h"
+#include "kernels/cpu/simd/winograd.h"
 
 NYBBLE_BEGIN_KERNELS
 namespace nybble::cpu::NYBBLE_BUILD {
@@ -8,6 +9,55 @@ struct FloatForm {
   using Lane = float;
   static HWY_INLINE Floats add_product(Floats sums, Floats input, Floats weights) {
     return hn::MulAdd(input, weights, sums);
+  }
+};
+
+// Interpolates at 0, infinity and plus or minus kA and kB, which loses less precision than 1 and 2 do.
+struct FloatWinograd {
+  using Element = float;
+  using Lane = float;
+  static constexpr float kA = 0.625F;
+  static constexpr float kB = 1.5F;
+  static constexpr float kAA = kA * kA;
+  static constexpr float kBB = kB * kB;
+
+  static HWY_INLINE Floats plus(Floats x, float factor, Floats y) { return hn::MulAdd(splat(factor), y, x); }
+  static HWY_INLINE void fork(Floats even, float point, Floats odd, Floats* pair) {
+    pair[0] = plus(even, point, odd);
+    pair[1] = hn::NegMulAdd(splat(point), odd, even);
+  }
+
+  static HWY_INLINE Floats load_weights(const std::byte* step, int64_t vector) {
+    return load<float>(step + vector * kVectorBytes);
+  }
+  static HWY_INLINE Floats rescale(Floats sums) { return sums; }
+
+  static HWY_INLINE void transform_input(const Floats* d, Floats* t) {
+    t[0] = plus(plus(d[4], -kAA - kBB, d[2]), kAA * kBB, d[0]);
+    fork(plus(d[4], -kBB, d[2]), kA, plus(d[3], -kBB, d[1]), t + 1);
+    fork(plus(d[4], -kAA, d[2]), kB, plus(d[3], -kAA, d[1]), t + 3);
+    t[5] = plus(plus(d[5], -kAA - kBB, d[3]), kAA * kBB, d[1]);
+  }
+
+  static HWY_INLINE void transform_weights(const Floats* g, Floats* t) {
+    t[0] = g[0];
+    fork(plus(g[0], kAA, g[2]), kA, g[1], t + 1);
+    fork(plus(g[0], kBB, g[2]), kB, g[1], t + 3);
+    t[5] = g[2];
+  }
+
+  // Also divides by the interpolation's denominators, which is cheapest here.
+  static HWY_INLINE void transform_sums(const Floats* m, Floats* y) {
+    constexpr float kOverA = 1 / (2 * kAA * (kAA - kBB));
+    constexpr float kOverB = 1 / (2 * kBB * (kBB - kAA));
+    const Floats even_a = hn::Mul(hn::Add(m[1], m[2]), splat(kOverA));
+    const Floats odd_a = hn::Mul(hn::Sub(m[1], m[2]), splat(kOverA * kA));
+    const Floats even_b = hn::Add(m[3], m[4]);
+    const Floats odd_b = hn::Sub(m[3], m[4]);
+    y[0] = plus(plus(even_a, kOverB, even_b), 1 / (kAA * kBB), m[0]);
+    y[1] = plus(odd_a, kOverB * kB, odd_b);
+    y[2] = plus(hn::Mul(even_a, splat(kAA)), kOverB * kBB, even_b);
+    y[3] = plus(plus(m[5], kAA, odd_a), kOverB * kB * kBB, odd_b);
   }
 };
 
@@ -38,6 +88,7 @@ constinit const ProductKernels kFloatProducts = {
     .depthwise = depthwise<FloatForm>,
     .stage = stage,
     .stack = stack,
+    .winograd = &Winograd<FloatWinograd>::kKernels,
 };
 
 }  // namespace nybble::cpu::NYBBLE_BUILD
