@@ -1,6 +1,7 @@
 #include "base/pages.h"
 
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include "base/arithmetic.h"
 #include "base/tensor.h"
@@ -20,6 +21,15 @@ std::shared_ptr<std::byte> allocate_pages(int64_t size) {
   std::byte* start = static_cast<std::byte*>(mapping) + -reinterpret_cast<uintptr_t>(mapping) % kHugePageSize;
   madvise(start, used, MADV_HUGEPAGE);
   return {start, [mapping, mapped](std::byte*) { munmap(mapping, mapped); }};
+}
+
+void release_unused_pages(std::byte* first, int64_t size) {
+  const int64_t page = sysconf(_SC_PAGESIZE);
+  const int64_t skipped = -reinterpret_cast<uintptr_t>(first) % page;
+  const int64_t released = (size - skipped) / page * page;
+  if (released <= 0) return;
+  madvise(first + skipped, released, MADV_NOHUGEPAGE);  // Or the kernel would fill the huge page again.
+  madvise(first + skipped, released, MADV_DONTNEED);
 }
 
 }  // namespace nybble

@@ -31,6 +31,7 @@ class CpuPartition : public Partition {
         if (!context.taken[slot]) keep_if_constant(graph[id].operands[slot]);
       }
     }
+    store_.trim();
   }
 
   std::unique_ptr<Executor> make_executor() const override;

@@ -3,6 +3,7 @@
 #include "backends/cpu/depthwise.h"
 
 #include <algorithm>
+#include <numeric>
 
 namespace nybble::cpu {
 namespace {
@@ -17,12 +18,17 @@ struct DepthwiseWeights {
   std::vector<Tap> taps;
   int64_t stacks;
   int64_t channels;  // Padded.
+  // Where stacks have a row to spare, those of one output row serve the next too, with the weights moved
+  // down by one: the second phase.
+  int64_t phases;
   const std::byte* lanes;
   const int32_t* offsets;
+
+  int64_t phase_lanes() const { return std::ssize(taps) * channels; }
 };
 
-DepthwiseWeights pack_weights(const Tensor& weights, const RawWeights& raw, const InputForm& form,
-                              WeightStore& store) {
+DepthwiseWeights pack_weights(const Tensor& weights, const WindowAxis& down, const RawWeights& raw,
+                              const InputForm& form, WeightStore& store) {
   const int64_t channels = weights.shape()[0];
   const int64_t height = weights.shape()[1];
   const int64_t width = weights.shape()[2];
@@ -39,25 +45,31 @@ DepthwiseWeights pack_weights(const Tensor& weights, const RawWeights& raw, cons
     repeats = std::max(repeats, centred(i) < 0 ? ceil_div(-centred(i), -low) : ceil_div(centred(i), high));
 
   DepthwiseWeights packed{.stacks = ceil_div(height, depth),
-                          .channels = round_up(channels, form.kernels->lanes)};
+                          .channels = round_up(channels, form.kernels->lanes),
+                          .phases = height % depth != 0 && down.stride == 1 && down.dilation == 1 ? 2 : 1};
   for (int64_t i = 0; i < repeats * packed.stacks * width; ++i)
     packed.taps.push_back({i / width % packed.stacks, i % width});
   auto* offsets = store.allocate<int32_t>(packed.channels);
-  std::byte* lanes = store.allocate(std::ssize(packed.taps) * packed.channels * kLaneBytes);
-  for (int64_t i = 0; i < weights.size(); ++i) {
-    const int64_t c = i / (height * width);
-    const int64_t y = i / width % height;
-    const int64_t position = ((y / depth * width + i % width) * packed.channels + c) * depth + y % depth;
-    if (depth == 1) {
-      reinterpret_cast<float*>(lanes)[position] = weights.data<float>()[i];
-      continue;
-    }
-    int64_t rest = centred(i);
-    offsets[c] -= rest * form.zero_point;
-    for (int64_t repeat = 0; rest != 0; ++repeat, rest -= std::clamp(rest, low, high)) {
-      store_integer(depth == 4 ? DType::I8 : DType::I16, lanes,
-                    position + repeat * packed.stacks * width * packed.channels * depth,
-                    std::clamp(rest, low, high));
+  std::byte* lanes = store.allocate(packed.phases * packed.phase_lanes() * kLaneBytes);
+  for (int64_t c = 0, i = 0; c < channels; ++c) {
+    for (int64_t tap = 0; tap < height * width; ++tap, ++i) {
+      const auto position = [&](int64_t phase, int64_t repeat) {
+        const int64_t y = tap / width + phase;
+        const int64_t packed_tap = (repeat * packed.stacks + y / depth) * width + tap % width;
+        return (phase * packed.phase_lanes() + packed_tap * packed.channels + c) * depth + y % depth;
+      };
+      if (depth == 1) {
+        reinterpret_cast<float*>(lanes)[position(0, 0)] = weights.data<float>()[i];
+        continue;
+      }
+      int64_t rest = centred(i);
+      offsets[c] -= rest * form.zero_point;
+      for (int64_t repeat = 0; rest != 0; ++repeat) {
+        const int64_t part = std::clamp(rest, low, high);
+        for (int64_t phase = 0; phase < packed.phases; ++phase)
+          store_integer(depth == 4 ? DType::I8 : DType::I16, lanes, position(phase, repeat), part);
+        rest -= part;
+      }
     }
   }
   packed.lanes = lanes;
@@ -70,14 +82,19 @@ class DepthwiseRun {
   DepthwiseRun(const ConvShape& shape, DepthwiseWeights weights, const InputForm& form,
                const Finisher& finisher, int threads)
       : shape_(shape), weights_(std::move(weights)), form_(form), finisher_(finisher) {
-    // With as many slots as the window has rows, a stack lasts until the last output row that needs it.
+    // Enough slots that a stack lasts until the last output row that needs it.
     const int64_t depth = form.kernels->lane_depth;
-    slots_ = (weights_.stacks - 1) * depth + 1;
+    slots_ =
+        shape.down.window.dilation > 1
+            ? weights_.stacks
+            : (weights_.stacks - 1) * depth / std::gcd(depth, shape.down.window.stride * weights_.phases) + 1;
     const int64_t pixel_bytes = shape.channels * kLaneBytes;
     const int64_t fitting = kWorkingBytes / (pixel_bytes * (slots_ * shape.across.window.stride + 1));
     columns_ = even_part(shape.across.output, std::max(fitting, kFewestColumns));
     strips_ = ceil_div(shape.across.output, columns_);
-    rows_ = even_part(shape.down.output, shape.down.output * shape.images * strips_ / tasks_wanted(threads));
+    rows_ = round_up(
+        even_part(shape.down.output, shape.down.output * shape.images * strips_ / tasks_wanted(threads)),
+        weights_.phases);
     bands_ = ceil_div(shape.down.output, rows_);
     slot_bytes_ = round_up(extent(columns_) * pixel_bytes + form.kernels->lanes * kLaneBytes, kCacheLine);
     slots_at_ = scratch_.add(slots_ * slot_bytes_);
@@ -141,7 +158,8 @@ class DepthwiseRun {
         std::span(reinterpret_cast<int64_t*>(scratch + keys_at_), slots_);  // Of each slot's stack.
     std::ranges::fill(tops, INT64_MIN);
     for (int64_t row = block.row; row < block.row + block.rows; ++row) {
-      const int64_t first_top = row * down.stride - down.pad_before;
+      const int64_t phase = (row - block.row) & (weights_.phases - 1);
+      const int64_t first_top = row * down.stride - down.pad_before - phase;
       const auto is_spare = [&](int64_t top) { return top < first_top; };
       if (down.dilation > 1) std::ranges::fill(tops, INT64_MIN);  // Neighbouring rows share no input.
       for (int64_t s = 0; s < weights_.stacks; ++s) {
@@ -158,8 +176,9 @@ class DepthwiseRun {
         taps[t] = stacks[stack] + column * shape_.across.window.dilation * shape_.channels * kLaneBytes;
       }
       form_.kernels->depthwise({taps.data(), std::ssize(taps), shape_.across.window.stride * shape_.channels,
-                                block.columns, weights_.channels, weights_.lanes, weights_.offsets,
-                                scratch + sums_at_});
+                                block.columns, weights_.channels,
+                                weights_.lanes + phase * weights_.phase_lanes() * kLaneBytes,
+                                weights_.offsets, scratch + sums_at_});
       const int64_t first_pixel =
           (block.image * shape_.down.output + row) * shape_.across.output + block.column;
       finisher_(call, {scratch + sums_at_, weights_.channels, block.columns, shape_.channels, first_pixel, 0,
@@ -181,8 +200,9 @@ class DepthwiseRun {
 Binder compile_depthwise(Compilation& context, const RawWeights& raw, const InputForm& form,
                          const Finisher& finisher) {
   return [op = *context.node.as<Conv>(),
-          weights = pack_weights(context.take(kProductWeights), raw, form, context.store), form, finisher,
-          threads = context.pool.size()](const Step& step) {
+          weights = pack_weights(context.take(kProductWeights), context.node.as<Conv>()->window[0], raw, form,
+                                 context.store),
+          form, finisher, threads = context.pool.size()](const Step& step) {
     const DepthwiseRun run(ConvShape::of(op, step), weights, form, finisher, threads);
     return Kernel{form.size == 1 ? "depthwise_int8" : "depthwise_f32", run, run.scratch_bytes()};
   };

@@ -33,30 +33,53 @@ void pack_group(const std::byte* first, int64_t column_bytes, int64_t columns, i
     std::transform(lanes, lanes + steps * width, lanes, [](uint32_t x) { return fold_nibbles(x); });
 }
 
+// The scales of a float16 model go back to their own size.
+Tensor narrowed_if_exact(const Tensor& scales, const InstructionSet& isa) {
+  Tensor halves(DType::F16, scales.shape());
+  std::array<float, 256> widened{};
+  for (int64_t first = 0; first < scales.size(); first += widened.size()) {
+    const int64_t count = std::min(std::ssize(widened), scales.size() - first);
+    const float* exact = scales.data<float>() + first;
+    uint16_t* narrow = halves.mutable_data<uint16_t>() + first;
+    isa.conversion(DType::F32, DType::F16)(exact, nullptr, nullptr, narrow, count);
+    isa.conversion(DType::F16, DType::F32)(narrow, nullptr, nullptr, widened.data(), count);
+    if (!std::equal(exact, exact + count, widened.begin(), [](float a, float b) { return a - b == 0; }))
+      return scales;
+  }
+  return halves;
+}
+
 }  // namespace
 
 GroupWeights::GroupWeights(Compilation& context)
     : kernels_(&context.isa.float_groups), width_(kGroupPanelVectors * context.isa.float_products.lanes) {
   const QuantizedMatMul& op = *context.node.as<QuantizedMatMul>();
   const Tensor weights = context.take(kProductWeights);
-  const Tensor scales = context.take(kProductGroupScales);
+  const Tensor scales = narrowed_if_exact(context.take(kProductGroupScales), context.isa);
+  const int64_t scale_size = size_of(scales.dtype());
   const int64_t columns = weights.shape()[0];
   const int64_t groups = weights.shape()[1];
   const int64_t raw_bytes = weights.shape()[2];
-  first_ = {.bits = std::max(op.bits, 4), .groups = groups, .group_size = op.group_size};
+  first_ = {.half_scales = scale_size == 2,
+            .bits = std::max(op.bits, 4),
+            .groups = groups,
+            .group_size = op.group_size};
   const int64_t steps = op.group_size * first_.bits / 32;
   padded_columns_ = round_up(columns, context.isa.float_products.lanes);
-  group_bytes_ = (steps + 1) * width_ * kLaneBytes;
+  group_bytes_ = (scale_size + steps * kLaneBytes) * width_;
   std::byte* data = context.store.allocate(ceil_div(columns, width_) * panel_bytes());
   first_.data = data;
   context.pool.for_each(ceil_div(columns, width_), [&](int64_t panel) {
     const int64_t count = std::min(width_, columns - panel * width_);
+    context.isa.layout.transpose(scale_size,
+                                 {scales.data() + panel * width_ * groups * scale_size, groups,
+                                  data + panel * panel_bytes(), group_bytes_ / scale_size, count, groups});
     for (int64_t group = 0; group < groups; ++group) {
-      auto* packed = reinterpret_cast<float*>(data + panel * panel_bytes() + group * group_bytes_);
+      std::byte* packed = data + panel * panel_bytes() + group * group_bytes_;
       const int64_t first = panel * width_ * groups + group;
-      for (int64_t c = 0; c < count; ++c) packed[c] = scales.data<float>()[first + c * groups];
+
       pack_group(weights.data() + first * raw_bytes, groups * raw_bytes, count, op.bits, steps, width_,
-                 reinterpret_cast<uint32_t*>(packed + width_));
+                 reinterpret_cast<uint32_t*>(packed + width_ * scale_size));
     }
   });
   if (context.has(kProductZeroPoints) || op.bits == 2) pack_zero_points(context, columns);

@@ -94,6 +94,7 @@ const Entry* entry_for(const Node& node) {
 std::byte* WeightStore::allocate_aligned(int64_t bytes) {
   bytes = round_up(bytes, kCacheLine);
   if (bytes > left_) {
+    trim();
     total_ += bytes;
     left_ = total_ < kHugePageSize / 2 ? bytes : bytes + 32 * kHugePageSize;
     next_ = blocks_.emplace_back(allocate_pages(left_)).get();
@@ -101,6 +102,8 @@ std::byte* WeightStore::allocate_aligned(int64_t bytes) {
   left_ -= bytes;
   return std::exchange(next_, next_ + bytes);
 }
+
+void WeightStore::trim() { release_unused_pages(next_, std::exchange(left_, 0)); }
 
 Refusal refusal_of(const Graph& graph, const Node& node) {
   const Entry* entry = entry_for(node);

@@ -60,6 +60,8 @@ class WeightStore {
   T* allocate(int64_t count) {
     return reinterpret_cast<T*>(allocate_aligned(checked_multiply(count, sizeof(T))));
   }
+  // Frees what is left of the last huge page.
+  void trim();
 
  private:
   std::byte* allocate_aligned(int64_t bytes);

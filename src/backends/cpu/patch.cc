@@ -37,11 +37,13 @@ InputForm::InputForm(const ProductKernels& product_kernels, DType dtype, int32_t
 }
 
 void InputForm::fill_padding(std::byte* output, int64_t count) const {
-  if (kernels->lane_depth == 2) {
-    std::fill_n(reinterpret_cast<int16_t*>(output), count, zero_point);
-  } else if (count > 0) {
-    std::memset(output, zero_point, count * size);
-  }
+  if (count == 0) return;
+  std::memset(output, kernels->lane_depth == 2 ? 0 : zero_point, count * staged_size());
+  if (kernels->lane_depth != 2 || zero_point == 0) return;
+  // Copies of doubling length are faster here than a loop over the elements.
+  *reinterpret_cast<int16_t*>(output) = zero_point;
+  for (int64_t done = 2; done < 2 * count; done *= 2)
+    std::memcpy(output + done, output, std::min(done, 2 * count - done));
 }
 
 PixelBlocks::PixelBlocks(const ConvShape& shape, int64_t most_pixels)

@@ -21,7 +21,10 @@ class PackedProduct {
         finisher_(finisher),
         rows_(shape.across.output),
         columns_(shape.output_channels),
-        strips_(ceil_div(columns_, kStripColumns)) {
+        // Small products need fine tasks for the threads to finish together.
+        strip_width_(columns_ < 4 * tasks_wanted(threads) * kStripColumns ? weights.panel_width()
+                                                                          : kStripColumns),
+        strips_(ceil_div(columns_, strip_width_)) {
     const GroupPanel panel = weights.panel(0);
     row_ = {nullptr, shape.channels, panel.groups * panel.group_size,
             std::min(panel.group_size, kernels.largest_block), panel.bits};
@@ -31,7 +34,7 @@ class PackedProduct {
                            kernels.tile_rows);
   }
 
-  int64_t thread_scratch() const { return block_rows_ * kStripColumns * sizeof(float); }
+  int64_t thread_scratch() const { return block_rows_ * strip_width_ * sizeof(float); }
   int64_t shared_scratch() const { return rows_ * (stride_ + blocks() * sizeof(InputBlock)); }
 
   void operator()(const Call& call) const {
@@ -46,7 +49,7 @@ class PackedProduct {
     call.pool.run(ceil_div(rows_, block_rows_) * strips_, [&](Tasks& tasks) {
       auto* sums = reinterpret_cast<float*>(call.scratch_for(tasks));
       while (const auto task = tasks.next())
-        multiply(call, *task / strips_ * block_rows_, *task % strips_ * kStripColumns, sums);
+        multiply(call, *task / strips_ * block_rows_, *task % strips_ * strip_width_, sums);
     });
   }
 
@@ -58,7 +61,7 @@ class PackedProduct {
 
   void multiply(const Call& call, int64_t row, int64_t column, float* sums) const {
     const int64_t rows = std::min(block_rows_, rows_ - row);
-    const int64_t columns = std::min(kStripColumns, columns_ - column);
+    const int64_t columns = std::min(strip_width_, columns_ - column);
     const int64_t width = round_up(columns, weights_.panel_width());
     // The tiles of one panel share the fetching of the next.
     const int64_t tiles = ceil_div(rows, kernels_.tile_rows);
@@ -76,7 +79,7 @@ class PackedProduct {
   GroupWeights weights_;
   const PackedProductKernels& kernels_;
   Finisher finisher_;
-  int64_t rows_, columns_, strips_;
+  int64_t rows_, columns_, strip_width_, strips_;
   InputRow row_;
   int64_t stride_, block_rows_;
 };

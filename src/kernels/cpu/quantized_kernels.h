@@ -10,13 +10,14 @@ namespace nybble::cpu {
 
 constexpr int64_t kGroupPanelVectors = 2;
 
-// The columns of kGroupPanelVectors vectors. Each group has a float scale for each column, then steps of
+// The columns of kGroupPanelVectors vectors. Each group has a scale for each column, then steps of
 // one lane for each column. Byte j of a lane holds weight j of the step; with 4 bits, its high half
 // holds weight j + 4.
 struct GroupPanel {
   const std::byte* data;
   const void* zero_points;  // By group, then column. Null for the middle of the range.
   Stored zero_point_type;
+  bool half_scales;  // Float16 rather than float32.
   int bits;
   int64_t groups;
   int64_t group_size;

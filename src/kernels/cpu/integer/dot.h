@@ -40,5 +40,35 @@ HWY_INLINE Ints pair_dot(Ints a, Ints b) {
   return hn::WidenMulPairwiseAdd(kI32, hn::BitCast(kI16, a), hn::BitCast(kI16, b));
 }
 
+// On AVX2 the next two are in assembly: GCC would take two registers for products, and a full tile has
+// only one to spare.
+
+HWY_INLINE Ints add_pair_dot(Ints sums, Ints a, Ints b) {
+#if HWY_TARGET == HWY_AVX2
+  Ints products;
+  asm("vpmaddwd %3, %2, %1; vpaddd %1, %0, %0"
+      : "+x"(sums.raw), "=&x"(products.raw)
+      : "x"(a.raw), "x"(b.raw));
+  return sums;
+#else
+  return pinned(hn::Add(sums, pair_dot(a, b)));
+#endif
+}
+
+// Adds to each int16 half of `sums` two products of an unsigned byte of `a` and a signed byte of `b`. They
+// must be small enough not to saturate.
+HWY_INLINE Ints add_byte_pairs(Ints sums, Ints a, Ints b) {
+#if HWY_TARGET == HWY_AVX2
+  Ints products;
+  asm("vpmaddubsw %3, %2, %1; vpaddw %1, %0, %0"
+      : "+x"(sums.raw), "=&x"(products.raw)
+      : "x"(a.raw), "x"(b.raw));
+  return sums;
+#else
+  const auto products = hn::SatWidenMulPairwiseAdd(kI16, hn::BitCast(kU8, a), hn::BitCast(Full<int8_t>(), b));
+  return pinned(hn::BitCast(kI32, hn::Add(hn::BitCast(kI16, sums), products)));
+#endif
+}
+
 }  // namespace nybble::cpu::NYBBLE_BUILD
 NYBBLE_END_KERNELS

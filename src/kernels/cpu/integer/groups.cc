@@ -13,10 +13,6 @@ constexpr int kTileRows = kHas32Registers ? 8 : 4;
 // limit keeps a block's input sum within int16.
 constexpr int64_t kLargestBlock = kHasByteDot ? 256 : 32;
 
-HWY_INLINE Vector<int16_t> byte_pairs(Vector<int8_t> magnitudes, Vector<int8_t> values) {
-  return hn::SatWidenMulPairwiseAdd(kI16, hn::BitCast(kU8, magnitudes), values);
-}
-
 HWY_INLINE Ints add_halves(Ints sums, Vector<int16_t> halves) {
   return hn::Add(sums, pair_dot(hn::BitCast(kI32, halves), hn::Set(kI32, 0x10001)));
 }
@@ -26,10 +22,10 @@ HWY_INLINE Ints add_products(Ints sums, Ints weights, Ints input) {
   if constexpr (kHasByteDot) return add_byte_dot(sums, weights, input);
   const auto w = hn::BitCast(Full<int8_t>(), weights);
   const auto x = hn::BitCast(Full<int8_t>(), input);
-  if constexpr (kBits == 4)
-    return pinned(hn::BitCast(kI32, hn::Add(hn::BitCast(kI16, sums), byte_pairs(w, x))));
+  if constexpr (kBits == 4) return add_byte_pairs(sums, weights, input);
   // With the weights' signs moved to the input, a pair is at most 2 * 128 * 127 and cannot saturate.
-  return pinned(add_halves(sums, byte_pairs(hn::Abs(w), hn::IfNegativeThenNegOrUndefIfZero(w, x))));
+  return pinned(add_halves(sums, hn::SatWidenMulPairwiseAdd(kI16, hn::BitCast(kU8, hn::Abs(w)),
+                                                            hn::IfNegativeThenNegOrUndefIfZero(w, x))));
 }
 
 void prepare(const InputRow& row, std::byte* output, InputBlock* blocks, int64_t blocks_stride) {
@@ -87,15 +83,17 @@ struct GroupTiles {
       }
     }
 
-    // What the weights' zero points take from a block's sums.
-    static HWY_INLINE void set_offsets(Sums& sums, const GroupPanel& panel, int64_t group,
-                                       const InputBlock* blocks) {
+    // Calls visit(row, vector, offset) with what the weights' zero points add to each sum of a block.
+    template <class Visit>
+    static HWY_INLINE void for_each_offset(const GroupPanel& panel, int64_t group, const InputBlock* blocks,
+                                           const Visit& visit) {
       if (panel.zero_point_type == Stored::Nothing) {
         NYBBLE_UNROLLED
-        for (int i = 0; i < kRows * kGroupPanelVectors; ++i) {
-          const int r = i / kGroupPanelVectors;
-          sums[r][i % kGroupPanelVectors] =
+        for (int r = 0; r < kRows; ++r) {
+          const Ints offset =
               kCentre != 0 ? hn::Zero(kI32) : hn::ShiftLeft<kBits - 1>(hn::Set(kI32, blocks[r].negated_sum));
+          NYBBLE_UNROLLED
+          for (int v = 0; v < kGroupPanelVectors; ++v) visit(r, v, offset);
         }
         return;
       }
@@ -106,7 +104,7 @@ struct GroupTiles {
                                       hn::BitCast(kI16, hn::Set(kI32, kCentre))));
         NYBBLE_UNROLLED
         for (int r = 0; r < kRows; ++r)
-          sums[r][v] = pair_dot(zero_points, hn::Set(kI32, blocks[r].negated_sum));
+          visit(r, v, pair_dot(zero_points, hn::Set(kI32, blocks[r].negated_sum)));
       }
     }
 
@@ -118,42 +116,43 @@ struct GroupTiles {
       const std::byte* input = product.input + first * stride;
       const InputBlock* blocks = product.blocks + first;
       Floats totals[kRows][kGroupPanelVectors];
-      std::fill_n(totals[0], kRows * kGroupPanelVectors, splat(0));
+      NYBBLE_UNROLLED
+      for (int i = 0; i < kRows * kGroupPanelVectors; ++i)
+        totals[i / kGroupPanelVectors][i % kGroupPanelVectors] = splat(0);
       for (int64_t group = 0; group < panel.groups; ++group) {
-        const std::byte* scales = std::exchange(data, data + kGroupStepBytes);
+        const std::byte* scales = std::exchange(data, data + scales_bytes(panel));
         const std::byte* group_end = input + panel.group_size;
         do {
           prefetch_lines(prefetch, product.prefetch_lines);
           Sums sums;
-          if constexpr (!kShortSums) {
-            set_offsets(sums, panel, group, blocks);
-          } else {
-            NYBBLE_UNROLLED
-            for (int i = 0; i < kRows * kGroupPanelVectors; ++i)
-              sums[i / kGroupPanelVectors][i % kGroupPanelVectors] = hn::Zero(kI32);
-          }
+          for_each_offset(panel, group, blocks, [&](int r, int v, Ints offset) NYBBLE_LAMBDA {
+            sums[r][v] = kShortSums ? hn::Zero(kI32) : offset;
+          });
           const std::byte* block_end = input + product.block_size;
           do {
             add_step(sums, data, input, stride);
             data += kGroupStepBytes;
             input += 32 / kBits;
           } while (input != block_end);
-          [[maybe_unused]] Sums offsets;
-          if constexpr (kShortSums) set_offsets(offsets, panel, group, blocks);
-          NYBBLE_UNROLLED
-          for (int i = 0; i < kRows * kGroupPanelVectors; ++i) {
-            const int r = i / kGroupPanelVectors;
-            const int v = i % kGroupPanelVectors;
-            if constexpr (kShortSums) sums[r][v] = add_halves(offsets[r][v], hn::BitCast(kI16, sums[r][v]));
-            const Floats scale = hn::Mul(load<float>(scales + v * kVectorBytes), splat(blocks[r].scale));
-            totals[r][v] = hn::MulAdd(hn::ConvertTo(kF32, sums[r][v]), scale, totals[r][v]);
-          }
+          // Keeps the totals and scales out of the registers that the loop above needs.
+          if constexpr (kRows > kTileRows / 2) asm volatile("" : : "r"(totals) : "memory");
+          const Floats weight_scales[kGroupPanelVectors] = {load_scales(panel, scales, 0),
+                                                            load_scales(panel, scales, 1)};
+          for_each_offset(panel, group, blocks, [&](int r, int v, Ints offset) NYBBLE_LAMBDA {
+            const Ints sum = kShortSums ? add_halves(offset, hn::BitCast(kI16, sums[r][v])) : sums[r][v];
+            const Floats scale = hn::Mul(weight_scales[v], splat(blocks[r].scale));
+            totals[r][v] = hn::MulAdd(hn::ConvertTo(kF32, sum), scale, totals[r][v]);
+          });
           blocks += product.blocks_stride;
         } while (input != group_end);
       }
       next_prefetch = prefetch;
-      for (int r = 0; r < kRows; ++r)
-        std::memcpy(product.sums + (first + r) * product.sums_stride, totals[r], sizeof totals[r]);
+      NYBBLE_UNROLLED
+      for (int i = 0; i < kRows * kGroupPanelVectors; ++i) {
+        const int r = i / kGroupPanelVectors;
+        const int v = i % kGroupPanelVectors;
+        store(totals[r][v], product.sums + (first + r) * product.sums_stride + v * kLanes);
+      }
     }
   };
 };

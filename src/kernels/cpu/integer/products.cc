@@ -14,7 +14,7 @@ namespace {
 struct IntegerForm {
   using Lane = int32_t;
   static HWY_INLINE Ints add_product(Ints sums, Ints input, Ints weights) {
-    return kHasByteDot ? add_byte_dot(sums, input, weights) : pinned(hn::Add(sums, pair_dot(input, weights)));
+    return kHasByteDot ? add_byte_dot(sums, input, weights) : add_pair_dot(sums, input, weights);
   }
 };
 

@@ -23,6 +23,14 @@ HWY_INLINE auto pack_bytes(const Floats (&levels)[kVectors], Vector<int16_t> zer
   return hn::ResizeBitCast(hn::FixedTag<uint8_t, kVectors * kLanes>(), packed);
 }
 
+template <Stored kType, int kVectors>
+HWY_INLINE void prefetch_row(const void* array, int64_t index) {
+  constexpr int64_t kSize = kType == Stored::Floats ? sizeof(float) : kType == Stored::Bytes ? 1 : 0;
+  NYBBLE_UNROLLED
+  for (int64_t i = 0; i < kVectors * kLanes * kSize; i += 64)
+    prefetch_far(static_cast<const std::byte*>(array) + index * kSize + i);
+}
+
 template <bool kIntegerSums, Stored kResidual, Stored kOutput>
 struct Finisher {
   // Does `count` columns from `first`: kVectors whole vectors, or part of one.
@@ -40,6 +48,9 @@ struct Finisher {
     const Finishing f = with;
     const SumBlock b = block;
     for (int64_t r = 0; r < b.rows; ++r) {
+      // The next block most often lies below this one.
+      prefetch_row<kOutput, kVectors>(b.output, (r + b.rows) * b.output_stride + first);
+      prefetch_row<kResidual, kVectors>(b.residual, (r + b.rows) * b.residual_stride + first);
       Floats y[kVectors];
       NYBBLE_UNROLLED
       for (int v = 0; v < kVectors; ++v) {

@@ -69,7 +69,7 @@ struct GroupTiles {
       for (int64_t group = 0; group < panel.groups; ++group) {
         prefetch_lines(prefetch, product.prefetch_lines);
         const InputBlock* blocks = product.blocks + group * product.blocks_stride + first;
-        const std::byte* scales = std::exchange(data, data + kGroupStepBytes);
+        const std::byte* scales = std::exchange(data, data + scales_bytes(panel));
         Floats sums[kRows][kGroupPanelVectors][kChains];
         NYBBLE_UNROLLED
         for (int v = 0; v < kGroupPanelVectors; ++v) {
@@ -101,7 +101,7 @@ struct GroupTiles {
           const int r = i / kGroupPanelVectors;
           const int v = i % kGroupPanelVectors;
           const Floats sum = kChains == 1 ? sums[r][v][0] : hn::Add(sums[r][v][0], sums[r][v][kChains - 1]);
-          totals[r][v] = hn::MulAdd(sum, load<float>(scales + v * kVectorBytes), totals[r][v]);
+          totals[r][v] = hn::MulAdd(sum, load_scales(panel, scales, v), totals[r][v]);
         }
       }
       next_prefetch = prefetch;
@@ -119,18 +119,19 @@ void multiply_groups(const GroupProduct& product) {
 }
 
 template <int kBits>
-void expand_bits(const GroupPanel& panel, int64_t first, int64_t count, float* output, int64_t stride) {
+void expand_bits(const GroupPanel panel, int64_t first, int64_t count, float* output, int64_t stride) {
   constexpr int kFields = 32 / kBits;
   const int64_t group_size = panel.group_size;
   for (int64_t k = first, group = first / group_size; k < first + count; ++group) {
     const int64_t end = std::min(first + count, (group + 1) * group_size);
-    const std::byte* scales = panel.data + group * (group_size / kFields + 1) * kGroupStepBytes;
+    const std::byte* scales =
+        panel.data + group * (group_size / kFields * kGroupStepBytes + scales_bytes(panel));
+    const std::byte* steps = panel.data + (group + 1) * scales_bytes(panel);
     for (int v = 0; v * kLanes < stride; ++v) {
-      const Floats scale = load<float>(scales + v * kVectorBytes);
+      const Floats scale = load_scales(panel, scales, v);
       const Floats offset = hn::Mul(zero_points_of(panel, group, v), scale);
       for (int64_t i = k; i < end; i += kFields) {
-        const Ints lanes =
-            load<int32_t>(panel.data + (i / kFields + group + 1) * kGroupStepBytes + v * kVectorBytes);
+        const Ints lanes = load<int32_t>(steps + i / kFields * kGroupStepBytes + v * kVectorBytes);
         NYBBLE_UNROLLED
         for (int field = 0; field < kFields; ++field) {
           const Floats corrected = hn::Mul(scale, splat(correction_of(kBits, field)));

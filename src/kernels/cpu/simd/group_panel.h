@@ -7,7 +7,17 @@ NYBBLE_BEGIN_KERNELS
 namespace nybble::cpu::NYBBLE_BUILD {
 
 constexpr int64_t kGroupColumns = kGroupPanelVectors * kLanes;
-constexpr int64_t kGroupStepBytes = kGroupPanelVectors * kVectorBytes;  // Also the size of a group's scales.
+constexpr int64_t kGroupStepBytes = kGroupPanelVectors * kVectorBytes;
+
+HWY_INLINE int64_t scales_bytes(const GroupPanel& panel) {
+  return kGroupStepBytes >> (panel.half_scales ? 1 : 0);
+}
+
+HWY_INLINE Floats load_scales(const GroupPanel& panel, const std::byte* scales, int vector) {
+  if (!panel.half_scales) return load<float>(scales + vector * kVectorBytes);
+  const auto* halves = reinterpret_cast<const hwy::float16_t*>(scales) + vector * kLanes;
+  return hn::PromoteTo(kF32, hn::LoadU(hn::Rebind<hwy::float16_t, Full<float>>(), halves));
+}
 
 HWY_INLINE Ints byte_zero_points(const GroupPanel& panel, int64_t group, int vector) {
   const uint8_t* bytes =
