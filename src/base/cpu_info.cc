@@ -86,8 +86,10 @@ std::optional<int> limit_of_group(const fs::path& group) {
   return static_cast<int>(std::min<int64_t>((quota - 1) / period + 1, 1 << 20));
 }
 
+using CoreMask = std::array<cpu_set_t, 8>;  // One set holds only 1024 cores.
+
 int cores_in_affinity_mask() {
-  std::array<cpu_set_t, 8> mask{};  // One set holds only 1024 cores.
+  CoreMask mask{};
   if (sched_getaffinity(0, sizeof mask, mask.data()) != 0)
     return static_cast<int>(std::thread::hardware_concurrency());
   return CPU_COUNT_S(sizeof mask, mask.data());
@@ -130,6 +132,19 @@ std::optional<int> cgroup_core_limit(const fs::path& root) {
 int usable_cores() {
   const int cores = std::max(cores_in_affinity_mask(), 1);
   return std::min(cores, cgroup_core_limit("/").value_or(cores));
+}
+
+int current_core() { return sched_getcpu(); }
+
+void leave_core(int core, int cores_needed) {
+  CoreMask allowed{};
+  if (sched_getaffinity(0, sizeof allowed, allowed.data()) != 0 ||
+      CPU_COUNT_S(sizeof allowed, allowed.data()) < cores_needed)
+    return;
+  CoreMask others = allowed;
+  CPU_CLR_S(core, sizeof others, others.data());
+  if (sched_setaffinity(0, sizeof others, others.data()) == 0)
+    sched_setaffinity(0, sizeof allowed, allowed.data());
 }
 
 }  // namespace nybble

@@ -26,4 +26,8 @@ std::optional<int> cgroup_core_limit(const std::filesystem::path& root);
 // The smaller of the affinity mask's size and the cgroup limit.
 int usable_cores();
 
+int current_core();
+// Moves this thread to another of its cores, if it has at least `cores_needed`, without pinning it there.
+void leave_core(int core, int cores_needed);
+
 }  // namespace nybble

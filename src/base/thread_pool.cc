@@ -10,6 +10,8 @@
 #include <thread>
 #include <vector>
 
+#include "base/cpu_info.h"
+
 namespace nybble {
 namespace {
 
@@ -89,6 +91,7 @@ class ThreadPool::Workers {
       shares_[i].end = task_count * (i + 1) / count;
     }
     job_ = job;
+    callers_core_.store(current_core(), std::memory_order_relaxed);
     active_shares_ = std::span(shares_).first(count);
     announce(++job_count_);
     work(0);
@@ -134,6 +137,9 @@ class ThreadPool::Workers {
         --sleepers_;
       }
       if (job == kStop) return;
+      // The scheduler can take over a second to part two busy threads that start on one core.
+      if (const int core = current_core(); core >= 0 && core == callers_core_.load(std::memory_order_relaxed))
+        leave_core(core, static_cast<int>(shares_.size()));
       last = job;
       ++joined_;
       if (open_job_.load() == job) work(thread);
@@ -143,6 +149,7 @@ class ThreadPool::Workers {
 
   alignas(64) std::atomic<int64_t> open_job_ = kNone;
   Job job_{};
+  std::atomic<int> callers_core_ = -1;
   std::span<Tasks::Share> active_shares_;
   alignas(64) std::atomic<int> joined_ = 0;
   alignas(64) std::atomic<bool> busy_ = false;

@@ -58,6 +58,12 @@ TEST(CpuLimits, FollowAffinity) {
   }).join();
 }
 
+TEST(CpuLimits, LeavingACoreKeepsTheMask) {
+  const int before = usable_cores();
+  leave_core(current_core(), 2);
+  EXPECT_EQ(usable_cores(), before);
+}
+
 TEST(CpuLimits, FollowCgroups) {
   const fs::path root = fs::path(testing::TempDir()) / ("nybble-cgroups-" + std::to_string(getpid()));
   const auto put = [&](const char* path, const char* content) {
