@@ -95,8 +95,9 @@ class Products : public CpuTest {
     std::vector<NodeId> operands(kProductOperandCount, kAbsent);
     operands[kProductInput] = input(x);
     operands[kProductWeights] = constant(DType::U8, {columns, groups, op.group_size * op.bits / 8}, 0, 255);
-    operands[kProductGroupScales] =
-        cast(graph_, constant(one_of({DType::F32, DType::F16}), {columns, groups}, -0.1, 0.1), DType::F32);
+    const double scale = 6 / (std::sqrt(depth) * (1 << op.bits));  // For sums near 1, as above.
+    operands[kProductGroupScales] = cast(
+        graph_, constant(one_of({DType::F32, DType::F16}), {columns, groups}, -scale, scale), DType::F32);
     if (sometimes())
       operands[kProductZeroPoints] =
           constant(one_of({DType::U8, DType::U8, DType::F32}), {columns, groups}, 0, (1 << op.bits) - 1);
