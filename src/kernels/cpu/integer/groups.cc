@@ -120,7 +120,8 @@ struct GroupTiles {
       for (int i = 0; i < kRows * kGroupPanelVectors; ++i)
         totals[i / kGroupPanelVectors][i % kGroupPanelVectors] = splat(0);
       for (int64_t group = 0; group < panel.groups; ++group) {
-        const std::byte* scales = std::exchange(data, data + scales_bytes(panel));
+        const Floats scales[kGroupPanelVectors] = {load_scales(panel, data, 0), load_scales(panel, data, 1)};
+        data += scales_bytes(panel);
         const std::byte* group_end = input + panel.group_size;
         do {
           prefetch_lines(prefetch, product.prefetch_lines);
@@ -134,15 +135,20 @@ struct GroupTiles {
             data += kGroupStepBytes;
             input += 32 / kBits;
           } while (input != block_end);
-          // Keeps the totals and scales out of the registers that the loop above needs.
-          if constexpr (kRows > kTileRows / 2) asm volatile("" : : "r"(totals) : "memory");
-          const Floats weight_scales[kGroupPanelVectors] = {load_scales(panel, scales, 0),
-                                                            load_scales(panel, scales, 1)};
-          for_each_offset(panel, group, blocks, [&](int r, int v, Ints offset) NYBBLE_LAMBDA {
-            const Ints sum = kShortSums ? add_halves(offset, hn::BitCast(kI16, sums[r][v])) : sums[r][v];
-            const Floats scale = hn::Mul(weight_scales[v], splat(blocks[r].scale));
-            totals[r][v] = hn::MulAdd(hn::ConvertTo(kF32, sum), scale, totals[r][v]);
-          });
+          // With 16 registers, this keeps the totals out of those that the loop above needs.
+          if constexpr (!kHas32Registers && kRows > 2) asm volatile("" : : "r"(totals) : "memory");
+          if constexpr (kShortSums) {
+            for_each_offset(panel, group, blocks, [&](int r, int v, Ints offset) NYBBLE_LAMBDA {
+              sums[r][v] = pinned(add_halves(offset, hn::BitCast(kI16, sums[r][v])));
+            });
+          }
+          NYBBLE_UNROLLED
+          for (int i = 0; i < kRows * kGroupPanelVectors; ++i) {
+            const int r = i / kGroupPanelVectors;
+            const int v = i % kGroupPanelVectors;
+            const Floats scale = hn::Mul(scales[v], splat(blocks[r].scale));
+            totals[r][v] = hn::MulAdd(hn::ConvertTo(kF32, sums[r][v]), scale, totals[r][v]);
+          }
           blocks += product.blocks_stride;
         } while (input != group_end);
       }
