@@ -20,6 +20,18 @@ bool keeps_order(const Dims& dims, const Copy& copy) {
   return true;
 }
 
+// `wanted` if `size` is 1, else `size`. The max changes no value, but keeps the result to one term.
+Dim stretched(const Dim& size, const Dim& wanted) { return max(size + (wanted - 1) * is_equal(size, 1), 0); }
+
+// Whether the graph already requires `size` to be 1 or `wanted`. Without this, a mask that meets
+// every layer of a network would make the expression for the batch size grow with each.
+bool already_broadcasts(const Graph& graph, const Dim& size, const Dim& wanted) {
+  const Dim result = stretched(size, wanted);
+  return std::ranges::any_of(graph.conditions(), [&](const Condition& condition) {
+    return condition.kind == Condition::Kind::Equal && condition.a == result && condition.b == wanted;
+  });
+}
+
 DType result_type(Opcode opcode, const std::vector<DType>& arguments) {
   const size_t first = opcode == Opcode::Select ? 1 : 0;
   const DType dtype = arguments[first];
@@ -142,8 +154,8 @@ Dims broadcast_dims(Graph& graph, const Dims& a, const Dims& b) {
     if (b[i] == 1 || b[i] == size) continue;
     if (size == 1 || (b[i].known() && !size.known())) {
       size = b[i];
-    } else if (!size.known() && !graph.assumes_no_broadcast()) {
-      size = size + (b[i] - 1) * is_equal(size, 1);
+    } else if (!size.known() && !graph.assumes_no_broadcast() && !already_broadcasts(graph, b[i], size)) {
+      size = already_broadcasts(graph, size, b[i]) ? b[i] : stretched(size, b[i]);
     }
   }
   return result;
@@ -161,9 +173,8 @@ NodeId align_to(Graph& graph, NodeId x, const Dims& dims) {
                     axis.size, wanted, kSubject);
       continue;
     }
-    const Dim repeats = is_equal(axis.size, 1);
-    graph.require(Condition::Kind::Equal, axis.size + (wanted - 1) * repeats, wanted, kSubject);
-    axis = {axis.source, wanted, 0, 1 - repeats};
+    graph.require(Condition::Kind::Equal, stretched(axis.size, wanted), wanted, kSubject);
+    axis = {axis.source, wanted, 0, 1 - is_equal(axis.size, 1)};
   }
   return view(graph, x, std::move(copy));
 }

@@ -117,10 +117,12 @@ class Product {
 
   bool add_residual(NodeId residual) {
     if (!takes_residual() || (*graph_)[residual].stage != Stage::Run) return false;
-    if (const auto arguments = arguments_of(*graph_, residual, Opcode::Dequantize);
-        is_integer() && !arguments.empty()) {
+    // A residual that was not channels-last has a view between it and its Dequantize.
+    const auto* copy = (*graph_)[residual].as<Copy>();
+    const NodeId source = copy != nullptr ? (*graph_)[residual].operands[0] : residual;
+    if (const auto arguments = arguments_of(*graph_, source, Opcode::Dequantize); is_integer() && !arguments.empty()) {
       epilogue().residual = quantization_of(*graph_, arguments, graph_->dtype(arguments[0]));
-      if (epilogue().residual) residual = arguments[0];
+      if (epilogue().residual) residual = copy != nullptr ? view(*graph_, arguments[0], *copy) : arguments[0];
     }
     operands_[kProductResidual] = reshape(*graph_, residual, dims_);
     return true;

@@ -69,6 +69,14 @@ def test_minilm(backend, int4):
         assert relative_error(session.run(None, tokens)[0], literal.run(None, tokens)[0]) < 1e-4
 
 
+def test_minilm_with_inputs_that_broadcast():
+    path = fetch(model_zoo.minilm, pretrained=PRETRAINED)
+    tokens = model_zoo.seeded_tokens(3, 9)
+    tokens |= {name: tokens[name][1:2] for name in ("attention_mask", "token_type_ids")}
+    [hidden] = nybble.Session(path, "cpu", strict=True).run(None, tokens)
+    assert relative_error(hidden, literal_session(path).run(None, tokens)[0]) < 1e-4
+
+
 def test_minilm_with_int8_activations(backend):
     path = fetch(model_zoo.minilm, int4=True, pretrained=PRETRAINED, accuracy_level=4)
     tokens = model_zoo.seeded_tokens(2, 37)
