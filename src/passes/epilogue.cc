@@ -120,7 +120,8 @@ class Product {
     // A residual that was not channels-last has a view between it and its Dequantize.
     const auto* copy = (*graph_)[residual].as<Copy>();
     const NodeId source = copy != nullptr ? (*graph_)[residual].operands[0] : residual;
-    if (const auto arguments = arguments_of(*graph_, source, Opcode::Dequantize); is_integer() && !arguments.empty()) {
+    if (const auto arguments = arguments_of(*graph_, source, Opcode::Dequantize);
+        is_integer() && !arguments.empty()) {
       epilogue().residual = quantization_of(*graph_, arguments, graph_->dtype(arguments[0]));
       if (epilogue().residual) residual = copy != nullptr ? view(*graph_, arguments[0], *copy) : arguments[0];
     }

@@ -13,6 +13,7 @@ import junitparser
 import numpy as np
 import onnx
 import pytest
+
 from graphs import make_model, normal
 
 ONNX_CASES = Path(onnx.__file__).parent / "backend/test/data/node"

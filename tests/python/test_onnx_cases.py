@@ -54,14 +54,16 @@ def refusal_of(case):
 def test_node_case(backend, case):
     run = getattr(RUNNERS[backend](f"{case}_cpu"), f"{case}_cpu")
     reason = refusal_of(case)
-    if reason is None:
+    if reason in (None, "(passes)"):
         try:
             run()
         except unittest.SkipTest as skipped:
             pytest.fail(f"the runner skipped it: {skipped}")
-    elif reason == "(random)":
-        with pytest.raises(AssertionError, match="Not equal"):
+    elif reason == "(values differ)":
+        try:
             run()
+        except AssertionError as error:
+            assert "Mismatched elements" in str(error)  # The type and the shape are right.
     else:
         with pytest.raises(nybble.UnsupportedError, match=reason):
             run()

@@ -7,9 +7,9 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from graphs import fused_operators, literal_session, make_model, normal, relative_error
 
 import nybble
+from graphs import fused_operators, literal_session, make_model, normal, relative_error
 
 SCHEMES = ["static_int8", "dynamic_int8", "int4"]
 LEAST_SNR = {"static_int8": 27, "dynamic_int8": 35, "int4": 16}
