@@ -1,7 +1,8 @@
-"""Classifies a photograph with int8 ResNet and ranks sentences with int4 MiniLM, on each backend."""
+"""Classifies a photograph with int8 ResNet, and ranks sentences with int4 MiniLM."""
 
 from __future__ import annotations
 
+import functools
 import statistics
 import time
 from collections import Counter
@@ -46,7 +47,7 @@ def show(
     for device in best_devices():
         session = nybble.Session(path, device["backend"], strict=True, device=device["index"])
         [output] = session.run(None, feeds)
-        milliseconds = median_milliseconds(lambda s=session: s.run(None, feeds))  # type: ignore[misc]
+        milliseconds = median_milliseconds(functools.partial(session.run, None, feeds))
         places = Counter(
             "folded away" if node["folded"] else f"on {node['backend']}"
             for node in session.placement()

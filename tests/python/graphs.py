@@ -11,7 +11,8 @@ import nybble
 
 
 def make_model(graph, opset=21, **initializers):
-    """`graph` reads `(float[N,3] x) => (float y) { y = Relu(x) }`; output shapes may be left out."""
+    """`graph` reads `(float[N,3] x) => (float y) {
+    y = Relu(x) }`; output shapes may be left out."""
     header = f'<ir_version: 10, opset_import: ["": {opset}, "com.microsoft": 1]>'
     model = onnx.parser.parse_model(f"{header} model {graph}")
     for output in model.graph.output:

@@ -72,7 +72,8 @@ def test_tensors_stay_channels_last_between_convolutions(backend):
 
 def test_opposite_transposes_on_two_operands_settle(backend):
     model = make_model(
-        "(float[2,3,4] x, float[2,4,3] z) => (float y) { t = Transpose<perm=[0,2,1]>(x) y = Add(t, z) }"
+        "(float[2,3,4] x, float[2,4,3] z) => (float y) { "
+        "t = Transpose<perm=[0,2,1]>(x) y = Add(t, z) }"
     )
     check(
         model, backend, {"x": normal(2, 3, 4), "z": normal(2, 4, 3)}, ["Copy", "Elementwise<Add>"]
@@ -124,21 +125,30 @@ def test_epilogue_keeps_the_order_of_operations(backend, tail, operators):
             ["Elementwise<Div,Erf,Add,Mul,Mul>"],
         ),
         (
-            """h = Mul(x, half) c = Pow(x, three) k = Mul(c, cubic) a = Add(x, k) b = Mul(a, root2pi)
+            """h = Mul(x, half) c = Pow(x, three) k = Mul(c, cubic) a = Add(x, k)
+            b = Mul(a, root2pi)
                t = Tanh(b) s = Add(t, one) y = Mul(h, s)""",
             ["Elementwise<GeluTanh>"],
         ),
         (
-            """m = ReduceMean<axes=[-1]>(x) d = Sub(x, m) p = Pow(d, two) v = ReduceMean<axes=[-1]>(p)
+            """m = ReduceMean<axes=[-1]>(x) d = Sub(x, m) p = Pow(d, two)
+            v = ReduceMean<axes=[-1]>(p)
                e = Add(v, half) r = Sqrt(e) n = Div(d, r) s = Mul(n, row) y = Add(s, row)""",
             ["Norm"],
         ),
         (
-            "p = Pow(x, two) v = ReduceMean<axes=[-1]>(p) e = Add(v, half) r = Sqrt(e) i = Div(one, r) n = Mul(x, i) y = Mul(row, n)",
+            (
+                "p = Pow(x, two) v = ReduceMean<axes=[-1]>(p) "
+                "e = Add(v, half) r = Sqrt(e) i = Div(one, r) "
+                "n = Mul(x, i) y = Mul(row, n)"
+            ),
             ["Norm"],
         ),
         (
-            "p = Pow(x, two) v = ReduceMean<axes=[0]>(p) e = Add(v, half) r = Sqrt(e) y = Div(x, r)",
+            (
+                "p = Pow(x, two) v = ReduceMean<axes=[0]>(p) "
+                "e = Add(v, half) r = Sqrt(e) y = Div(x, r)"
+            ),
             ["Elementwise<Mul>", "Reduce", "Elementwise<Add,Sqrt>", "Elementwise<Div>"],
         ),
         ("a = Exp(x) b = Neg(a) c = Sqrt(a) y = Mul(b, c)", ["Elementwise<Exp,Neg,Sqrt,Mul>"]),
@@ -176,7 +186,8 @@ def test_long_chain_splits_into_bounded_expressions(backend):
 def test_attention(backend, masking, lead):
     dims, order = ",".join(map(str, lead)), "[0,1,3,2]" if len(lead) == 2 else "[0,2,1]"
     model = make_model(
-        f"""(float[{dims},S,8] q, float[{dims},T,8] k, float[{dims},T,5] v, float[S,T] bias) => (float y) {{
+        f"""(float[{dims},S,8] q, float[{dims},T,8] k, float[{dims},T,5] v, float[S,T] bias)
+        => (float y) {{
             hidden = Less(bias, minus_one)
             kt = Transpose<perm={order}>(k)
             scores = MatMul(q, kt)
@@ -200,7 +211,7 @@ def test_attention(backend, masking, lead):
 
 
 def test_quantized_residual_block_stays_8_bit_and_keeps_its_clamps(backend):
-    # Power-of-two scales make float arithmetic exact, so ties and saturation must match bit for bit.
+    # Power-of-two scales make float arithmetic exact, so even ties must match.
     model = make_model(
         """(uint8[2,5,6,7] x) => (uint8 y) {
             real = DequantizeLinear(x, sx, zx)
@@ -279,7 +290,10 @@ def test_blocked_weights_stay_packed(backend, dtype, zero_points):
         0 if dtype == ml_dtypes.uint4 else 4
     )
     model = make_model(
-        f"(float[M,23] x) => (float y) {{ r = DequantizeLinear<axis=0, block_size=16>(w, s{zero_points}) y = MatMul(x, r) }}",
+        (
+            f"(float[M,23] x) => (float y) {{ r = DequantizeLinear<axis=0, block_size=16>(w, "
+            f"s{zero_points}) y = MatMul(x, r) }}"
+        ),
         w=levels.astype(dtype),
         s=normal(2, 19),
         z=levels[:2].astype(dtype),
@@ -293,7 +307,8 @@ def test_matmul_nbits_ignores_the_padding_of_its_last_group(any_backend, depth, 
     groups = -(-depth // group)
     model = make_model(
         f"""(float[M,{depth}] x) => (float y) {{
-            y = com.microsoft.MatMulNBits<K={depth}, N=19, bits=4, block_size={group}>(x, w, s{zero_points}) }}""",
+            y = com.microsoft.MatMulNBits<K={depth}, N=19, bits=4, block_size={group}>
+                (x, w, s{zero_points}) }}""",
         w=integers(np.uint8, 19, groups, group // 2),
         s=normal(19 * groups),
         z=integers(np.uint8, 19 * -(-groups // 2)),

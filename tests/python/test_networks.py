@@ -1,4 +1,4 @@
-"""Whole networks against ONNX Runtime. NYBBLE_TEST_SEEDED=1 swaps in seeded weights, for offline machines."""
+"""Whole networks against ONNX Runtime. NYBBLE_TEST_SEEDED=1 uses seeded weights, offline."""
 
 import functools
 import os

@@ -1,4 +1,4 @@
-"""ONNX's own node cases, through its own runner. Each passes, or is refused as onnx_refusals.txt says."""
+"""ONNX's node cases, through its own runner. Each passes, or is listed in onnx_refusals.txt."""
 
 import fnmatch
 import os

@@ -1,4 +1,4 @@
-"""What ONNX's own cases leave out, against ONNX Runtime: its own operators, and rarer attributes."""
+"""Against ONNX Runtime: its own operators, and attributes that ONNX's cases leave out."""
 
 import ml_dtypes
 import numpy as np
@@ -86,7 +86,10 @@ def test_resize_between_convolutions(mode, coordinates):
 )
 def test_bidirectional_recurrence_over_ragged_sequences(operator, gates, attributes):
     check(
-        f'y, h = {operator}<hidden_size=4, direction="bidirectional"{attributes}>(x, w, r, b, lengths, first)',
+        (
+            f'y, h = {operator}<hidden_size=4, direction="bidirectional"{attributes}>(x, w, r, b, '
+            f"lengths, first)"
+        ),
         {"x": normal(5, 3, 2), "lengths": i32([5, 2, 3]), "first": normal(2, 3, 4)},
         outputs="float y, float h",
         w=normal(2, 4 * gates, 2),
@@ -129,7 +132,8 @@ def test_composed_functions_keep_their_precision(operator):
 def test_a_size_that_the_data_decides(backend):
     model = make_model(
         """(float[N,3] x) => (float y, int64 count) {
-            p = MatMul(x, w) positive = Greater(p, zero) at = NonZero(positive) pairs = Transpose(at)
+            p = MatMul(x, w) positive = Greater(p, zero) at = NonZero(positive)
+            pairs = Transpose(at)
             picked = GatherND(p, pairs) y = Exp(picked) count = Size(y) }""",
         w=normal(3, 3, seed=1),
         zero=f32(0),
@@ -151,8 +155,10 @@ def test_control_flow_follows_the_input_shape():
         """(float[N,M] x) => (float y) {
             n = Shape<end=1>(x)
             single = Equal(n, one)
-            start = If(single) <then_branch = a () => (float[N,M] t) { t = Neg(x) }, else_branch = b () => (float[N,M] e) { e = Abs(x) }>
-            y = Loop(n, "", start) <body = c (int64 i, bool go, float[N,M] sum) => (bool again, float[N,M] more) { again = Identity(go) more = Add(sum, x) }> }""",
+            start = If(single) <then_branch = a () => (float[N,M] t) { t = Neg(x) },
+            else_branch = b () => (float[N,M] e) { e = Abs(x) }>
+            y = Loop(n, "", start) <body = c (int64 i, bool go, float[N,M] sum)
+            => (bool again, float[N,M] more) { again = Identity(go) more = Add(sum, x) }> }""",
         one=i64([1]),
     )
     session = session_for(model, strict=True)
@@ -161,7 +167,11 @@ def test_control_flow_follows_the_input_shape():
 
 
 def test_sequences_inside_a_graph():
-    body = "s = SplitToSequence<keepdims=0>(x) first = SequenceAt(s, zero) t = SequenceErase(s, zero) u = SequenceInsert(t, first) y = ConcatFromSequence<axis=-1, new_axis=1>(u)"
+    body = (
+        "s = SplitToSequence<keepdims=0>(x) first = SequenceAt(s, zero) "
+        "t = SequenceErase(s, zero) u = SequenceInsert(t, first) "
+        "y = ConcatFromSequence<axis=-1, new_axis=1>(u)"
+    )
     check(body, {"x": normal(3, 4)}, zero=i64(0))
 
 
@@ -202,7 +212,10 @@ def test_group_query_attention(backend, rotary, past, tokens, lengths):
         "lengths": i32(lengths) - 1,
         "total": np.array(max(lengths), i32),
     }
-    node = f'y, k, v = com.microsoft.GroupQueryAttention<num_heads=4, kv_num_heads=2{rotary}>(qkv, "", "", pk, pv, lengths, total{", cos, sin" if rotary else ""})'
+    node = (
+        f"y, k, v = com.microsoft.GroupQueryAttention<num_heads=4, kv_num_heads=2{rotary}>(qkv, "
+        f'"", "", pk, pv, lengths, total{", cos, sin" if rotary else ""})'
+    )
     check(
         node,
         feeds,
@@ -253,7 +266,10 @@ def test_rotary_embedding_is_looked_up_by_domain(backend, positions):
         "y = com.microsoft.BiasGelu(x, row)",
         "y = com.microsoft.QuickGelu(x)",
         "y = com.microsoft.DynamicQuantizeMatMul(x, w, row, zero_points, other)",
-        "q, s, z = DynamicQuantizeLinear(x) y = com.microsoft.MatMulIntegerToFloat(q, w, s, row, z, zero_points, other)",
+        (
+            "q, s, z = DynamicQuantizeLinear(x) y = com.microsoft.MatMulIntegerToFloat(q, w, s, "
+            "row, z, zero_points, other)"
+        ),
     ],
 )
 def test_transformer_optimiser_operators(backend, node):
@@ -274,7 +290,10 @@ def test_embed_layer_normalization():
         "segments": i32([[0, 0, 1], [0, 1, 1]]),
         "mask": i32([[1, 1, 0], [1, 1, 1]]),
     }
-    node = "y, n = com.microsoft.EmbedLayerNormalization(ids, segments, words, places, kinds, scale, shift, mask)"
+    node = (
+        "y, n = com.microsoft.EmbedLayerNormalization(ids, segments, words, places, kinds, "
+        "scale, shift, mask)"
+    )
     check(
         node,
         feeds,

@@ -223,7 +223,8 @@ def test_masks_and_shape_arithmetic_stay_in_float(output):
             [huge] m = Mul(mask, lowest)
             masked = Add(s, m)
             p = Softmax(masked)
-            sizes = Shape(x) reals = Cast<to=1>(sizes) same = Mul(reals, one) back = Cast<to=7>(same)
+            sizes = Shape(x) reals = Cast<to=1>(sizes) same = Mul(reals, one)
+            back = Cast<to=7>(same)
             y = Reshape(p, back)
         }""",
         w=normal(16, 16) / 4,

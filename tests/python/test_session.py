@@ -40,7 +40,8 @@ def test_outputs_come_in_the_order_asked_for_and_outlive_the_session(any_backend
 def test_outputs_may_be_inputs_constants_or_each_other(any_backend):
     model = make_model(
         """(float[N] x) => (float same, float stored, int64 size, float y, float twin, float part) {
-            same = Identity(x) stored = Identity(c) size = Size(x) y = Neg(x) twin = Identity(y) part = Slice(y, one, two) }""",
+            same = Identity(x) stored = Identity(c) size = Size(x) y = Neg(x) twin = Identity(y)
+            part = Slice(y, one, two) }""",
         c=normal(2),
         one=np.int64([1]),
         two=np.int64([2]),
@@ -121,7 +122,8 @@ def test_auto_never_takes_software_vulkan():
 
 def test_a_fallback_is_reported_once_and_refused_under_strict():
     model = make_model(
-        "(float[3] x) => (float y) { a = Neg(x) p = Cast<to=11>(a) r = Sqrt(p) b = Cast<to=1>(r) y = Softmax(b) }"
+        "(float[3] x) => (float y) { a = Neg(x) p = Cast<to=11>(a) "
+        "r = Sqrt(p) b = Cast<to=1>(r) y = Softmax(b) }"
     )
     with pytest.raises(
         nybble.UnsupportedError, match=r"strict: node .* cannot run on vulkan: .*float64"

@@ -60,7 +60,8 @@ def test_size_names_are_only_hints(any_backend):
 
 def test_empty_past_is_joined_to_new_keys(any_backend):
     model = make_model(
-        "(float[1,2,P,128] past, float[1,2,S,128] new) => (float y) { y = Concat<axis=2>(past, new) }"
+        "(float[1,2,P,128] past, float[1,2,S,128] new) => (float y) { "
+        "y = Concat<axis=2>(past, new) }"
     )
     session = session_for(model, any_backend)
     for past, new in [(0, 3), (3, 1), (0, 0)]:
