@@ -16,18 +16,15 @@ void map(const void* a, const void* b, const void* /*c*/, void* output, int64_t 
   const auto* y = static_cast<const T*>(b);
   if constexpr (std::is_invocable_v<decltype(compute), T>) {
     auto* result = static_cast<decltype(compute(*x))*>(output);
-#pragma GCC ivdep
     for (int64_t i = 0; i < count; ++i) result[i] = compute(x[i]);
   } else {
     auto* result = static_cast<decltype(compute(*x, *y))*>(output);
-#pragma GCC ivdep
     for (int64_t i = 0; i < count; ++i) result[i] = compute(x[i], y[i]);
   }
 }
 
 template <class T>
 void select(const void* a, const void* b, const void* c, void* output, int64_t count) {
-#pragma GCC ivdep
   for (int64_t i = 0; i < count; ++i) {
     const T if_true = static_cast<const T*>(b)[i];
     const T if_false = static_cast<const T*>(c)[i];
@@ -43,7 +40,7 @@ ElementKernel ordered_function(Function function) {
     case Function::LessOrEqual: return map<T, [](T a, T b) -> uint8_t { return a <= b; }>;
     case Function::Min: return map<T, [](T a, T b) { return b < a || std::isnan(b) ? b : a; }>;
     case Function::Max: return map<T, [](T a, T b) { return a < b || std::isnan(b) ? b : a; }>;
-    case Function::Sign: return map<T, [](T a) -> T { return 0 < a ? T{1} : a <= 0 && a != 0 ? T(-1) : a; }>;
+    case Function::Sign: return map<T, [](T a) -> T { return 0 < a ? T{1} : a < T{0} ? T(-1) : a; }>;
     default: return nullptr;
   }
 }
