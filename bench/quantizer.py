@@ -24,8 +24,8 @@ import model_zoo
 Feeds = dict[str, Any]
 
 
-HELD_OUT_PHOTOGRAPHS = ("chelsea", "hubble_deep_field", "immunohistochemistry", "retina", "brick")
-HELD_OUT_PHOTOGRAPHS += ("gravel", "moon", "clock", "page", "cell")
+HELD_OUT_PHOTOGRAPHS = ["chelsea", "hubble_deep_field", "immunohistochemistry", "retina", "brick"]
+HELD_OUT_PHOTOGRAPHS += ["gravel", "moon", "clock", "page", "cell"]
 SENTENCE_COUNT = 128
 
 

@@ -40,6 +40,7 @@ void Options::validate(bool has_calibration) const {
   require(size >= 16 && size <= 256 && std::has_single_bit<unsigned>(size),
           text("the group size must be 16, 32, 64, 128 or 256, not {}", size));
   require(scheme == Scheme::Int4 || symmetric, "only int4 weights can be asymmetric");
+  require(!is_static || !int8_activations, "static_int8 always has int8 activations");
   require(is_static || method != Method::Percentile, "only static_int8 has the percentile method");
   require(!percentile || method == Method::Percentile, "a percentile needs the percentile method");
   require(percentile_or_default() > 50 && percentile_or_default() <= 100,

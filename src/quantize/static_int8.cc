@@ -19,6 +19,12 @@ struct Activation {
 
 using StoredOperands = std::map<size_t, StoredOperand>;  // By input slot.
 
+bool is_dilated_average(const onnx::NodeProto& node) {
+  const onnx::Attribute* dilations = node.attribute("dilations");
+  return node.op_type == "AveragePool" && dilations != nullptr &&
+         std::ranges::any_of(dilations->integers, [](int64_t dilation) { return dilation != 1; });
+}
+
 class StaticInt8 : public Recipe {
  public:
   StaticInt8(const SourceGraph& source, const TensorTypes& types, const Options& options)
@@ -46,6 +52,10 @@ class StaticInt8 : public Recipe {
 
   void prepare(size_t index) override {
     Layer& layer = layers[index];
+    if (is_dilated_average(first_node(layer))) {
+      layer.kept_because = "ONNX Runtime cannot load a quantized AveragePool with dilations";
+      return;
+    }
     double noise_share = 0;
     for (const std::string& name : activations_of(layer)) {
       if (!settle(found_.scale_owner(name))) {
@@ -197,6 +207,7 @@ class StaticInt8 : public Recipe {
       nodes[0].inputs = {nodes[0].inputs[0], nodes[0].inputs[1], nodes[1].inputs[2]};
       nodes.erase(nodes.begin() + 1);
     }
+    if (layer.op_type == "AveragePool") rewrite.remove_attribute(nodes[0], "dilations");  // Even ones of 1.
     for (size_t slot = 0; slot < nodes[0].inputs.size(); ++slot) {
       std::string& name = nodes[0].inputs[slot];
       if (stored_[index].contains(slot)) {

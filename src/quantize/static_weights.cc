@@ -106,7 +106,8 @@ std::optional<StoredProduct> store_product(const SourceGraph& source, const onnx
   std::fill_n(rounded.zero_points->mutable_data<int8_t>(), rounded.scales.size(), 0);
   if (bias.empty()) return stored;
 
-  stored.bias = {{Tensor(DType::I32, {std::ssize(bias)}), Tensor(DType::F32, {std::ssize(bias)})}};
+  stored.bias =
+      StoredOperand{Rounded{Tensor(DType::I32, {std::ssize(bias)}), Tensor(DType::F32, {std::ssize(bias)})}};
   for (int64_t n = 0; n < std::ssize(bias); ++n) {
     if (!input_means.empty())
       bias[n] += mean_loss(weights, stored.weights, n, integer_of(node, "group", 1), input_means);

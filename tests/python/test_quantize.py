@@ -2,6 +2,7 @@
 
 import subprocess
 from collections import Counter
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -70,7 +71,7 @@ def quantized(model, output, *arguments, **options):
 def snr(model, output, samples):
     before, after = literal_session(model), literal_session(output)
     expected, actual = (
-        np.concatenate([session.run(None, feeds)[0] for feeds in samples])
+        np.concatenate([session.run(None, feeds)[0].ravel() for feeds in samples])
         for session in (before, after)
     )
     return -20 * np.log10(max(relative_error(actual, expected), 1e-20))
@@ -194,6 +195,35 @@ def test_forms_of_a_product(scheme, nodes, output):
     model, samples = typed_model(graph, w=normal(40, 40), b=normal(40)), [normal(40, 40, seed=1)]
     report = quantized(model, output, scheme, samples)
     assert report.layers and snr(model, output, [{"x": samples[0]}]) > LEAST_SNR[scheme]
+
+
+def onnx_case(folder, constants):
+    """One of ONNX's operator cases. With `constants`, all inputs but the first become weights."""
+    model = onnx.load(folder / "model.onnx")
+    tensors = [onnx.load_tensor(path) for path in sorted(folder.glob("*_0/input_*.pb"))]
+    while constants and len(tensors) > 1:
+        model.graph.initializer.append(tensors.pop())
+        model.graph.initializer[-1].name = model.graph.input.pop().name
+    arrays = map(onnx.numpy_helper.to_array, tensors)
+    return model, {info.name: array for info, array in zip(model.graph.input, arrays, strict=True)}
+
+
+@pytest.mark.parametrize("constants", [False, True])
+def test_onnx_operator_cases_still_run_in_optimised_onnxruntime(constants, output):
+    covered = "add mul concat conv_ matmul_ gemm maxpool_2d averagepool_2d global relu clip prelu"
+    covered += " leakyrelu sigmoid tanh hardswish gelu elu softplus"
+    cases = Path(onnx.__file__).parent / "backend/test/data/node"
+    count = 0
+    for folder in (path for stem in covered.split() for path in cases.glob(f"test_{stem}*")):
+        model, feeds = onnx_case(folder, constants)
+        if len(model.graph.node) > 1 or len(model.graph.output) > 1:
+            continue
+        for scheme in SCHEMES:
+            if quantized(model, output, scheme, [feeds], method="minmax").layers:
+                onnxruntime.InferenceSession(output).run(None, feeds)
+                assert snr(model, output, [feeds]) > LEAST_SNR[scheme], (folder.name, scheme)
+                count += 1
+    assert count > 90  # The schemes leave the rest untouched.
 
 
 @pytest.mark.parametrize("scheme", SCHEMES)
