@@ -123,10 +123,13 @@ ValueInfo value_info(std::string name, DType dtype, const Shape& shape) {
 }
 
 std::string raw_data(const Tensor& tensor) {
-  if (bits_of(tensor.dtype()) != 4) return {tensor.data<char>(), static_cast<size_t>(tensor.byte_size())};
-  std::string packed(ceil_div(tensor.size(), 2), '\0');
-  for (int64_t i = 0; i < tensor.size(); ++i)
-    packed[i / 2] = static_cast<char>(packed[i / 2] | (tensor.data<uint8_t>()[i] & 15) << (i % 2 * 4));
+  const int bits = bits_of(tensor.dtype());
+  if (bits != 2 && bits != 4) return {tensor.data<char>(), static_cast<size_t>(tensor.byte_size())};
+  std::string packed(ceil_div(tensor.size() * bits, 8), '\0');
+  for (int64_t i = 0; i < tensor.size(); ++i) {
+    char& byte = packed[i * bits / 8];
+    byte = static_cast<char>(byte | (tensor.data<uint8_t>()[i] & ((1 << bits) - 1)) << (i * bits % 8));
+  }
   return packed;
 }
 

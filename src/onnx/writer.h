@@ -48,7 +48,7 @@ std::string encode_tensor(std::string_view name, const Tensor& tensor);
 std::string encode_value_info(const ValueInfo& info);
 
 ValueInfo value_info(std::string name, DType dtype, const Shape& shape);  // A negative size varies.
-// As ONNX stores it: 4-bit types two to a byte.
+// As ONNX stores it: types of under 8 bits are packed.
 std::string raw_data(const Tensor& tensor);
 int64_t ir_version_for(int64_t opset);  // The oldest that has this opset of the default domain.
 

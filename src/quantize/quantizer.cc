@@ -57,8 +57,7 @@ class Quantizer {
     const std::optional<Sample> first = calibration ? next_sample(*calibration) : std::nullopt;
     if (calibration && !first) fail(ErrorKind::InvalidArgument, "the calibration data has no samples");
     recipe_ = options_.scheme == Scheme::StaticInt8
-                  ? static_int8_recipe(source_, within(*first, [&] { return source_.types(first->feeds); }),
-                                       options_)
+                  ? within(*first, [&] { return static_int8_recipe(source_, first->feeds, options_); })
                   : weight_only_recipe(source_, options_, thread_count());
     apply_exclusions();
     if (calibration) {

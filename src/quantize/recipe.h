@@ -24,8 +24,8 @@ class Recipe {
   virtual onnx::Model apply(const std::vector<bool>& chosen) const = 0;
 };
 
-// Both keep references to their arguments, other than `types`.
-std::unique_ptr<Recipe> static_int8_recipe(const SourceGraph& source, const TensorTypes& types,
+// Both keep references to `source` and `options`.
+std::unique_ptr<Recipe> static_int8_recipe(const SourceGraph& source, const Feeds& example,
                                            const Options& options);
 std::unique_ptr<Recipe> weight_only_recipe(const SourceGraph& source, const Options& options, int threads);
 

@@ -18,7 +18,8 @@ SourceGraph::SourceGraph(onnx::Model model) : model_(std::move(model)) {
   }
   for (size_t i = 0; i < nodes().size(); ++i) {
     const onnx::NodeProto& node = nodes()[i];
-    bool constant = node.op_type != "DequantizeLinear" && !node.op_type.starts_with("Random");
+    bool constant = node.op_type != "DequantizeLinear" && !node.op_type.starts_with("Random") &&
+                    node.op_type != "Bernoulli";
     for (const std::string& name : names_used_by(node)) {
       readers_.emplace(name, i);
       constant &= is_constant(name);
@@ -71,11 +72,13 @@ std::optional<size_t> SourceGraph::only_reader(const std::string& name) const {
   return readers_.find(name)->second;
 }
 
-TensorTypes SourceGraph::types(const Feeds& feeds) const {
+TensorTypes SourceGraph::types(bool (*is_wanted)(const onnx::NodeProto&), const Feeds& feeds) const {
   onnx::Model exposed = model_;
-  for (const auto& [name, position] : producers_) exposed.graph.outputs.push_back({name});
-  for (const auto& [name, position] : initializers_) exposed.graph.outputs.push_back({name});
-  for (const auto& [name, tensor] : feeds) exposed.graph.outputs.push_back({name});
+  for (const onnx::NodeProto& node : nodes()) {
+    if (!is_wanted(node)) continue;
+    for (const std::string& name : names_used_by(node)) exposed.graph.outputs.push_back({name});
+    exposed.graph.outputs.push_back({node.outputs[0]});
+  }
   const Graph graph = import_for(exposed, feeds);
   TensorTypes types;
   for (const auto& [name, id] : graph.outputs()) types[name] = graph[id].type;

@@ -36,8 +36,8 @@ class SourceGraph {
   bool is_output(const std::string& name) const;
   // The position of the one node that reads the tensor, if nothing else needs it.
   std::optional<size_t> only_reader(const std::string& name) const;
-  // Of every tensor, given these inputs. Throws if nybble cannot load the model.
-  TensorTypes types(const Feeds& feeds) const;
+  // Of the inputs and first output of each wanted node. Throws if nybble cannot load the model.
+  TensorTypes types(bool (*is_wanted)(const onnx::NodeProto&), const Feeds& feeds) const;
 
  private:
   onnx::Model model_;

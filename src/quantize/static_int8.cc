@@ -19,6 +19,8 @@ struct Activation {
 
 using StoredOperands = std::map<size_t, StoredOperand>;  // By input slot.
 
+bool needs_types(const onnx::NodeProto& node) { return is_coverable(node) || upgrade_needs_type(node); }
+
 bool is_dilated_average(const onnx::NodeProto& node) {
   const onnx::Attribute* dilations = node.attribute("dilations");
   return node.op_type == "AveragePool" && dilations != nullptr &&
@@ -27,8 +29,11 @@ bool is_dilated_average(const onnx::NodeProto& node) {
 
 class StaticInt8 : public Recipe {
  public:
-  StaticInt8(const SourceGraph& source, const TensorTypes& types, const Options& options)
-      : source_(source), types_(types), options_(options), found_(find_static_layers(source, types)) {
+  StaticInt8(const SourceGraph& source, const Feeds& example, const Options& options)
+      : source_(source),
+        types_(source.types(needs_types, example)),
+        options_(options),
+        found_(find_static_layers(source, types_)) {
     layers = std::move(found_.layers);
     stored_.resize(layers.size());
     for (const Layer& layer : layers) {
@@ -237,9 +242,9 @@ class StaticInt8 : public Recipe {
 
 }  // namespace
 
-std::unique_ptr<Recipe> static_int8_recipe(const SourceGraph& source, const TensorTypes& types,
+std::unique_ptr<Recipe> static_int8_recipe(const SourceGraph& source, const Feeds& example,
                                            const Options& options) {
-  return std::make_unique<StaticInt8>(source, types, options);
+  return std::make_unique<StaticInt8>(source, example, options);
 }
 
 }  // namespace nybble::quantize

@@ -51,8 +51,7 @@ class Finder {
   }
 
   bool is_covered(const onnx::NodeProto& node) const {
-    if (!is_product(node) && !is_activation_or_pool(node) && !is_one_of(node, {"Add", "Mul", "Concat"}))
-      return false;
+    if (!is_coverable(node)) return false;
     if (node.outputs.size() > 1 || source_.is_constant(node.outputs[0])) return false;
     // An attention mask is so large that the scores beside it would all round to one level.
     const onnx::NodeProto* reader = only_reader(node.outputs[0]);
@@ -115,6 +114,10 @@ const std::string& StaticLayers::scale_owner(const std::string& name) const {
 
 StaticLayers find_static_layers(const SourceGraph& source, const TensorTypes& types) {
   return Finder(source, types).run();
+}
+
+bool is_coverable(const onnx::NodeProto& node) {
+  return is_product(node) || is_activation_or_pool(node) || is_one_of(node, {"Add", "Mul", "Concat"});
 }
 
 bool is_product(const onnx::NodeProto& node) { return is_one_of(node, {"Conv", "MatMul", "Gemm"}); }

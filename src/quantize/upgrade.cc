@@ -74,6 +74,10 @@ void add_row_operator(Rewrite& rewrite, onnx::NodeProto node, int rank) {
 
 }  // namespace
 
+bool upgrade_needs_type(const onnx::NodeProto& node) {
+  return is_one_of(node, {"Softmax", "LogSoftmax", "Hardmax", "Clip", "Pad", "Dropout"});
+}
+
 onnx::Model upgraded(const onnx::Model& model, const TensorTypes& types) {
   const auto found = model.opsets.find("");
   if (found == model.opsets.end() || found->second >= kPerChannelOpset) return model;

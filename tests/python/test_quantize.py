@@ -274,7 +274,8 @@ def test_an_old_opset_is_raised(output):
     model = typed_model(
         """(float[N,4,6,6] x) => (float y) {
             a = Conv(x, w)
-            b = Clip<min=-2.0, max=6.0>(a)
+            large = Upsample<mode="linear">(a, scales)
+            b = Clip<min=-2.0, max=6.0>(large)
             c = Slice<starts=[1], ends=[3], axes=[2]>(b)
             d = Pad<pads=[0,0,1,0,0,0,1,0], value=0.5>(c)
             e, f = Split<axis=1, split=[2,4]>(d)
@@ -286,9 +287,11 @@ def test_an_old_opset_is_raised(output):
         }""",
         opset=9,
         w=normal(6, 4, 3, 3) / 6,
+        scales=np.float32([1, 1, 2, 1]),
     )
     model.ir_version = 3
-    model.graph.input.append(onnx.helper.make_tensor_value_info("w", 1, [6, 4, 3, 3]))
+    for tensor in model.graph.initializer:
+        model.graph.input.append(onnx.helper.make_tensor_value_info(tensor.name, 1, tensor.dims))
     samples = [{"x": normal(3, 4, 6, 6)}]
     quantized(model, output, calibration=samples)
     assert onnx.load(output).opset_import[0].version == 13
