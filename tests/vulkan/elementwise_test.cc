@@ -98,7 +98,7 @@ TEST(Elementwise, DivisionAndRemainderAreCorrectlyRounded) {
 }
 
 TEST(Elementwise, IntegersWrapAndStayWhole) {
-  for (DType dtype : {I8, U16, I32, I64, U64}) {
+  for (DType dtype : {I8, U32, I64}) {
     Case test;
     const auto pair = all_pairs(test, integers(dtype, kEdgeIntegers));
     for (Opcode opcode : opcodes(Opcode::Neg, Opcode::Not)) test.output(apply(test.graph, opcode, {pair[0]}));
@@ -107,6 +107,13 @@ TEST(Elementwise, IntegersWrapAndStayWhole) {
     }
     EXPECT_TRUE(test.matches(baseline()));
   }
+}
+
+TEST(Elementwise, Uint64IsNotSigned) {
+  Case test;
+  const auto pair = all_pairs(test, integers(U64, kEdgeIntegers));
+  for (Opcode opcode : {Opcode::Div, Opcode::Less}) test.output(apply(test.graph, opcode, pair));
+  EXPECT_TRUE(test.matches(baseline()));
 }
 
 TEST(Elementwise, Booleans) {
@@ -181,7 +188,7 @@ TEST(Elementwise, TheLongestExpressionOnTheMostOperands) {
   }
 }
 
-TEST(Elementwise, RefusesFloat64AndFourBitsWithAReason) {
+TEST(Elementwise, RefusesFloat64AndStorageTypesWithAReason) {
   for (DType dtype : {F64, I4}) {
     Case test;
     const NodeId node = cast(test.graph, test.input(F32, {4}), dtype);

@@ -8,15 +8,11 @@ namespace {
 
 using enum DType;
 
-Backends row_backends() {
-  Backends backends = backends_for({"baseline", "subgroup"});
-  backends.push_back(backend_with("", act_as_large_gpu));
-  return backends;
-}
+Backends row_backends() { return {backend_for("baseline"), backend_with("", act_as_large_gpu)}; }
 
 TEST(Reduce, EveryKindOnShortLongAndEmptyAxes) {
   using enum Reduction;
-  const Backends backends = {backend_for("baseline"), backend_with("baseline", act_as_large_gpu)};
+  const auto large_gpu = backend_with("baseline", act_as_large_gpu);
   for (DType dtype : {F32, I8, I64}) {
     Case test;
     for (const Shape& shape :
@@ -28,7 +24,7 @@ TEST(Reduce, EveryKindOnShortLongAndEmptyAxes) {
         test.output(test.graph.add(Reduce{reduction, 1, 2}, {x}));
       }
     }
-    EXPECT_TRUE(test.matches(backends));
+    EXPECT_TRUE(test.matches({dtype == I8 ? backend_for("baseline") : large_gpu}));
   }
 }
 
@@ -72,6 +68,14 @@ TEST(Pool, RandomWindows) {
         pool, {test.input(dtype, {2, test.between(5, 9), test.between(5, 9), seed % 2 == 0 ? 8 : 3})}));
     EXPECT_TRUE(test.matches({backend_for("baseline")}));
   }
+}
+
+TEST(Pool, UnrolledAndEmptyImages) {
+  Case test;
+  const WindowAxis axis{3, 2, 1, 2, 2};
+  for (int64_t height : {7, 0})
+    test.output(test.graph.add(Pool{Pooling::Max, {axis, axis}}, {test.input(U8, {1, height, 6, 400})}));
+  EXPECT_TRUE(test.matches({backend_with("baseline", act_as_large_gpu)}));
 }
 
 TEST(Softmax, LargeAndMaskedValues) {

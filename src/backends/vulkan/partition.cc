@@ -57,7 +57,7 @@ class VulkanRecording : public Recording {
           workspace.arena[arena_.size()].take(compiled.device.allocator(), Memory::Device, bytes));
     }
 
-    std::vector<Command> commands = {Transfer{inputs_.host, inputs_.device}};
+    std::vector<Command> commands = {transfer(inputs_.host, inputs_.device)};
     launches_.push_back({"Upload", kAbsent, inputs_.work});
     for (const Step& step : plan.steps) {
       try {
@@ -66,7 +66,7 @@ class VulkanRecording : public Recording {
         throw error.within(describe(step.node));
       }
     }
-    commands.emplace_back(Transfer{outputs_.device, outputs_.host});
+    commands.push_back(transfer(outputs_.device, outputs_.host));
     launches_.push_back({"Download", kAbsent, outputs_.work});
     commands_.emplace(compiled.device, std::move(commands));
   }
@@ -87,6 +87,16 @@ class VulkanRecording : public Recording {
 
  private:
   std::string describe(NodeId id) const { return compiled_.graph.describe(compiled_.graph[id].origin); }
+
+  Command transfer(const Range& source, const Range& destination) const {
+    constexpr int64_t kLargestByShader = 4 << 20;
+    if (compiled_.device.capabilities().software || source.size == 0 || source.size > kLargestByShader) {
+      return Transfer{source, destination};
+    }
+    const int64_t units = source.size / 16;
+    return Dispatch{
+        {Shader::Move, kPlainThreads}, ceil_div(units, kPlainThreads), {units}, {destination, source}};
+  }
 
   // A constant that its kernel has packed keeps its shape, but has no buffer.
   View view_of(const TensorRef& ref) const {

@@ -10,7 +10,8 @@
 namespace nybble::vulkan {
 namespace {
 
-// Each is {cells_m, cells_n, slices, tiles_m, tiles_n, step, burst}. A list's last fits any device.
+// Each is {cells_m, cells_n, slices, tiles_m, tiles_n, step, burst}, in powers of two. A list's last fits any
+// device.
 constexpr auto kThreadTilings = std::to_array<Tiling>({
     {8, 8, 2, 8, 2, 8},
     {16, 8, 1, 4, 2, 4},

@@ -9,6 +9,7 @@ nybble_shader_enum(Activation ir/product_ops.h)
 nybble_shader_enum(ZeroPoints kernels/vulkan/parameters.h)
 nybble_shader_enum(EpilogueBit kernels/vulkan/parameters.h)
 
+nybble_shader(Move move)
 nybble_shader(Elementwise elementwise)
 nybble_shader(Transpose transpose)
 nybble_shader(Concat concat)

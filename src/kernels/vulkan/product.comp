@@ -131,7 +131,7 @@ void write_tile(uint first_row, uint first_column, uint batch, uint group) {
     barrier();
     for (uint r = thread_index() / QUADS; r < BAND_ROWS; r += THREADS / QUADS) {
       uint row = first_row + band * BAND_ROWS + r;
-      if (row >= rows || column >= columns || thread_index() >= THREADS / QUADS * QUADS) break;
+      if (row >= rows || column >= columns) break;
       Sums total = correction;
       UNROLL for (uint slice = 0; slice < SLICES; ++slice) {
         uvec4 bits = slots[(slice * BAND_ROWS + r) * SUMS_PITCH + thread_index() % QUADS];

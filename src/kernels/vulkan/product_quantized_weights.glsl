@@ -12,7 +12,7 @@ uint first_quad;
 Octets fetched_weights[BURST][WEIGHT_LOADS];
 
 uint fetch_number(uint load) { return thread_index() + load * THREADS; }
-bool has_fetch(uint load) { return TILE_FETCHES % THREADS == 0 || fetch_number(load) < TILE_FETCHES; }
+bool has_fetch(uint load) { return TILE_FETCHES >= THREADS || fetch_number(load) < TILE_FETCHES; }
 uint quad_of(uint load) { return fetch_number(load) / OCTET_RUN % (TILE_COLUMNS / 4); }
 uint octet_of(uint load) {
   return fetch_number(load) / (OCTET_RUN * TILE_COLUMNS / 4) * OCTET_RUN + fetch_number(load) % OCTET_RUN;
