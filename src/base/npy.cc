@@ -93,7 +93,7 @@ Tensor parse_npy(std::string_view bytes) {
          name_of(code->second), to_string(shape), element_count(shape) * element, data.size());
   }
   Tensor tensor(code->second, shape);
-  std::copy_n(data.data(), tensor.byte_size(), tensor.mutable_data<char>());
+  data.copy(tensor.mutable_data<char>(), tensor.byte_size());
   for (int64_t i = 0; type[0] == '>' && i < tensor.size(); ++i)
     std::reverse(tensor.mutable_data() + i * element, tensor.mutable_data() + (i + 1) * element);
   return value_after(header, "fortran_order").starts_with("True") ? from_column_major(tensor) : tensor;

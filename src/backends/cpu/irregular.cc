@@ -30,7 +30,8 @@ template <class T>
 void combine_row(Combining combining, std::byte* row, const std::byte* update, int64_t bytes) {
   auto with = [&](auto function) {
     auto* target = reinterpret_cast<T*>(row);
-    std::transform(target, target + bytes / sizeof(T), reinterpret_cast<const T*>(update), target, function);
+    std::transform(target, reinterpret_cast<T*>(row + bytes), reinterpret_cast<const T*>(update), target,
+                   function);
   };
   if (combining == Combining::Add) with([](Wide<T> a, Wide<T> b) { return static_cast<T>(a + b); });
   if (combining == Combining::Mul) with([](Wide<T> a, Wide<T> b) { return static_cast<T>(a * b); });

@@ -11,11 +11,12 @@ namespace {
 template <class T, class Sum>
 T reduce_values(Reduction reduction, const std::vector<T>& values, T lowest, T highest) {
   const auto count = static_cast<T>(values.size());
-  if (reduction == Reduction::Product)
-    return static_cast<T>(std::accumulate(values.begin(), values.end(), Sum{1}, std::multiplies()));
-  if (reduction == Reduction::Sum || reduction == Reduction::Mean) {
-    const auto sum = static_cast<T>(std::accumulate(values.begin(), values.end(), Sum{0}));
-    return reduction == Reduction::Sum || (std::is_integral_v<T> && values.empty()) ? sum : sum / count;
+  const bool multiplies = reduction == Reduction::Product;
+  if (multiplies || reduction == Reduction::Sum || reduction == Reduction::Mean) {
+    Sum total = multiplies ? 1 : 0;
+    for (Sum value : values) total = multiplies ? total * value : total + value;
+    const bool divides = reduction == Reduction::Mean && !(std::is_integral_v<T> && values.empty());
+    return divides ? static_cast<T>(total) / count : static_cast<T>(total);
   }
   const bool largest = reduction == Reduction::Max || reduction == Reduction::ArgMax;
   if (values.empty()) return largest ? lowest : highest;

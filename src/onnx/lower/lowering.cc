@@ -101,7 +101,8 @@ std::string Lowering::string(std::string_view name, std::string_view fallback) c
 
 std::vector<int64_t> Lowering::integers(std::string_view name, std::vector<int64_t> fallback) const {
   const Attribute* found = attribute(name);
-  return found != nullptr && !found->integers.empty() ? found->integers : std::move(fallback);
+  if (found == nullptr || found->integers.empty()) return fallback;
+  return found->integers;
 }
 
 std::vector<int64_t> Lowering::axes(size_t i) const {
