@@ -40,6 +40,7 @@ struct Properties {
       VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_SIZE_CONTROL_PROPERTIES};
   VkPhysicalDeviceShaderIntegerDotProductProperties dot{
       VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_INTEGER_DOT_PRODUCT_PROPERTIES};
+  // NOLINTNEXTLINE(bugprone-invalid-enum-default-initialization): the driver fills it in.
   VkPhysicalDeviceDriverProperties driver{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_DRIVER_PROPERTIES};
   VkPhysicalDeviceShaderSMBuiltinsPropertiesNV nvidia{
       VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_SM_BUILTINS_PROPERTIES_NV};
@@ -82,7 +83,8 @@ std::optional<MatrixShape> best_matrix(const Api& api, VkPhysicalDevice device, 
     return std::has_single_bit(size) && size >= low && size <= high;
   };
   for (const auto& offer : enumerate<VkCooperativeMatrixPropertiesKHR>(
-           list, {VK_STRUCTURE_TYPE_COOPERATIVE_MATRIX_PROPERTIES_KHR})) {
+           list,
+           {.sType = VK_STRUCTURE_TYPE_COOPERATIVE_MATRIX_PROPERTIES_KHR, .scope = VK_SCOPE_SUBGROUP_KHR})) {
     const MatrixShape shape{offer.MSize, offer.NSize, offer.KSize * operand_bytes};
     const bool usable = offer.scope == VK_SCOPE_SUBGROUP_KHR && offer.AType == operand &&
                         offer.BType == operand && offer.CType == sum && offer.ResultType == sum &&

@@ -54,8 +54,8 @@ constexpr auto kSoftwareMatrixTilings = std::to_array<Tiling>({
     {2, 1, 2, 2, 2, 2},
 });
 
-// In cycles. Those for GPUs are a least-squares fit to the times of some sixty products, each at
-// every tiling, on an NVIDIA H200.
+// In cycles. Those for GPUs are a least-squares fit to the times of several dozen products, each at
+// many tilings, on an NVIDIA H200.
 struct Costs {
   // For each unit in a step; these keep a core busy.
   double multiply;     // For each sum.
