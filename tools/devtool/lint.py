@@ -77,7 +77,8 @@ def run_clang_tidy(build: Path, sources: list[Path], env: dict[str, str]) -> Non
         stamp = passed / fingerprint(source)
         if stamp.exists():
             return True
-        command = ["clang-tidy", "--quiet", "-p", str(database), str(source)]
+        libraries = f"--extra-arg=-isystem{PREFIX / 'include'}"  # g++ looks there unasked.
+        command = ["clang-tidy", "--quiet", libraries, "-p", str(database), str(source)]
         result = subprocess.run(command, env=env, capture_output=True, text=True, check=False)
         print(f"    {source.relative_to(ROOT)}\n{result.stdout}", end="", flush=True)
         if result.returncode == 0:
