@@ -39,6 +39,22 @@ std::optional<int> moved_axis(const Node& mover, const Node& source, int axis) {
   return moved - copy->axes.begin();
 }
 
+// An epilogue's vectors have a fixed length, so a product whose width varies, as attention's q k^T
+// does, is scaled afterwards. With x centred, sum(x * (w - z)) = sum(x * w) - z * sum(x).
+NodeId scaled_sums(Graph& graph, const MatMul& op, const std::vector<NodeId>& operands, const Node& input,
+                   const Node& weights) {
+  NodeId sums = graph.add(op, operands);
+  if (const double zero_point = *scalar_value(graph, weights.operands[2]); zero_point != 0) {
+    const NodeId centred =
+        apply(graph, Opcode::Sub, cast(graph, input.operands[0], DType::I32), op.input_zero_point);
+    const NodeId row_sums = reduce(graph, Reduction::Sum, centred, {input.type.rank() - 1});
+    sums = apply(graph, Opcode::Sub, {sums, apply(graph, Opcode::Mul, row_sums, zero_point)});
+  }
+  return apply(
+      graph, Opcode::Mul,
+      {cast(graph, sums, DType::F32), apply(graph, Opcode::Mul, {input.operands[1], weights.operands[1]})});
+}
+
 // Signed levels become unsigned by moving them and their zero point up by half the range.
 Tensor pack_groups(const Tensor& levels, bool channels_first, const Shape& packed_shape) {
   Tensor packed(DType::U8, packed_shape);
@@ -152,13 +168,17 @@ NodeId match_integer_product(Graph& graph, NodeId id) {
   const Dims channels = {weights.type.dims[channel_axis]};
   const Dim depth =
       conv != nullptr ? product(std::span(weights.type.dims).subspan(1)) : input.type.dims.back();
-  if (!channels[0].known() || depth.known() > kLongestExactSum) return kAbsent;
+  const bool width_varies = !channels[0].known();
+  if (depth.known() > kLongestExactSum ||
+      (width_varies && (conv != nullptr || !is_per_tensor(graph, weights))))
+    return kAbsent;
   graph.require(Condition::Kind::AtMost, depth, kLongestExactSum, "the longest sum that int32 holds exactly");
 
   (conv != nullptr ? conv->input_zero_point : matmul->input_zero_point) =
       static_cast<int32_t>(*scalar_value(graph, input.operands[2]));
   operands[kProductInput] = input.operands[0];
   operands[kProductWeights] = weights.operands[0];
+  if (width_varies) return scaled_sums(graph, *matmul, operands, input, weights);
   operands[kProductScale] =
       expand(graph, apply(graph, Opcode::Mul, {input.operands[1], weights.operands[1]}), channels);
   const std::vector<int64_t> zero_points = graph.constant(weights.operands[2]).integers();

@@ -254,6 +254,22 @@ def test_channels_last_qlinear_conv_needs_no_transpose(backend):
     check(model, backend, {"x": integers(np.uint8, 1, 6, 7, 5)}, ["Conv<bias,requantize>"])
 
 
+def test_a_quantized_product_of_varying_width_stays_integer(backend):
+    model = make_model(
+        """(uint8[2,S,9] q, uint8[2,9,T] k) => (float y) {
+            a = DequantizeLinear(q, scale, zq)
+            b = DequantizeLinear(k, scale, zk)
+            y = MatMul(a, b) }""",
+        scale=f32(0.25),
+        zq=np.uint8(100),
+        zk=np.uint8(141),
+    )
+    session = session_for(model, backend, strict=True)
+    feeds = {"q": integers(np.uint8, 2, 5, 9), "k": integers(np.uint8, 2, 9, 7)}
+    assert_matches_onnxruntime(model, session, feeds, tolerance=0)
+    assert "Dequantize" not in " ".join(fused_operators(session))
+
+
 def test_ties_round_to_even(any_backend):
     model = make_model("(float[4] x) => (uint8 y) { y = QuantizeLinear(x, half) }", half=f32(0.5))
     [y] = session_for(model, any_backend).run(None, {"x": f32([0.25, 0.75, 1.25, 1.75])})
