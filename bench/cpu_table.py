@@ -133,7 +133,8 @@ def measure_row(row: Row, options: Options, table: Table) -> dict[str, Any]:
     target, met = "", False
     if ONNX_RUNTIME in times:
         floor = floor_us(row, report)
-        capped = times[ONNX_RUNTIME] / ratio < floor
+        # A floor that either side has beaten was measured in a slow moment, and excuses nothing.
+        capped = times[ONNX_RUNTIME] / ratio < floor <= min(times[ONNX_RUNTIME], ours_us)
         ratio = times[ONNX_RUNTIME] * CEILING_SHARE / floor if capped else ratio
         target = f"{ratio:.2f}{' (ceiling)' if capped else ''}"
         met = times[ONNX_RUNTIME] / ours_us >= ratio

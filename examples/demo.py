@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 import model_zoo
 import nybble
 
-QUESTION = "How do I make my model smaller?"
+QUESTION = "How can I compress a neural network?"
 ANSWERS = [
     "The train to the coast leaves at nine.",
     "Quantizing weights to four bits shrinks a neural network.",
