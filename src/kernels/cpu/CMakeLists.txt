@@ -9,6 +9,7 @@ file(GLOB integer_sources CONFIGURE_DEPENDS integer/*.cc)
 add_library(nybble_cpu_kernels STATIC ${common_sources})
 target_link_libraries(nybble_cpu_kernels PUBLIC nybble_base)
 target_compile_options(nybble_cpu_kernels PRIVATE -ftree-vectorize -fno-math-errno -fno-trapping-math)
+target_include_directories(nybble_cpu_kernels SYSTEM PRIVATE ${NYBBLE_HIGHWAY_INCLUDE})
 
 # Compiles SOURCES into the namespace NAME. The instructions are enabled by pragmas, not by -m flags,
 # so that none can reach an inline function that other files share.
