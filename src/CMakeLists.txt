@@ -1,3 +1,5 @@
+# Set first, or a dependency sets it later and the second configure changes every command line.
+set(THREADS_PREFER_PTHREAD_FLAG ON)
 find_package(Threads REQUIRED)
 
 nybble_layer(base base Threads::Threads ${CMAKE_DL_LIBS})
