@@ -85,9 +85,7 @@ class Page(HTMLParser):
         self.texts.append(data)
 
 
-def test_the_suite_passes_and_runs_quantized(backend, tmp_path, monkeypatch):
-    # Validating a thousand pipelines would treble the time. The backend's own tests are validated.
-    monkeypatch.delenv("NYBBLE_VULKAN_VALIDATION", raising=False)
+def test_the_suite_passes_and_runs_quantized(backend, tmp_path):
     result = run("nybble", "check", "--backend", backend, "--report", tmp_path / "report.json")
     assert result.returncode == 0, result.stdout + result.stderr
     tests = json.loads((tmp_path / "report.json").read_text())["tests"]
