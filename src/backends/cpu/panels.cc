@@ -26,7 +26,7 @@ class PanelPacker {
   void pack(const std::byte* matrix, std::byte* panel) const {
     // Padding holds the flip, so that it ends up as zero.
     const bool padded = columns_ != width_ || layout_.segment_length % lane_depth_ != 0;
-    if (padded) std::memset(panel, flip_, layout_.steps() * step_bytes_);
+    if (padded) std::fill_n(panel, layout_.steps() * step_bytes_, static_cast<std::byte>(flip_));
     raw_.by_column ? pack_columns(matrix, panel) : pack_rows(matrix, panel);
     if (flip_ == 0) return;
     for (std::byte& weight : std::span(panel, layout_.steps() * step_bytes_)) weight ^= std::byte{0x80};
