@@ -6,6 +6,8 @@ nybble_layer(base base Threads::Threads ${CMAKE_DL_LIBS})
 nybble_layer(ir ir nybble_base)
 
 nybble_layer(reference backends/reference nybble_ir)
+add_library(nybble_norm STATIC kernels/norm.cc)
+target_link_libraries(nybble_norm PUBLIC nybble_base)
 add_subdirectory(kernels/cpu)
 nybble_layer(cpu backends/cpu nybble_ir nybble_cpu_kernels)
 include(${PROJECT_SOURCE_DIR}/cmake/Vulkan.cmake)

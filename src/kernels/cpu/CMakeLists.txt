@@ -7,7 +7,7 @@ file(GLOB simd_sources CONFIGURE_DEPENDS simd/*.cc)
 file(GLOB integer_sources CONFIGURE_DEPENDS integer/*.cc)
 
 add_library(nybble_cpu_kernels STATIC ${common_sources})
-target_link_libraries(nybble_cpu_kernels PUBLIC nybble_base)
+target_link_libraries(nybble_cpu_kernels PUBLIC nybble_base nybble_norm)
 target_compile_options(nybble_cpu_kernels PRIVATE -ftree-vectorize -fno-math-errno -fno-trapping-math)
 target_include_directories(nybble_cpu_kernels SYSTEM PRIVATE ${NYBBLE_HIGHWAY_INCLUDE})
 
