@@ -13,11 +13,11 @@ NYBBLE_DECLARE_TABLES(neon_dot)
 
 // NOLINTBEGIN(bugprone-macro-parentheses): the arguments are namespaces.
 
-#define NYBBLE_SET(name, simd, products, groups)                                                      \
-  InstructionSet {                                                                                    \
-    name, simd::kElements, simd::kLayout, simd::kReductions, simd::kAttention, simd::kFinish,         \
-        simd::kFloatProducts, simd::kFloatGroups, products::kIntegerProducts, groups::kIntegerGroups, \
-        simd::kFloatPeaks, products::kIntegerPeaks                                                    \
+#define NYBBLE_SET(name, simd, products, groups)                                                            \
+  InstructionSet {                                                                                          \
+    name, simd::kElements, simd::kLayout, simd::kReductions, simd::kNorms, simd::kAttention, simd::kFinish, \
+        simd::kFloatProducts, simd::kFloatGroups, products::kIntegerProducts, groups::kIntegerGroups,       \
+        simd::kFloatPeaks, products::kIntegerPeaks                                                          \
   }
 // NOLINTEND(bugprone-macro-parentheses)
 

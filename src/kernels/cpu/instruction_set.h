@@ -11,12 +11,15 @@
 
 namespace nybble::cpu {
 
+struct NormKernels;
+
 // The kernels for one kind of processor. Float and integer kernels have vectors of the same length.
 struct InstructionSet {
   std::string_view name;
   const ElementKernels& elements;
   const LayoutKernels& layout;
   const ReductionKernels& reductions;
+  const NormKernels& norms;
   const AttentionKernels& attention;
   const FinishKernels& finish;
   const ProductKernels& float_products;

@@ -9,10 +9,10 @@ namespace nybble::cpu {
 
 // The threads that a norm runs on, which may be a host program's own.
 struct NormThreads {
-  using Body = void (*)(void* argument);
+  using Body = void (*)(void* argument, int thread);
 
   int count = 1;
-  // Calls body(argument) once on each of up to `count` threads, and returns when all have finished.
+  // Calls the body on up to `count` threads, numbered from 0, and returns when all have finished.
   void (*run)(void* context, int count, Body body, void* argument) = nullptr;
   void* context = nullptr;
 };

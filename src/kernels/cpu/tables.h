@@ -7,12 +7,17 @@
 #include "kernels/cpu/product_kernels.h"
 #include "kernels/cpu/quantized_kernels.h"
 
+namespace nybble::cpu {
+struct NormKernels;
+}
+
 #define NYBBLE_DECLARE_TABLES(build)                   \
   namespace nybble::cpu::build {                       \
   extern const PeakKernels kFloatPeaks, kIntegerPeaks; \
   extern const ElementKernels kElements;               \
   extern const LayoutKernels kLayout;                  \
   extern const ReductionKernels kReductions;           \
+  extern const NormKernels kNorms;                     \
   extern const AttentionKernels kAttention;            \
   extern const FinishKernels kFinish;                  \
   extern const ProductKernels kFloatProducts;          \

@@ -1,3 +1,4 @@
+#include "kernels/cpu/simd/halves.h"
 #include "kernels/cpu/simd/math.h"
 // Highway's own header must follow the settings in vectors.h.
 #include <hwy/contrib/math/math-inl.h>
@@ -5,9 +6,6 @@
 NYBBLE_BEGIN_KERNELS
 namespace nybble::cpu::NYBBLE_BUILD {
 namespace {
-
-template <class T>
-using Narrow = hn::Rebind<T, Full<float>>;
 
 // `compute` takes one to three vectors of kLanes elements of type In.
 template <auto compute, int kArity = 1, class In = float>
@@ -112,33 +110,6 @@ HWY_INLINE hn::Vec<Narrow<T>> to_integer(Floats x) {
   const Floats number = hn::IfThenZeroElse(hn::IsNaN(x), x);
   const Floats inside = hn::Clamp(number, splat(hwy::LimitsMin<T>()), splat(hwy::LimitsMax<T>()));
   return hn::DemoteTo(Narrow<T>(), hn::ConvertInRangeTo(kI32, inside));
-}
-
-using Shorts = hn::Vec<Narrow<uint16_t>>;
-
-// Highway's emulation of this conversion lacks infinities and NaN.
-HWY_INLINE Floats from_half(Shorts x) {
-  if constexpr (HWY_ARCH_X86 && kLanes == 4) {
-    const Ints bits = hn::PromoteTo(kI32, x);
-    const Ints shifted = hn::ShiftLeft<13>(hn::And(bits, hn::Set(kI32, 0x7FFF)));
-    const Floats size = hn::Mul(hn::BitCast(kF32, shifted), splat(0x1p112F));
-    const Floats special = hn::IfThenElseZero(hn::Ge(size, splat(65536)), splat(kInfinity));
-    return hn::CopySignToAbs(hn::Or(size, special), hn::BitCast(kF32, hn::ShiftLeft<16>(bits)));
-  } else {
-    return hn::PromoteTo(kF32, hn::BitCast(Narrow<hwy::float16_t>(), x));
-  }
-}
-
-HWY_INLINE Shorts to_half(Floats x) {
-  return hn::BitCast(Narrow<uint16_t>(), hn::DemoteTo(Narrow<hwy::float16_t>(), x));
-}
-
-HWY_INLINE Floats from_brain(Shorts x) {
-  return hn::BitCast(kF32, hn::ShiftLeft<16>(hn::PromoteTo(kI32, x)));
-}
-
-HWY_INLINE Shorts to_brain(Floats x) {
-  return hn::BitCast(Narrow<uint16_t>(), hn::DemoteTo(Narrow<hwy::bfloat16_t>(), x));
 }
 
 HWY_INLINE Floats from_int32(Ints x) { return hn::ConvertTo(kF32, x); }
