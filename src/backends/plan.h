@@ -16,7 +16,7 @@ enum class Storage { Absent, Input, Output, Arena, Constant };
 //  - Copy's operand may have any strides, zero and negative ones included;
 //  - the operands of Elementwise, and Attention's mask, come broadcast to their full shape, with
 //    strides that are not negative, the last being 0 or 1;
-//  - Attention's q, k and v have strides that are not negative, the last being 1.
+//  - the other operands of Attention, and Append's, have strides that are not negative, the last being 1.
 struct TensorRef {
   Storage storage = Storage::Absent;
   int32_t buffer = 0;  // The number of the input, output or arena block, or a constant's NodeId.
@@ -44,13 +44,15 @@ struct Plan {
   std::vector<Step> steps;
   std::vector<int64_t> input_bytes;
   std::vector<int64_t> output_bytes;
-  std::vector<int64_t> arena_bytes;  // For each block. Steps reuse what earlier ones are done with.
+  // For each block. Steps reuse what earlier ones are done with. An executor keeps the contents of a
+  // block, from run to run and from plan to plan, for as long as its size does not grow.
+  std::vector<int64_t> arena_bytes;
 };
 
 // Whether the operands of `op` may be strided views, as TensorRef describes.
 inline bool takes_view(const Op& op) {
   return std::holds_alternative<Copy>(op) || std::holds_alternative<Elementwise>(op) ||
-         std::holds_alternative<Attention>(op);
+         std::holds_alternative<Attention>(op) || std::holds_alternative<Append>(op);
 }
 
 }  // namespace nybble

@@ -31,6 +31,7 @@ class Dim {
   bool never_negative() const;
   std::vector<Symbol> symbols() const;
   std::string to_string() const;
+  uint64_t hash() const { return hash_ * 0x9e3779b97f4a7c15 + static_cast<uint64_t>(constant_); }
 
   friend bool operator==(const Dim& a, const Dim& b) {
     return a.constant_ == b.constant_ && a.hash_ == b.hash_;

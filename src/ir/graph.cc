@@ -18,6 +18,7 @@ Stage stage_of(const Graph& graph, const Node& node) {
   // The host evaluator is too slow for products, so they go to a backend whatever their operands.
   if (node.as<Input>() || node.as<Attention>() || epilogue_of(node.op) != nullptr) return Stage::Run;
   if (node.as<HostFunction>() && node.as<HostFunction>()->is_random) return Stage::Run;
+  if (node.as<Control>() || node.as<Append>()) return Stage::Run;
   Stage stage = known_shape(node.sizes()) ? Stage::Constant : Stage::Shape;
   for (NodeId operand : node.operands) {
     if (operand != kAbsent) stage = std::max(stage, graph[operand].stage);
@@ -133,6 +134,13 @@ NodeId Graph::add(Op op, std::vector<NodeId> operands) {
 void Graph::add_output(std::string name, NodeId id) {
   outputs_.push_back({std::move(name), id});
   nodes_[id].pinned = true;
+}
+
+void Graph::set_outputs(const std::vector<GraphOutput>& outputs) {
+  for (const GraphOutput& output : std::exchange(outputs_, {})) nodes_[output.node].pinned = false;
+  for (const Symbol& symbol : element_symbols_) nodes_[successor(symbol.node)].pinned = true;
+  for (const GraphOutput& output : outputs) add_output(output.name, output.node);
+  remove_unused();
 }
 
 int32_t Graph::add_origin(Origin origin) {

@@ -5,6 +5,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <unordered_map>
 #include <vector>
 
 #include "ir/ops.h"
@@ -81,6 +82,7 @@ class Graph {
   const std::vector<NodeId>& inputs() const { return inputs_; }
   const std::vector<GraphOutput>& outputs() const { return outputs_; }
   const std::vector<Condition>& conditions() const { return conditions_; }
+  bool is_required(Condition::Kind kind, const Dim& a, const Dim& b) const;  // Among the conditions.
   const std::vector<Origin>& origins() const { return origins_; }
   // The elements of tensors that sizes depend on.
   const std::vector<Symbol>& element_symbols() const { return element_symbols_; }
@@ -109,6 +111,8 @@ class Graph {
   // Redirects every use of `old`, and removes the nodes that this leaves unused.
   void replace(NodeId old, NodeId replacement);
   void remove_unused(NodeId from = 0);
+  // Puts these in place of all outputs, and removes the nodes that this leaves unused.
+  void set_outputs(const std::vector<GraphOutput>& outputs);
 
  private:
   struct Slot {
@@ -117,8 +121,13 @@ class Graph {
     mutable NodeId successor = kAbsent;
     bool pinned = false;  // An output, or the source of a size.
     bool removed = false;
+    // These make adding and removing a use take constant time, however many users a node has.
+    std::vector<int32_t> user_slots;  // For each of node.users, the operand slot that reads this node.
+    std::vector<int32_t> use_places;  // For each operand, this node's place among that operand's users.
   };
 
+  void add_use(NodeId user, int32_t slot);
+  void remove_use(NodeId user, int32_t slot);
   void remove_if_unused(NodeId id, NodeId successor);
 
   NodeEvaluator evaluator_;
@@ -128,6 +137,8 @@ class Graph {
   std::vector<GraphOutput> outputs_;
   std::vector<Symbol> element_symbols_;
   std::vector<Condition> conditions_;
+  std::unordered_multimap<uint64_t, size_t> conditions_by_hash_;  // Into conditions_.
+  int64_t folding_allowance_ = 0;  // Earned by stored constants and spent by folding, in elements.
   std::vector<Origin> origins_;
   int32_t current_origin_ = -1;
 };

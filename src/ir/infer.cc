@@ -46,6 +46,17 @@ class Inference {
     return result;
   }
 
+  TensorType operator()(const Append& op) const {
+    expect(0, type(0).dtype, 4);
+    const Dims& rows = type(0).dims;
+    expect_counts(1);
+    if (has(2)) {
+      expect(2, type(0).dtype, 4);
+      same_dims(2, {rows[0], rows[1], type(2).dims[2], rows[3]});
+    }
+    return {type(0).dtype, {rows[0], rows[1], op.length, rows[3]}};
+  }
+
   TensorType operator()(const Scatter&) const {
     expect(0, type(0).dtype, 2);
     expect(1, type(1).dtype == DType::I32 ? DType::I32 : DType::I64, 1);
@@ -56,6 +67,9 @@ class Inference {
 
   TensorType operator()(const Scan&) const { return type(0); }
   TensorType operator()(const HostFunction& op) const { return op.type; }
+
+  TensorType operator()(const Control& op) const { return {DType::I64, {op.length}}; }
+  TensorType operator()(const ControlResult& op) const { return op.type; }
 
   TensorType operator()(const TopK& op) const {
     TensorType result{DType::I64, type(0).dims};
@@ -140,6 +154,18 @@ class Inference {
     return type(0);
   }
 
+  TensorType operator()(const GroupNorm& op) const {
+    const Dim channels = norm_channels(op);
+    equal(channels, floor_div(channels, op.groups) * op.groups, "the channels and a multiple of the groups");
+    return type(0);
+  }
+
+  TensorType operator()(const BatchNorm& op) const {
+    norm_channels(op);
+    if (op.mode == BatchNormMode::NewMean) return type(3);
+    return op.mode == BatchNormMode::NewVariance ? type(4) : type(0);
+  }
+
   TensorType operator()(const Attention&) const {
     for (size_t i = 0; i < 4; ++i) {
       if (has(i)) expect(i, type(0).dtype, 4);
@@ -150,6 +176,7 @@ class Inference {
     same_dims(1, {q[0], v[1], v[2], q[3]});
     equal(q[0], v[0], "the batch sizes of queries and values");
     equal(q[1], floor_div(q[1], k[1]) * k[1], "the query heads and a multiple of the key heads");
+    if (has(4)) expect_counts(4);
     const Dims scores = {q[0], q[1], q[2], k[2]};
     for (int axis = 0; has(3) && axis < 4; ++axis) {
       if (type(3).dims[axis] != 1)
@@ -186,6 +213,21 @@ class Inference {
     expect(slot, type(slot).dtype, static_cast<int>(dims.size()));
     for (size_t axis = 0; axis < dims.size(); ++axis)
       equal(type(slot).dims[axis], dims[axis], "the sizes of two operands");
+  }
+
+  // One for each sequence of the first operand.
+  void expect_counts(size_t slot) const {
+    expect(slot, DType::I32, 1);
+    same_dims(slot, {type(0).dims[0]});
+  }
+
+  Dim norm_channels(const ChannelNorm& op) const {
+    const Dim& channels = op.channels_last ? type(0).dims.back() : type(0).dims[1];
+    for (size_t i = 1; i < operands_.size(); ++i) {
+      if (has(i)) expect(i, type(0).dtype == DType::F64 ? DType::F64 : DType::F32, 1);
+      same_dims(i, {channels});
+    }
+    return channels;
   }
 
   TensorType slide(const Window& window) const {

@@ -1,7 +1,9 @@
-// The operators that backends implement. Each has one output, which is dense and row-major.
+// The operators that backends implement. Each has one output, which is dense and row-major. Nodes
+// whose operator has == may be merged with their twins.
 #pragma once
 
 #include <functional>
+#include <memory>
 #include <string>
 #include <string_view>
 #include <variant>
@@ -42,12 +44,16 @@ struct ShapeValue {
   static constexpr std::string_view kName = "ShapeValue";
   TensorType type;
   Dims values;
+
+  bool operator==(const ShapeValue&) const = default;
 };
 
 // The int64 vector 0, 1, ..., count - 1.
 struct Iota {
   static constexpr std::string_view kName = "Iota";
   Dim count;
+
+  bool operator==(const Iota&) const = default;
 };
 
 // ---- Data movement, on any type.
@@ -56,6 +62,8 @@ struct Iota {
 struct Reshape {
   static constexpr std::string_view kName = "Reshape";
   Dims dims;
+
+  bool operator==(const Reshape&) const = default;
 };
 
 // Transpose, slice and broadcast. The runtime applies these attributes to the operand's strides, so
@@ -67,13 +75,19 @@ struct Copy {
     Dim size;
     Dim start = 0;
     Dim step = 1;  // 0 broadcasts.
+
+    bool operator==(const Axis&) const = default;
   };
   std::vector<Axis> axes;
+
+  bool operator==(const Copy&) const = default;
 };
 
 struct Concat {
   static constexpr std::string_view kName = "Concat";
   int axis = 0;
+
+  bool operator==(const Concat&) const = default;
 };
 
 // Data and int32 or int64 indices, whose axes replace `axis`. A negative index counts from the end;
@@ -81,6 +95,19 @@ struct Concat {
 struct Gather {
   static constexpr std::string_view kName = "Gather";
   int axis = 0;
+
+  bool operator==(const Gather&) const = default;
+};
+
+// Extends a key/value cache. Operands: new rows [B,G,S,D], int32 `kept` [B], and old rows [B,G,P,D].
+// Sequence b of the output [B,G,length,D] holds kept[b] old rows, the new ones, and then zeros. With
+// `in_place` there is no third operand: the output's memory lasts from run to run, and only the new
+// rows are written. Rows that do not fit are dropped, old ones that are missing are zeros, and a
+// negative count is 0.
+struct Append {
+  static constexpr std::string_view kName = "Append";
+  Dim length;
+  bool in_place = false;
 };
 
 enum class Combining { Replace, Add, Mul, Max, Min };
@@ -90,6 +117,8 @@ enum class Combining { Replace, Add, Mul, Max, Min };
 struct Scatter {
   static constexpr std::string_view kName = "Scatter";
   Combining combining = Combining::Replace;
+
+  bool operator==(const Scatter&) const = default;
 };
 
 // ---- Arithmetic.
@@ -98,6 +127,8 @@ struct Scatter {
 struct Elementwise {
   static constexpr std::string_view kName = "Elementwise";
   Expression expression;
+
+  bool operator==(const Elementwise&) const = default;
 };
 
 // Max and Min keep a NaN. ArgMax and ArgMin give the first position as int64, with NaN winning.
@@ -109,6 +140,8 @@ struct Reduce {
   Reduction reduction = Reduction::Sum;
   int begin = 0;
   int end = 0;
+
+  bool operator==(const Reduce&) const = default;
 };
 
 // The running sum or product along `axis`, each element included in its own.
@@ -116,6 +149,8 @@ struct Scan {
   static constexpr std::string_view kName = "Scan";
   bool product = false;
   int axis = 0;
+
+  bool operator==(const Scan&) const = default;
 };
 
 // The int64 positions of the `count` largest or smallest values along the last axis, best first.
@@ -124,6 +159,8 @@ struct TopK {
   static constexpr std::string_view kName = "TopK";
   Dim count;
   bool largest = true;
+
+  bool operator==(const TopK&) const = default;
 };
 
 // An operator too rare or too irregular for kernels of its own, such as NonZero. It can run only
@@ -133,6 +170,23 @@ struct HostFunction {
   TensorType type;
   std::function<void(std::span<const Tensor> operands, Tensor& output)> compute;
   bool is_random = false;  // Then it is never folded.
+};
+
+struct Routine;  // ir/routine.h
+
+// Runs graphs of its own, as a branch or a loop; the runtime does that, not a backend. The int64
+// vector of `length` that it gives stands for the results, and ends with their sizes.
+struct Control {
+  static constexpr std::string_view kName = "Control";
+  std::shared_ptr<const Routine> routine;
+  int64_t length = 0;
+};
+
+// One result of its operand, a Control.
+struct ControlResult {
+  static constexpr std::string_view kName = "ControlResult";
+  TensorType type;
+  int index = 0;
 };
 
 // Average divides by the taps inside the input, AverageWithPads by those inside the padded input.
@@ -151,6 +205,8 @@ struct Pool {
 struct Softmax {
   static constexpr std::string_view kName = "Softmax";
   bool logarithm = false;
+
+  bool operator==(const Softmax&) const = default;
 };
 
 enum class Normalization { Layer, Rms };
@@ -160,11 +216,41 @@ struct Norm {
   static constexpr std::string_view kName = "Norm";
   Normalization normalization = Normalization::Layer;
   float epsilon = 1e-5F;
+
+  bool operator==(const Norm&) const = default;
 };
 
-// softmax(q k^T * scale + mask) v. Operands: q [B,H,S,D], k [B,G,T,D], v [B,G,T,E], and an optional
-// mask of rank 4 that broadcasts to [B,H,S,T]. Head h uses key head h / (H/G). With `causal`, query
-// s sees the keys up to s + T - S. The output is [B,S,H,E], the order in which models use it.
+// Both take x as [B,C,...], or as [B,...,C] with `channels_last`, and give its type. Their other
+// operands are [C], in float32, or in float64 if x is. The activation is None, Silu, or Clamp, which
+// here means Relu.
+struct ChannelNorm {
+  bool channels_last = false;
+  float epsilon = 1e-5F;
+  Activation activation = Activation::None;
+};
+
+// Over each sample's groups of channels. Operands: x, then scale and bias, each optional.
+struct GroupNorm : ChannelNorm {
+  static constexpr std::string_view kName = "GroupNorm";
+  int64_t groups = 1;
+};
+
+// Inference normalises by the running statistics, and Training by the batch's. The other two give
+// [C]: momentum * running + (1 - momentum) * the batch's mean or biased variance.
+enum class BatchNormMode { Inference, Training, NewMean, NewVariance };
+
+// Operands: x, scale, bias, running mean, running variance. Those that the mode does not use are absent.
+struct BatchNorm : ChannelNorm {
+  static constexpr std::string_view kName = "BatchNorm";
+  BatchNormMode mode = BatchNormMode::Inference;
+  float momentum = 0.9F;
+};
+
+// softmax(q k^T * scale + mask) v. Operands: q [B,H,S,D], k [B,G,T,D], v [B,G,T,E], an optional mask
+// of rank 4 that broadcasts to [B,H,S,T], and optional int32 `kept` [B], with which sequence b has only
+// its first kept[b] + S keys, held to between 0 and T. Head h uses key head h / (H/G). With `causal`,
+// the last query sees every key, and each earlier one a key less. The output is [B,S,H,E], the order
+// in which models use it.
 struct Attention {
   static constexpr std::string_view kName = "Attention";
   float scale = 1;
@@ -185,9 +271,10 @@ struct Quantize : QuantizationLayout {
   static constexpr std::string_view kName = "Quantize";
 };
 
-using Op = std::variant<Input, Constant, ShapeValue, Iota, Reshape, Copy, Concat, Gather, Elementwise, Reduce,
-                        Pool, Conv, MatMul, QuantizedMatMul, Softmax, Norm, Attention, Dequantize, Quantize,
-                        Scatter, Scan, TopK, HostFunction>;
+using Op =
+    std::variant<Input, Constant, ShapeValue, Iota, Reshape, Copy, Concat, Gather, Elementwise, Reduce, Pool,
+                 Conv, MatMul, QuantizedMatMul, Softmax, Norm, Attention, Dequantize, Quantize, Scatter, Scan,
+                 TopK, HostFunction, Append, GroupNorm, BatchNorm, Control, ControlResult>;
 
 std::string_view name_of(const Op& op);
 

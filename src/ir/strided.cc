@@ -32,6 +32,27 @@ Strided Strided::viewed(const Copy& copy, DimEvaluator& sizes) const {
   return result;
 }
 
+std::optional<Strided> Strided::reshaped(const Shape& other) const {
+  Strided result{other, dense_strides(other), first};
+  if (is_contiguous() || element_count(shape) == 0) return result;
+  // From the innermost axis, each new axis takes its share of a run of evenly spaced elements.
+  size_t next = shape.size();
+  int64_t run = 1;
+  int64_t stride = 1;
+  for (size_t axis = other.size(); axis-- > 0;) {
+    while (run % other[axis] != 0) {
+      if (shape[--next] == 1) continue;
+      if (run == 1) stride = strides[next];
+      if (strides[next] != stride * run) return {};
+      run *= shape[next];
+    }
+    result.strides[axis] = other[axis] == 1 ? 1 : stride;
+    stride *= other[axis];
+    run /= other[axis];
+  }
+  return result;
+}
+
 Strided Strided::broadcast_to(const Shape& full) const {
   Strided result{full, strides, first};
   for (size_t axis = 0; axis < shape.size(); ++axis) {

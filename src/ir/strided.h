@@ -1,5 +1,7 @@
 #pragma once
 
+#include <optional>
+
 #include "ir/ops.h"
 
 namespace nybble {
@@ -15,6 +17,7 @@ struct Strided {
   bool is_contiguous() const;
   Strided viewed(const Copy& copy, DimEvaluator& sizes) const;
   Strided broadcast_to(const Shape& full) const;
+  std::optional<Strided> reshaped(const Shape& other) const;  // Nothing if no strides can describe it.
 };
 
 }  // namespace nybble

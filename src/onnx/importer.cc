@@ -121,6 +121,7 @@ class Importer {
     if (input.data_type == 0)
       fail(ErrorKind::Unsupported,
            "input '{}' is not a tensor; sequences, maps and optionals are not supported", input.name);
+    if (options_.make_input) return options_.make_input(graph_, input);
     if (const auto value = options_.values.find(input.name); value != options_.values.end())
       return add_constant(graph_, value->second);
     Shape shape;

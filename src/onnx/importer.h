@@ -1,6 +1,7 @@
 // Lowers an ONNX model to the operators of ir/ops.h.
 #pragma once
 
+#include <functional>
 #include <map>
 #include <string>
 
@@ -19,6 +20,8 @@ struct ImportOptions {
   std::map<std::string, Shape> shapes;
   // Inputs that become constants.
   std::map<std::string, Tensor> values;
+  // If set, it adds the node that stands for each input without an initializer.
+  std::function<NodeId(Graph&, const ValueInfo&)> make_input;
 };
 
 // The graph's form depends on an input that is not known yet. Importing again with that part of it

@@ -47,11 +47,7 @@ class Program::RunState {
 
   std::vector<Tensor> run(std::span<const Tensor> inputs, std::span<const Tensor> destinations,
                           std::vector<ProfiledLaunch>* profile) {
-    key_.clear();
-    for (size_t i = 0; i < inputs.size(); ++i) {
-      key_.insert(key_.end(), inputs[i].shape().begin(), inputs[i].shape().end());
-      addresses_[graph_.inputs()[i]] = inputs[i].data();
-    }
+    take_inputs(inputs);
     std::vector<Tensor> outputs(graph_.outputs().size());
     std::optional<std::chrono::steady_clock::time_point> start;
     for (int phase = 0; phase < program_.phases_.count(); ++phase) {
@@ -70,7 +66,21 @@ class Program::RunState {
     return outputs;
   }
 
+  // Only the first phase can be planned ahead.
+  void prepare(std::span<const Tensor> inputs) {
+    take_inputs(inputs);
+    prepared_for(0, inputs);
+  }
+
  private:
+  void take_inputs(std::span<const Tensor> inputs) {
+    key_.clear();
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      key_.insert(key_.end(), inputs[i].shape().begin(), inputs[i].shape().end());
+      addresses_[graph_.inputs()[i]] = inputs[i].data();
+    }
+  }
+
   bool is_output_of(int phase, size_t i) const {
     return program_.phases_.of(graph_.outputs()[i].node) == phase;
   }
@@ -178,8 +188,8 @@ Program::Program(Graph graph, std::shared_ptr<Backend> backend, const SessionOpt
 
 Program::~Program() = default;
 
-std::vector<Tensor> Program::run(std::span<const Tensor> inputs, std::span<const Tensor> destinations,
-                                 std::vector<ProfiledLaunch>* profile) const {
+template <class Use>
+void Program::with_state(const Use& use) const {
   std::unique_ptr<RunState> state;
   if (const std::scoped_lock lock(mutex_); !idle_states_.empty()) {
     state = std::move(idle_states_.back());
@@ -191,14 +201,24 @@ std::vector<Tensor> Program::run(std::span<const Tensor> inputs, std::span<const
     idle_states_.push_back(std::move(state));
   };
   try {
-    std::vector<Tensor> outputs = state->run(inputs, destinations, profile);
-    keep_state();
-    return outputs;
+    use(*state);
   } catch (const Error& error) {
     // After any other failure, the state's device objects are not to be trusted.
     if (error.kind() == ErrorKind::InvalidArgument) keep_state();
     throw;
   }
+  keep_state();
+}
+
+std::vector<Tensor> Program::run(std::span<const Tensor> inputs, std::span<const Tensor> destinations,
+                                 std::vector<ProfiledLaunch>* profile) const {
+  std::vector<Tensor> outputs;
+  with_state([&](RunState& state) { outputs = state.run(inputs, destinations, profile); });
+  return outputs;
+}
+
+void Program::prepare(std::span<const Tensor> inputs) const {
+  with_state([&](RunState& state) { state.prepare(inputs); });
 }
 
 }  // namespace nybble

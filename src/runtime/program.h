@@ -34,9 +34,14 @@ class Program {
   // must have the right type and shape, are written in place. `profile` receives every launch.
   std::vector<Tensor> run(std::span<const Tensor> inputs, std::span<const Tensor> destinations = {},
                           std::vector<ProfiledLaunch>* profile = nullptr) const;
+  // Plans for inputs of these shapes and takes the memory that they need, without running.
+  void prepare(std::span<const Tensor> inputs) const;
 
  private:
   class RunState;
+
+  template <class Use>
+  void with_state(const Use& use) const;
 
   Graph graph_;
   BackendChain backends_;

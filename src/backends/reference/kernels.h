@@ -26,6 +26,7 @@ void compute(const Op& op, Operands operands, Tensor& output);
 
 void compute(const Copy& op, Operands operands, Tensor& output);
 void compute(const Concat& op, Operands operands, Tensor& output);
+void compute(const Append& op, Operands operands, Tensor& output);
 void compute(const Gather& op, Operands operands, Tensor& output);
 void compute(const Scatter& op, Operands operands, Tensor& output);
 void compute(const Scan& op, Operands operands, Tensor& output);

@@ -82,6 +82,27 @@ int64_t checked_index(int64_t index, int64_t size) {
   return index < 0 ? index + size : index;
 }
 
+void compute(const Append& op, Operands operands, Tensor& output) {
+  const Shape& shape = output.shape();
+  const int64_t element = size_of(output.dtype());
+  const std::vector<int64_t> kept = operands[1].integers();
+  for (int64_t row = 0; row < span_of(shape, 0, 3); ++row) {
+    const int64_t sequence = row / shape[2] / shape[1];
+    const int64_t first_new = std::max<int64_t>(kept[sequence], 0);
+    const bool is_old = row % shape[2] < first_new;
+    const Operand& source = operands[is_old ? 2 : 0];
+    const int64_t position = row % shape[2] - (is_old ? 0 : first_new);
+    std::byte* target = output.mutable_data() + row * shape[3] * element;
+    if (source.present && position < source.shape[2]) {
+      const int64_t offset = source.first + sequence * source.strides[0] +
+                             row / shape[2] % shape[1] * source.strides[1] + position * source.strides[2];
+      std::copy_n(static_cast<const std::byte*>(source.data) + offset * element, shape[3] * element, target);
+    } else if (!op.in_place) {
+      std::fill_n(target, shape[3] * element, std::byte{});
+    }
+  }
+}
+
 void compute(const Scatter& op, Operands operands, Tensor& output) {
   static constexpr std::array kOpcodes = {Opcode::Load, Opcode::Add, Opcode::Mul, Opcode::Max, Opcode::Min};
   compute(Copy{}, operands, output);
