@@ -4,6 +4,7 @@ import importlib
 from types import ModuleType
 
 from ._native import version as __version__
+from .decoder import Decoder
 from .errors import (
     DeviceError,
     Error,
@@ -18,6 +19,7 @@ from .quantization import LayerReport, QuantizationReport, quantize
 from .session import Device, NodeArg, NodePlacement, Session, devices
 
 __all__ = [
+    "Decoder",
     "Device",
     "DeviceError",
     "Error",

@@ -59,6 +59,12 @@ def native_source(model: ModelSource) -> str | bytes:
     return os.fsdecode(model)
 
 
+def is_fast(precision: str) -> bool:
+    if precision not in ("exact", "fast"):
+        raise InvalidArgumentError(f"precision must be 'exact' or 'fast', not {precision!r}")
+    return precision == "fast"
+
+
 def _node_args(infos: list[tuple[str, str, list[Any]]]) -> list[NodeArg]:
     onnx_names = {"float32": "float", "float64": "double"}
     return [NodeArg(name, f"tensor({onnx_names.get(t, t)})", shape) for name, t, shape in infos]
@@ -84,10 +90,7 @@ class Session:
         device: int | None = None,
         variant: str = "",
     ) -> None:
-        if precision not in ("exact", "fast"):
-            raise InvalidArgumentError(f"precision must be 'exact' or 'fast', not {precision!r}")
-        source = native_source(path_or_bytes)
-        fast = precision == "fast"
+        fast, source = is_fast(precision), native_source(path_or_bytes)
         self._session = _native.Session(
             source, backend, device, threads, bool(strict), fast, variant
         )

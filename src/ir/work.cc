@@ -30,6 +30,9 @@ Work work_of(const Op& op, std::span<const SizedType> operands, const SizedType&
   if (std::holds_alternative<Copy>(op) || std::holds_alternative<Concat>(op)) {
     work.role = Role::Layout;
     work.bytes = 2 * bytes_of(output);
+  } else if (const auto* append = std::get_if<Append>(&op)) {
+    work.role = Role::Layout;
+    work.bytes = 2 * bytes_of(append->in_place ? operands[0] : output);
   } else if (std::holds_alternative<Gather>(op)) {
     work.bytes = 2 * bytes_of(output) + bytes_of(operands[1]);
   } else if (const auto* elementwise = std::get_if<Elementwise>(&op)) {

@@ -65,7 +65,34 @@ std::optional<Scores> scores_of(Graph& graph, NodeId id, int masks_left) {
   return {};
 }
 
+// [B,G,T,D], if `id` repeats each of its heads several times in a row.
+NodeId unrepeated(Graph& graph, NodeId id) {
+  if (!graph[id].as<Reshape>()) return kAbsent;
+  const Node& repeated = graph[graph[id].operands[0]];
+  if (!repeated.as<Copy>() || repeated.type.rank() != 5) return kAbsent;
+  const NodeId source = repeated.operands[0];
+  const Dims& dims = graph.dims(source);
+  Copy repeating = identity_view(dims);
+  repeating.axes[2] = {2, repeated.type.dims[2], 0, 0};
+  if (dims[2] != 1 || *repeated.as<Copy>() != repeating ||
+      graph.dims(id) != Dims{dims[0], dims[1] * repeated.type.dims[2], dims[3], dims[4]})
+    return kAbsent;
+  return reshape(graph, source, {dims[0], dims[1], dims[3], dims[4]});
+}
+
 }  // namespace
+
+// Exports repeat keys and values for the query heads that share them, which Attention does for free.
+NodeId share_key_heads(Graph& graph, NodeId id) {
+  if (!graph[id].as<Attention>()) return kAbsent;
+  std::vector<NodeId> operands = graph[id].operands;
+  for (const int slot : {1, 2}) {
+    operands[slot] = unrepeated(graph, operands[slot]);
+    if (operands[slot] == kAbsent) return kAbsent;
+  }
+  const Dim& heads = graph.dims(operands[1])[1];
+  return heads.known() && heads == graph.dims(operands[2])[1] ? graph.add(graph[id].op, operands) : kAbsent;
+}
 
 NodeId match_attention(Graph& graph, NodeId id) {
   if (!is_plain_float_product(graph, id)) return kAbsent;
@@ -87,7 +114,7 @@ NodeId match_attention(Graph& graph, NodeId id) {
   if (!same_batch || !heads_fit || !graph.dims(k)[1].known() || !std::isfinite(scores->scale)) return kAbsent;
 
   const NodeId mixed =
-      graph.add(Attention{static_cast<float>(scores->scale)}, {q, k, v, lifted(scores->mask)});
+      graph.add(Attention{static_cast<float>(scores->scale)}, {q, k, v, lifted(scores->mask), kAbsent});
   const NodeId by_head = transpose(graph, mixed, {0, 2, 1, 3});
   return rank == 4 ? by_head : reshape(graph, by_head, graph.dims(id));
 }

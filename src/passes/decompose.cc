@@ -37,10 +37,13 @@ NodeId decompose_attention(Graph& graph, const Attention& op, std::span<const No
                               reshape(graph, operands[0], {q[0], v[1], rows, q[3]}), operands[1]);
   scores = apply(graph, Opcode::Mul, reshape(graph, scores, {q[0], q[1], q[2], v[2]}), op.scale);
   if (operands[3] != kAbsent) scores = apply(graph, Opcode::Add, {scores, operands[3]});
-  if (op.causal) {
-    const NodeId last_seen = apply(graph, Opcode::Add,
-                                   {along_axis(graph, graph.add(Iota{q[2]}, {}), 0, 2),
-                                    add_sizes(graph, DType::I64, {}, {v[2] - q[2]})});
+  if (op.causal || operands[4] != kAbsent) {
+    NodeId kept = add_sizes(graph, DType::I64, {}, {v[2] - q[2]});
+    if (operands[4] != kAbsent)
+      kept = apply(graph, Opcode::Min, {kept, along_axis(graph, cast(graph, operands[4], DType::I64), 0, 4)});
+    const NodeId own = op.causal ? along_axis(graph, graph.add(Iota{q[2]}, {}), 0, 2)
+                                 : add_sizes(graph, DType::I64, {}, {q[2] - 1});
+    const NodeId last_seen = apply(graph, Opcode::Add, {own, kept});
     const NodeId seen = apply(graph, Opcode::LessOrEqual, {graph.add(Iota{v[2]}, {}), last_seen});
     scores = apply(graph, Opcode::Select, {seen, scores, add_scalar(graph, graph.dtype(scores), -HUGE_VAL)});
   }

@@ -47,10 +47,12 @@ NodeId decompose_conversion(Graph& graph, NodeId id) {
 void optimize(Graph& graph) {
   rewrite(graph, {match_grouped_weights});
   rewrite(graph, {merge_views, delay_dequantize, cancel_requantize, match_integer_product});
-  rewrite(graph, {merge_views, match_activation, match_norm, fold_into_norm, match_attention});
+  rewrite(graph,
+          {merge_views, match_activation, match_norm, fold_into_norm, match_attention, share_key_heads});
   rewrite(graph, {decompose_conversion});
   rewrite(graph, {merge_views, sink_transpose});
   rewrite(graph, {merge_views, fuse_epilogue});
+  rewrite(graph, {join_sibling_products});
   rewrite(graph, {fuse_elementwise});
 }
 

@@ -18,6 +18,7 @@ NodeId fold_into_norm(Graph& graph, NodeId id);
 
 // attention.cc
 NodeId match_attention(Graph& graph, NodeId id);
+NodeId share_key_heads(Graph& graph, NodeId id);
 
 // quantized.cc
 NodeId match_grouped_weights(Graph& graph, NodeId id);
@@ -27,6 +28,9 @@ NodeId match_integer_product(Graph& graph, NodeId id);
 
 // epilogue.cc
 NodeId fuse_epilogue(Graph& graph, NodeId id);
+
+// siblings.cc
+NodeId join_sibling_products(Graph& graph, NodeId id);
 
 // chains.cc
 NodeId fuse_elementwise(Graph& graph, NodeId id);

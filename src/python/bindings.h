@@ -17,9 +17,11 @@ Feeds feeds_from(const nb::dict& arrays);
 // What nybble._arrays.from_native takes. The array shares the tensor's memory.
 nb::tuple array_from(const Tensor& tensor);
 nb::dict dict_from(const DeviceInfo& device);
+nb::list list_from(const std::vector<Placement>& placement);
 // Names in a model need not be valid UTF-8.
 nb::str string_from(std::string_view bytes);
 
+void bind_decoder(nb::module_& module);
 void bind_quantize(nb::module_& module);
 void bind_session(nb::module_& module);
 

@@ -48,6 +48,20 @@ nb::dict dict_from(const DeviceInfo& device) {
   return entry;
 }
 
+nb::list list_from(const std::vector<Placement>& placement) {
+  nb::list nodes;
+  for (const Placement& node : placement) {
+    nb::dict entry;
+    entry["name"] = string_from(node.name);
+    entry["operator"] = string_from(node.op_type);
+    entry["backend"] = string_from(node.backend);
+    entry["reason"] = string_from(node.reason);
+    entry["folded"] = node.folded;
+    nodes.append(entry);
+  }
+  return nodes;
+}
+
 }  // namespace nybble::python
 
 // NOLINTNEXTLINE(performance-unnecessary-value-param): the macro's own signature.
@@ -57,6 +71,7 @@ NB_MODULE(_native, module) {
   nb::register_exception_translator(translate);
   module.attr("version") = NYBBLE_VERSION;
   module.def("devices", list_devices);
+  bind_decoder(module);
   bind_quantize(module);
   bind_session(module);
 }

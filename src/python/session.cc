@@ -65,20 +65,6 @@ nb::list describe(const std::vector<onnx::ValueInfo>& infos) {
   return described;
 }
 
-nb::list placement(const BoundSession& self) {
-  nb::list nodes;
-  for (const Placement& node : self.session->placement()) {
-    nb::dict entry;
-    entry["name"] = string_from(node.name);
-    entry["operator"] = string_from(node.op_type);
-    entry["backend"] = string_from(node.backend);
-    entry["reason"] = string_from(node.reason);
-    entry["folded"] = node.folded;
-    nodes.append(entry);
-  }
-  return nodes;
-}
-
 }  // namespace
 
 void bind_session(nb::module_& module) {
@@ -87,7 +73,7 @@ void bind_session(nb::module_& module) {
            nb::arg("threads"), nb::arg("strict"), nb::arg("fast"), nb::arg("variant"))
       .def("run", run)
       .def("take_warnings", take_warnings)
-      .def("placement", placement)
+      .def("placement", [](const BoundSession& self) { return list_from(self.session->placement()); })
       .def("device", [](const BoundSession& self) { return dict_from(self.session->device()); })
       .def("graph",
            [](const BoundSession& self) { return string_from(to_string(self.session->program()->graph())); })

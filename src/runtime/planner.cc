@@ -4,6 +4,7 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "base/arithmetic.h"
 #include "base/error.h"
 #include "ir/strided.h"
 #include "runtime/arena.h"
@@ -18,6 +19,7 @@ struct Allocation {
   int64_t bytes = 0;
   int64_t offset = 0;
   size_t last_step = 0;
+  bool lasts = false;  // From run to run, in an arena block of its own.
 };
 
 class Planner {
@@ -82,6 +84,10 @@ class Planner {
     return !exported_.contains(id) && std::ranges::all_of(graph_[id].users, [&](NodeId user) {
       const Node& node = graph_[user];
       if (node.as<Copy>()) return true;
+      if (node.as<Reshape>()) {
+        const std::optional<Strided> reshaped = layout.reshaped(sizes_(node.type.dims));
+        return reshaped && users_take(user, *reshaped);
+      }
       return takes_view(node.op) && forward && (inner == 1 || (inner == 0 && node.as<Elementwise>()));
     });
   }
@@ -90,7 +96,8 @@ class Planner {
     const Node& node = graph_[id];
     std::vector<TensorRef> operands;
     for (NodeId operand : node.operands) operands.push_back(tensor_of(operand));
-    if (node.as<Reshape>()) return with_layout(operands[0], Strided::dense(sizes_(node.type.dims)));
+    if (node.as<Reshape>())
+      return with_layout(operands[0], layout_of(operands[0]).reshaped(sizes_(node.type.dims)).value());
 
     if (const auto* copy = node.as<Copy>()) {
       const Strided layout = layout_of(operands[0]).viewed(*copy, sizes_);
@@ -105,6 +112,11 @@ class Planner {
       if (users_take(id, layout)) return operands[0];
     }
     TensorRef output = allocate(id, Storage::Arena, 0);
+    if (const auto* append = node.as<Append>(); append != nullptr && append->in_place) {
+      allocations_.back().lasts = true;
+      allocations_.back().buffer = static_cast<int32_t>(plan_.arena_bytes.size());
+      plan_.arena_bytes.push_back(round_up(output.extent, rules_.alignment));
+    }
     add_step(id, node.op, std::move(operands), output);
     return output;
   }
@@ -139,7 +151,7 @@ class Planner {
     const TensorRef& tensor = tensors_[id];
     plan_.output_bytes.push_back(tensor.extent);
     Allocation& allocation = allocations_[tensor.buffer];
-    if (allocation.storage == Storage::Arena && allocation.bytes == tensor.extent) {
+    if (allocation.storage == Storage::Arena && !allocation.lasts && allocation.bytes == tensor.extent) {
       allocation.storage = Storage::Output;
       allocation.buffer = number;
     } else {
@@ -149,6 +161,7 @@ class Planner {
 
   void lay_out_arena() {
     ArenaPlanner arena(rules_);
+    const auto lasting_blocks = static_cast<int32_t>(plan_.arena_bytes.size());
     std::unordered_map<int32_t, ArenaPlanner::Range> live;
     for (size_t i = 0; i < plan_.steps.size(); ++i) {
       Step& step = plan_.steps[i];
@@ -158,9 +171,9 @@ class Planner {
       }
       for (const TensorRef* ref : refs) {
         Allocation& allocation = allocations_[ref->buffer];
-        if (allocation.storage != Storage::Arena || live.contains(ref->buffer)) continue;
+        if (allocation.storage != Storage::Arena || allocation.lasts || live.contains(ref->buffer)) continue;
         const ArenaPlanner::Range range = live[ref->buffer] = arena.take(allocation.bytes);
-        allocation.buffer = range.block;
+        allocation.buffer = lasting_blocks + range.block;
         allocation.offset = range.offset;
       }
       for (TensorRef* ref : refs) {
@@ -173,7 +186,7 @@ class Planner {
         ref->offset += allocation.offset;
       }
     }
-    plan_.arena_bytes = arena.block_sizes();
+    plan_.arena_bytes.insert(plan_.arena_bytes.end(), arena.block_sizes().begin(), arena.block_sizes().end());
   }
 
   const Graph& graph_;

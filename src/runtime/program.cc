@@ -217,6 +217,11 @@ std::vector<Tensor> Program::run(std::span<const Tensor> inputs, std::span<const
   return outputs;
 }
 
+bool Program::keeps_state() const {
+  const std::scoped_lock lock(mutex_);
+  return !idle_states_.empty();
+}
+
 void Program::prepare(std::span<const Tensor> inputs) const {
   with_state([&](RunState& state) { state.prepare(inputs); });
 }

@@ -36,6 +36,8 @@ class Program {
                           std::vector<ProfiledLaunch>* profile = nullptr) const;
   // Plans for inputs of these shapes and takes the memory that they need, without running.
   void prepare(std::span<const Tensor> inputs) const;
+  // For a sole caller, after a failed run: whether the caches that it filled in place are still there.
+  bool keeps_state() const;
 
  private:
   class RunState;

@@ -43,8 +43,11 @@ TEST(Program, RefusedCompositesRunAsTheirDecompositions) {
   Graph graph = make_graph();
   const NodeId q = add_input(graph, "q", DType::F32, {2, 4, -1, 23});
   const NodeId k = add_input(graph, "k", DType::F32, {2, 2, 9, 23});
-  graph.add_output("attention",
-                   graph.add(Attention{0.3F, true}, {q, k, k, constant(graph, DType::F32, {2, 1, 1, 9})}));
+  graph.add_output("attention", graph.add(Attention{0.3F, true},
+                                          {q, k, k, constant(graph, DType::F32, {2, 1, 1, 9}), kAbsent}));
+  const NodeId kept = add_constant(graph, Tensor::of_integers(DType::I32, {2}, Shape{1, 5}));
+  for (const bool causal : {false, true})
+    graph.add_output("shorter", graph.add(Attention{0.3F, causal}, {q, k, k, kAbsent, kept}));
   graph.add_output("softmax", graph.add(Softmax{true}, {q}));
   graph.add_output(
       "layer", graph.add(Norm{}, {q, constant(graph, DType::F32, {23}), constant(graph, DType::F32, {23})}));

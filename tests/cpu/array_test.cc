@@ -119,6 +119,17 @@ TEST_F(Arrays, NormCentresBeforeSquaring) {
   EXPECT_TRUE(matches(graph_.add(Norm{}, {flat, input(DType::F32, {999}), input(DType::F32, {999})}), {0}));
 }
 
+TEST_F(Arrays, RandomAppends) {
+  for (int i = 0; i < 30; ++i) {
+    const DType dtype = one_of({DType::U8, DType::F16, DType::F32});
+    const int64_t batch = between(1, 3), heads = between(1, 3), width = one_of({1, 7, 300});
+    const NodeId fresh = transpose(graph_, input(dtype, {batch, between(0, 20), heads, width}), {0, 2, 1, 3});
+    const NodeId kept = input(random_tensor(random_, DType::I32, {batch}, -3, 60));
+    const NodeId past = sometimes(4) ? kAbsent : input(dtype, {batch, heads, between(0, 50), width});
+    ASSERT_TRUE(matches(graph_.add(Append{between(1, 70)}, {fresh, kept, past}), {0})) << i;
+  }
+}
+
 TEST_F(Arrays, RandomAttention) {
   for (int i = 0; i < 60; ++i) {
     const int64_t batch = between(1, 2), key_heads = between(1, 2), heads = key_heads * between(1, 2);
@@ -131,8 +142,9 @@ TEST_F(Arrays, RandomAttention) {
     const NodeId mask =
         sometimes(3) ? kAbsent
                      : input(DType::F32, {or_one(batch), or_one(heads), or_one(queries), or_one(keys)});
+    const NodeId kept = sometimes() ? input(random_tensor(random_, DType::I32, {batch}, 0, keys)) : kAbsent;
     const std::vector operands = {heads_first(heads, queries, depth), heads_first(key_heads, keys, depth),
-                                  heads_first(key_heads, keys, width), mask};
+                                  heads_first(key_heads, keys, width), mask, kept};
     ASSERT_TRUE(matches(graph_.add(Attention{0.7F, sometimes()}, operands))) << i;
   }
 }
@@ -143,7 +155,7 @@ TEST_F(Arrays, AttentionSurvivesMaskedFirstBlocks) {
       Tensor mask(DType::F32, {1, 1, queries, 250});
       for (int64_t i = 0; i < mask.size(); ++i) mask.set_real(i, i % 250 < 200 + i / 250 ? hidden : 0);
       const std::vector operands = {input(DType::F32, {1, 1, queries, 8}), input(DType::F32, {1, 1, 250, 8}),
-                                    input(DType::F32, {1, 1, 250, 8}), input(mask)};
+                                    input(DType::F32, {1, 1, 250, 8}), input(mask), kAbsent};
       EXPECT_TRUE(matches(graph_.add(Attention{}, operands)));
     }
   }

@@ -40,6 +40,20 @@ TEST(Concat, JoinsAnyNumberOfRunsOfAnyLength) {
   }
 }
 
+TEST(Append, KeepsOldRowsThenAddsNewOnesThenZeros) {
+  for (DType dtype : {U8, F16, F32, I64}) {
+    Case test;
+    const NodeId kept = test.input(integers(I32, {-2, 0, 3, 7, 10, 1 << 30}));
+    for (int64_t width : {5, 8}) {
+      const NodeId rows = slice(test.graph, test.input(dtype, {6, 3, 3, width}), 2, 1, 2);
+      const NodeId fresh = transpose(test.graph, rows, {0, 2, 1, 3});
+      test.output(test.graph.add(Append{12}, {fresh, kept, test.input(dtype, {6, 2, 7, width})}));
+      test.output(test.graph.add(Append{4}, {fresh, kept, kAbsent}));
+    }
+    EXPECT_TRUE(test.matches({backend_for("baseline")}));
+  }
+}
+
 TEST(Gather, TakesSlicesByEitherIndexType) {
   for (DType index_type : {I32, I64}) {
     Case test;

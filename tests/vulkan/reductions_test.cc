@@ -132,7 +132,13 @@ TEST(Attention, HeadsMasksAndLengths) {
         test.graph.add(Attention{0.7F, s.causal},
                        {heads_second(s.heads, s.queries, s.depth), heads_second(s.key_heads, s.keys, s.depth),
                         test.input(F32, {s.batch, s.key_heads, s.keys, s.value_depth}),
-                        s.masked == 0 ? kAbsent : test.input(mask)}));
+                        s.masked == 0 ? kAbsent : test.input(mask), kAbsent}));
+  }
+  const NodeId keys = test.input(F32, {5, 2, 140, 8});
+  for (const bool causal : {false, true}) {
+    const NodeId kept = test.input(integers(I32, {0, 30, 129, 135, INT32_MAX}));
+    test.output(
+        test.graph.add(Attention{0.7F, causal}, {test.input(F32, {5, 4, 5, 8}), keys, keys, kAbsent, kept}));
   }
   EXPECT_TRUE(test.matches(row_backends()));
 }

@@ -28,7 +28,7 @@ Kernel bind_attention(const Attention& op, const AttentionKernels& kernels, cons
   const int64_t queries = operands[0].shape[2];
   const int64_t depth = operands[0].shape[3];
   const int64_t heads_per_key = heads / operands[1].shape[1];
-  const int64_t keys = operands[1].shape[2];
+  const int64_t most_keys = operands[1].shape[2];
   const int64_t width = operands[2].shape[3];
   const int64_t blocks = ceil_div(queries, kernels.max_queries);
   const auto run = [=, &kernels](const Call& call) {
@@ -37,6 +37,9 @@ Kernel bind_attention(const Attention& op, const AttentionKernels& kernels, cons
         const int64_t query = *task % blocks * kernels.max_queries;
         const int64_t head = *task / blocks % heads;
         const int64_t batch = *task / blocks / heads;
+        const int32_t* kept = call.operand<int32_t>(4);
+        const int64_t keys =
+            kept == nullptr ? most_keys : std::clamp<int64_t>(kept[batch] + queries, 0, most_keys);
         const auto rows = [&](int slot, int64_t own_head, int64_t first) -> AttentionBlock::Rows {
           if (call.operands[slot] == nullptr) return {};
           const Shape& strides = operands[slot].strides;

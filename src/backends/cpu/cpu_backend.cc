@@ -70,11 +70,18 @@ class GrowingBuffer {
     if (size <= size_) return;
     memory_ = allocate_pages(size);
     size_ = size;
+    is_resident_ = false;
+  }
+
+  // So that a cache which fills up takes no more memory, and no page faults, as it does.
+  void make_resident() {
+    if (!std::exchange(is_resident_, true)) std::fill_n(data(), size_, std::byte{});
   }
 
  private:
   std::shared_ptr<std::byte> memory_;
   int64_t size_ = -1;
+  bool is_resident_ = false;
 };
 
 // Later recordings may move these, so a run looks its addresses up afresh.
@@ -91,6 +98,8 @@ class CpuRecording : public Recording {
     for (size_t i = 0; i < plan.arena_bytes.size(); ++i) memory.arena[i].reserve(plan.arena_bytes[i]);
     int64_t scratch_bytes = 0;
     for (const Step& step : plan.steps) {
+      if (const auto* append = std::get_if<Append>(step.op); append != nullptr && append->in_place)
+        memory.arena[step.output.buffer].make_resident();
       const bool parallel = step.work.bytes >= kParallelBytes || step.work.flops >= kParallelFlops;
       Command& command = commands_.emplace_back(
           Command{partition.bind(step), parallel ? &partition.pool() : &caller_only_, place_of(step.output)});

@@ -1,4 +1,4 @@
-// Copy, Concat and Gather.
+// Copy, Concat, Append and Gather.
 #include <algorithm>
 
 #include "backends/cpu/operator.h"
@@ -107,6 +107,42 @@ Binder compile_concat(Compilation& context) {
                               call.operands[i] + row * (starts[i + 1] - starts[i]) + begin - starts[i],
                               count);
                   begin += count;
+                }
+              });
+            }};
+  };
+}
+
+Binder compile_append(Compilation& context) {
+  return [in_place = context.node.as<Append>()->in_place](const Step& step) -> Kernel {
+    const int64_t heads = step.output.shape[1];
+    const int64_t matrices = step.output.shape[0] * heads;
+    const int64_t length = step.output.shape[2];
+    const int64_t size = size_of(step.output.dtype);
+    const int64_t row_bytes = bytes_from(step.output, 3);
+    const int64_t rows = in_place ? step.operands[0].shape[2] : length;  // To be written, of each matrix.
+    const int64_t per_task = ceil_div(kTaskBytes, row_bytes);
+    const int64_t parts = ceil_div(rows, per_task);
+    return {"append", [=, operands = step.operands](const Call& call) {
+              call.pool.for_each(matrices * parts, [&](int64_t task) {
+                const int64_t matrix = task / parts;
+                const int64_t sequence = matrix / heads;
+                const int64_t kept = std::max(call.operand<int32_t>(1)[sequence], 0);
+                const int64_t skipped = in_place ? kept : 0;
+                const int64_t first = task % parts * per_task;
+                const int64_t end = std::min(skipped + std::min(rows, first + per_task), length);
+                for (int64_t row = skipped + first; row < end; ++row) {
+                  const int slot = row < kept ? 2 : 0;
+                  const TensorRef& source = operands[slot];
+                  const int64_t position = row < kept ? row : row - kept;
+                  std::byte* target = call.output + (matrix * length + row) * row_bytes;
+                  if (!source.present() || position >= source.shape[2]) {
+                    std::memset(target, 0, row_bytes);
+                    continue;
+                  }
+                  const int64_t offset = sequence * source.strides[0] + matrix % heads * source.strides[1] +
+                                         position * source.strides[2];
+                  std::memcpy(target, call.operands[slot] + offset * size, row_bytes);
                 }
               });
             }};

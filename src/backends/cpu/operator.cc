@@ -53,6 +53,10 @@ Refusal refuse_pool(const Graph& graph, const Node& node) {
   return float32_only(graph, node);
 }
 
+Refusal refuse_attention(const Graph& /*graph*/, const Node& node) {
+  return node.type.dtype == DType::F32 ? Refusal() : no_kernel_for(node, node.type.dtype);
+}
+
 Refusal refuse_product(const Graph& graph, const Node& node) {
   const DType dtype = graph.dtype(node.operands[kProductInput]);
   return dtype == DType::F32 || is_8bit(dtype) ? Refusal() : no_kernel_for(node, dtype);
@@ -68,13 +72,14 @@ constexpr std::array kOperators = {
     Entry{Reshape::kName, any_type, compile_copy},
     Entry{Copy::kName, any_type, compile_copy},
     Entry{Concat::kName, any_type, compile_concat},
+    Entry{Append::kName, any_type, compile_append},
     Entry{Gather::kName, any_type, compile_gather},
     Entry{Elementwise::kName, refuse_elementwise, compile_elementwise},
     Entry{Reduce::kName, refuse_reduce, compile_reduce},
     Entry{Pool::kName, refuse_pool, compile_pool},
     Entry{Softmax::kName, float32_only, compile_softmax},
     Entry{Norm::kName, float32_only, compile_norm},
-    Entry{Attention::kName, float32_only, compile_attention},
+    Entry{Attention::kName, refuse_attention, compile_attention},
     Entry{Conv::kName, refuse_product, compile_conv},
     Entry{MatMul::kName, refuse_product, compile_matmul},
     Entry{QuantizedMatMul::kName, any_type, compile_quantized_matmul},

@@ -104,6 +104,7 @@ constexpr int64_t tasks_wanted(int threads) { return threads > 1 ? 4 * threads :
 
 Binder compile_copy(Compilation& context);
 Binder compile_concat(Compilation& context);
+Binder compile_append(Compilation& context);
 Binder compile_gather(Compilation& context);
 Binder compile_elementwise(Compilation& context);
 Binder compile_reduce(Compilation& context);

@@ -175,24 +175,26 @@ void compute(const Attention& op, Operands operands, Tensor& output) {
   if (mask.present)
     static_cast<Strided&>(mask) = mask.broadcast_to({output.shape()[0], heads, queries, keys});
 
-  std::vector<double> scores(keys);
+  const std::vector<int64_t> kept = operands[4].integers();
   for (int64_t row = 0; row < output.size() / width; ++row) {
     const int64_t query = row % queries;
     const int64_t head = row / queries % heads;
     const int64_t batch = row / queries / heads;
     const int64_t first_key = (batch * key_heads + head / (heads / key_heads)) * keys;
     const std::vector<int64_t> mask_offsets = mask.offsets(row * keys, (row + mask.present) * keys);
-    for (int64_t key = 0; key < keys; ++key) {
+    const int64_t length = kept.empty() ? keys : std::clamp<int64_t>(kept[batch] + queries, 0, keys);
+    std::vector<double> scores(length);
+    for (int64_t key = 0; key < length; ++key) {
       const double* q_row = q.data() + row * depth;
       scores[key] =
           std::inner_product(q_row, q_row + depth, k.data() + (first_key + key) * depth, 0.0) * op.scale;
       if (mask.present) scores[key] += load_real(mask.dtype, mask.data, mask_offsets[key]);
-      if (op.causal && key > query + keys - queries) scores[key] = -HUGE_VAL;
+      if (op.causal && key > query + length - queries) scores[key] = -HUGE_VAL;
     }
     softmax(scores, false);
     for (int64_t column = 0; column < width; ++column) {
       double sum = 0;
-      for (int64_t key = 0; key < keys; ++key) sum += scores[key] * v[(first_key + key) * width + column];
+      for (int64_t key = 0; key < length; ++key) sum += scores[key] * v[(first_key + key) * width + column];
       output.set_real(((batch * queries + query) * heads + head) * width + column, sum);
     }
   }

@@ -1,4 +1,4 @@
-// Copy, Concat and Gather, which move bytes whatever their type.
+// Copy, Concat, Append and Gather, which move bytes whatever their type.
 #include <algorithm>
 #include <numeric>
 
@@ -73,6 +73,34 @@ void encode_concat(const Task& task, Encoder& encoder) {
     }
     encoder.dispatch(std::move(dispatch));
   }
+}
+
+void encode_append(const Task& task, Encoder& encoder) {
+  const bool in_place = std::get<Append>(task.op).in_place;
+  const View& fresh = task.operands[0];
+  const View& kept = task.operands[1];
+  const View& past = task.operands[2];
+  const Shape& shape = task.output.shape;
+  const int64_t size = size_of(fresh.dtype);
+
+  Shape layouts;
+  for (const View* source : {&fresh, &past}) {
+    const Shape layout = row_layout(*source);
+    layouts.insert(layouts.end(), layout.begin(), layout.end());
+  }
+  int64_t piece = std::gcd(16, shape[3] * size);
+  for (int64_t value : layouts) piece = std::gcd(piece, value * size);
+  const int64_t width = shape[3] * size / piece;
+  const int64_t count = shape[0] * shape[1] * (in_place ? fresh.shape[2] : shape[2]) * width;
+  Dispatch dispatch{{Shader::Append, kPlainThreads, {piece, in_place}},
+                    std::max<int64_t>(ceil_div(count, kPlainThreads), 1),
+                    {},
+                    {task.output.range, fresh.range, kept.range, past.range}};
+  for (int64_t value : layouts) dispatch.parameters.add(value * size / piece);
+  for (int64_t value :
+       {count, shape[1], fresh.shape[2], past.present() ? past.shape[2] : 0, shape[2], width, kept.first})
+    dispatch.parameters.add(value);
+  encoder.dispatch(std::move(dispatch));
 }
 
 void encode_gather(const Task& task, Encoder& encoder) {

@@ -29,6 +29,7 @@ constexpr std::array kOperators = {
     Operator{Reshape::kName, is_any_type, keep_operands<encode_copy>, true},
     Operator{Copy::kName, is_any_type, keep_operands<encode_copy>, true},
     Operator{Concat::kName, is_any_type, keep_operands<encode_concat>},
+    Operator{Append::kName, is_any_type, keep_operands<encode_append>},
     Operator{Gather::kName, is_any_type, keep_operands<encode_gather>},
     Operator{Elementwise::kName, has_arithmetic, keep_operands<encode_elementwise>, true},
     Operator{Reduce::kName, has_arithmetic, keep_operands<encode_reduce>},

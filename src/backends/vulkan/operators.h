@@ -30,10 +30,16 @@ struct Preparation {
 std::optional<std::string> refusal_of(const Capabilities& capabilities, const Graph& graph, const Node& node);
 Kernel prepare(const Preparation& preparation);
 
+// Of a tensor of rank 4: its first three strides, then its first element. Zeros if it is absent.
+inline Shape row_layout(const View& view) {
+  return view.present() ? Shape{view.strides[0], view.strides[1], view.strides[2], view.first} : Shape(4);
+}
+
 // ---- The kernels. Those with nothing to pack need no preparation.
 
 void encode_copy(const Task& task, Encoder& encoder);
 void encode_concat(const Task& task, Encoder& encoder);
+void encode_append(const Task& task, Encoder& encoder);
 void encode_gather(const Task& task, Encoder& encoder);
 void encode_elementwise(const Task& task, Encoder& encoder);
 void encode_reduce(const Task& task, Encoder& encoder);

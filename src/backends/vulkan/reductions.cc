@@ -113,22 +113,22 @@ void encode_attention(const Task& task, Encoder& encoder) {
   const Shape& q = task.operands[0].shape;
   const Shape& v = task.operands[2].shape;
   const View& mask = task.operands[3];
+  const View& kept = task.operands[4];
 
   Dispatch dispatch{.buffers = {task.output.range}};
   bool vector = q[3] % 4 == 0 && v[3] % 4 == 0;
-  for (const View& operand : task.operands) {
-    const Shape layout =
-        operand.present() ? Shape{operand.strides[0], operand.strides[1], operand.strides[2], operand.first}
-                          : Shape(4);
-    for (int64_t value : layout) {
+  for (const View& operand : std::span(task.operands).first(4)) {
+    for (int64_t value : row_layout(operand)) {
       dispatch.parameters.add(value);
       vector = vector && (&operand == &mask || value % 4 == 0);
     }
     dispatch.buffers.push_back(operand.range);
   }
+  dispatch.buffers.push_back(kept.range);
   const int64_t heads_per_key = q[1] / v[1];
-  for (int64_t value : {mask.present() ? mask.strides[3] : 0, int64_t{mask.present()}, int64_t{op.causal},
-                        q[0], v[1], heads_per_key, q[2], v[2], q[3], v[3]}) {
+  for (int64_t value :
+       {mask.present() ? mask.strides[3] : 0, int64_t{mask.present()}, int64_t{op.causal},
+        int64_t{kept.present()}, kept.first, q[0], v[1], heads_per_key, q[2], v[2], q[3], v[3]}) {
     dispatch.parameters.add(value);
   }
   dispatch.parameters.add(op.scale);

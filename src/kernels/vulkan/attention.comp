@@ -16,8 +16,8 @@ const uint ROWS = 4 * QUADS;
 
 layout(push_constant) uniform Parameters {
   uvec4 q_layout, k_layout, v_layout, mask_layout;  // Strides of batch, head and position; first element.
-  uint mask_key_stride, has_mask, causal;
-  uint batches, key_heads, heads_per_key, queries, keys, depth, value_depth;
+  uint mask_key_stride, has_mask, causal, has_kept, first_kept;
+  uint batches, key_heads, heads_per_key, queries, most_keys, depth, value_depth;
   float scale;
 };
 
@@ -26,6 +26,7 @@ FLOAT_INPUT(1, q)
 FLOAT_INPUT(2, k)
 FLOAT_INPUT(3, v)
 layout(binding = 4) readonly buffer Mask { float mask[]; };
+layout(binding = 5) readonly buffer Kept { int kept[]; };
 
 shared vec4 weights[QUADS][THREADS];
 
@@ -42,6 +43,9 @@ void main() {
   id /= row_tiles;
   uint key_head = id % key_heads, batch = id / key_heads;
   if (batch >= batches) return;
+  uint keys = most_keys;
+  if (has_kept != 0)
+    keys = clamp(kept[first_kept + batch], -int(queries), int(keys) - int(queries)) + queries;
 
   uint query[ROWS], head[ROWS];
   vec4 sums[ROWS], peaks[QUADS], totals[QUADS];

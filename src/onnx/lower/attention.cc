@@ -50,6 +50,15 @@ class Scoring {
       hide_unless(key_positions().apply(LessOrEqual, query_positions() + size_scalar(graph_, past)));
   }
 
+  // In sequence b, query s sees the keys up to s + kept[b].
+  void make_causal(Value kept) {
+    causal_ = cap_ == 0;
+    kept_ = kept.id();
+    if (!causal_)
+      hide_unless(
+          key_positions().apply(LessOrEqual, query_positions() + kept.cast(DType::I64).along_axis(0, 4)));
+  }
+
   // The scores: 0 as multiplied, 1 capped, 2 masked, 3 after the softmax.
   Value scores(int64_t stage) const {
     Value result = by_group(q_, k_, true) * scale_;
@@ -68,7 +77,7 @@ class Scoring {
     const NodeId mask =
         mask_ ? align_to(graph_, mask_->id(), {q_.dims()[0], q_.dims()[1], q_.dims()[2], k_.dims()[2]})
               : kAbsent;
-    return {graph_, graph_.add(Attention{scale_, causal_}, {q_.id(), k_.id(), v_.id(), mask})};
+    return {graph_, graph_.add(Attention{scale_, causal_}, {q_.id(), k_.id(), v_.id(), mask, kept_})};
   }
 
  private:
@@ -86,6 +95,7 @@ class Scoring {
   float cap_;
   std::optional<Value> mask_;
   bool causal_ = false;
+  NodeId kept_ = kAbsent;
 };
 
 // Joins the past in input `i` to `x`, and returns that as output `slot` too.
@@ -172,21 +182,6 @@ void lower_multi_head_attention(Lowering& node) {
                           4);
 }
 
-// Each sequence keeps `kept` [B,1,1] rows of the past in input `i`, then has the new ones, then zeros.
-Value updated_cache(const Lowering& node, size_t i, Value fresh, Value kept, const Dim& length) {
-  Graph& graph = node.graph();
-  const Dims& dims = fresh.dims();
-  const Value rows =
-      (node.has(i) ? concat({node.input_of_rank(i, 4), fresh}, 2) : fresh).pad(2, 0, 1, fresh.scalar(0));
-  const Dim count = rows.dims()[2];
-  const Value slot = iota(graph, length);
-  const Value source = select(slot < kept, slot, slot - kept + size_scalar(graph, count - 1 - dims[2]))
-                           .apply(Min, size_scalar(graph, count - 1));
-  const Value first_row =
-      iota(graph, dims[0] * dims[1]).reshape({dims[0], dims[1], 1}) * size_scalar(graph, count);
-  return rows.reshape({dims[0] * dims[1] * count, dims[3]}).gather(0, first_row + source);
-}
-
 void lower_group_query_attention(Lowering& node) {
   Graph& graph = node.graph();
   if (node.integer("smooth_softmax", 0) == 1 || node.has(11) || node.has(12) || node.has(14)) {
@@ -206,27 +201,44 @@ void lower_group_query_attention(Lowering& node) {
   const Dim& tokens = q.dims()[1];
   const Dim total = node.size(6);
   const Value lengths = node.input(5).cast(DType::I64).reshape({batch, 1}) + 1;
+  const Dim past_length = node.has(3) ? node.input_of_rank(3, 4).dims()[2] : 0;
+  graph.require(Condition::Kind::AtMost, tokens, total, "total_sequence_length");
   // A first prompt has no past, and may be padded on the right.
-  const Value past =
+  const Value claimed =
       (lengths - size_scalar(graph, tokens)).apply(Max, 0) * size_scalar(graph, 1 - is_equal(total, tokens));
+  // Looking it up makes it an error to claim more rows than there are.
+  const Value past = iota(graph, min(past_length, total - tokens) + 1).gather(0, claimed);
   const Value positions = past + iota(graph, tokens);
   if (node.flag("do_rotary")) {
     const Value cos = node.input_of_rank(7, 2).gather(0, node.has(9) ? node.input(9) : positions).widened();
     const Value sin = node.input_of_rank(8, 2).gather(0, node.has(9) ? node.input(9) : positions).widened();
-    for (Value* x : {&q, &k})
-      *x = rotate(x->widened(), cos, sin, node.flag("rotary_interleaved")).cast(v.dtype());
+    auto rotated = [&](Value x) {
+      return rotate(x.widened(), cos, sin, node.flag("rotary_interleaved")).cast(v.dtype());
+    };
+    if (node.has(1)) {
+      q = rotated(q);
+      k = rotated(k);
+    } else {
+      const Value both = rotated(first.slice(2, 0, heads + key_heads));
+      q = both.slice(2, 0, heads);
+      k = both.slice(2, heads, key_heads);
+    }
   }
-  const Dim length = max(total, node.has(3) ? node.input_of_rank(3, 4).dims()[2] : 0);
-  const Value keys = updated_cache(node, 3, swap_heads_and_tokens(k), past.unsqueeze(2), length);
-  const Value values = updated_cache(node, 4, swap_heads_and_tokens(v), past.unsqueeze(2), length);
-  node.output(1, keys);
-  node.output(2, values);
+  const Value kept = past.reshape({batch}).cast(DType::I32);
+  auto present = [&](Value rows, size_t past_slot, size_t output_slot) {
+    const NodeId old_rows = node.has(past_slot) ? node.input(past_slot).id() : kAbsent;
+    const Value cache(graph, graph.add(Append{max(total, past_length)},
+                                       {swap_heads_and_tokens(rows).id(), kept.id(), old_rows}));
+    node.output(output_slot, cache);
+    return cache.slice(2, 0, total);
+  };
 
-  Scoring scoring(node, swap_heads_and_tokens(q), keys.slice(2, 0, total), values.slice(2, 0, total));
-  const Value age = positions.reshape({batch, 1, tokens, 1}) - scoring.key_positions();
-  const int64_t window = node.integer("local_window_size", -1);
-  const Value is_earlier = age.scalar(-1) < age;
-  scoring.hide_unless(window > 0 ? is_earlier.apply(And, age < static_cast<double>(window)) : is_earlier);
+  Scoring scoring(node, swap_heads_and_tokens(q), present(k, 3, 1), present(v, 4, 2));
+  scoring.make_causal(kept);
+  if (const int64_t window = node.integer("local_window_size", -1); window > 0) {
+    const Value age = positions.reshape({batch, 1, tokens, 1}) - scoring.key_positions();
+    scoring.hide_unless(age < static_cast<double>(window));
+  }
   if (node.has(10)) scoring.add_bias(node.input(10));
   node.output(merge_heads(scoring.result()).cast(v.dtype()));
 }

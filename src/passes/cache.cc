@@ -1,0 +1,109 @@
+#include "passes/cache.h"
+
+#include <map>
+
+#include "base/error.h"
+#include "ir/builder.h"
+#include "passes/match.h"
+
+namespace nybble {
+namespace {
+
+constexpr int kLengthAxis = 2;
+
+class Caches {
+ public:
+  Caches(Graph& graph, const Dim& position, int64_t capacity)
+      : graph_(graph), capacity_(capacity), position_(add_sizes(graph, DType::I32, {1}, {position})) {}
+
+  // It holds `dtype`, so that widening a float16 cache does not touch the old rows again.
+  NodeId cache_for(NodeId present, DType dtype) {
+    NodeId& cache = caches_.try_emplace({present, dtype}, kAbsent).first->second;
+    if (cache == kAbsent) {
+      graph_.set_origin(graph_[present].origin);
+      cache = graph_.add(Append{capacity_, true},
+                         {cast(graph_, new_rows_of(graph_, present), dtype), kept_by(present), kAbsent});
+    }
+    return cache;
+  }
+
+  NodeId attend_in_place(NodeId id) {
+    std::vector<NodeId> operands = graph_[id].operands;
+    const NodeId keys = present_behind(operands[1]);
+    const NodeId values = present_behind(operands[2]);
+    NodeId& mask = operands[3];
+    if (keys == kAbsent || values == kAbsent || kept_by(keys) != kept_by(values) ||
+        graph_.dims(new_rows_of(graph_, keys))[kLengthAxis] != graph_.dims(operands[0])[kLengthAxis] ||
+        (mask != kAbsent && graph_[mask].stage == Stage::Run)) {
+      return kAbsent;
+    }
+    operands[1] = cache_for(keys, graph_.dtype(id));
+    operands[2] = cache_for(values, graph_.dtype(id));
+    if (operands[4] == kAbsent) operands[4] = kept_by(keys);
+    graph_.set_origin(graph_[id].origin);
+    if (mask != kAbsent && graph_.dims(mask)[3] != 1) mask = widened(mask);
+    return graph_.add(graph_[id].op, operands);
+  }
+
+ private:
+  NodeId kept_by(NodeId present) const {
+    return graph_[present].as<Append>() ? graph_[present].operands[1] : position_;
+  }
+
+  NodeId present_behind(NodeId id) const {
+    const NodeId narrow = first_argument(graph_, id, Opcode::Cast);
+    const NodeId present = narrow == kAbsent ? id : narrow;
+    return new_rows_of(graph_, present) == kAbsent ? kAbsent : present;
+  }
+
+  // To the cache's length, with columns that are never read.
+  NodeId widened(NodeId mask) {
+    if (!masks_.contains(mask)) {
+      Dims rest = graph_.dims(mask);
+      rest[3] = capacity_ - rest[3];
+      masks_[mask] =
+          graph_.add(Concat{3}, {mask, expand(graph_, add_scalar(graph_, graph_.dtype(mask), 0), rest)});
+    }
+    return masks_.at(mask);
+  }
+
+  Graph& graph_;
+  int64_t capacity_;
+  NodeId position_;
+  std::map<std::pair<NodeId, DType>, NodeId> caches_;
+  std::map<NodeId, NodeId> masks_;
+};
+
+}  // namespace
+
+NodeId new_rows_of(const Graph& graph, NodeId id) {
+  const Node& node = graph[id];
+  auto is_past = [&](NodeId operand) { return operand != kAbsent && graph[operand].as<Input>(); };
+  if (node.as<Append>()) return is_past(node.operands[2]) ? node.operands[0] : kAbsent;
+  const bool joins_rows =
+      node.as<Concat>() && node.as<Concat>()->axis == kLengthAxis && node.operands.size() == 2;
+  return joins_rows && is_past(node.operands[0]) ? node.operands[1] : kAbsent;
+}
+
+void keep_caches_in_place(Graph& graph, std::span<const NodeId> pasts, const Dim& position,
+                          int64_t capacity) {
+  Caches caches(graph, position, capacity);
+  for (const NodeId id : graph.live_nodes()) {
+    if (!graph[id].as<Attention>()) continue;
+    if (const NodeId attention = caches.attend_in_place(id); attention != kAbsent)
+      graph.replace(id, attention);
+  }
+  for (const NodeId past : pasts) {
+    while (!graph[past].users.empty()) {
+      const NodeId present = graph[past].users[0];
+      if (new_rows_of(graph, present) == kAbsent)
+        fail(ErrorKind::Unsupported, "{} does more than append to the past",
+             graph.describe(graph[present].origin));
+      const NodeId cache = caches.cache_for(present, graph.dtype(present));
+      graph.replace(present, slice(graph, cache, kLengthAxis, 0, graph.dims(present)[kLengthAxis]));
+    }
+  }
+  graph.remove_unused();
+}
+
+}  // namespace nybble

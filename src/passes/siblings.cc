@@ -1,0 +1,112 @@
+// Joins products that share an input, such as those for queries, keys and values, into a wider one.
+#include <algorithm>
+
+#include "ir/activation.h"
+#include "ir/builder.h"
+#include "passes/match.h"
+#include "passes/rules.h"
+
+namespace nybble {
+namespace {
+
+constexpr size_t kMaxSiblings = 32;
+constexpr int64_t kLargestWeights = 128 << 20;  // What every Vulkan device can bind.
+
+// Whether its readers can take columns of a wider tensor as they lie.
+bool is_read_by_strides(const Graph& graph, NodeId id) {
+  return !graph[id].users.empty() && std::ranges::all_of(graph[id].users, [&](NodeId user) {
+    const Node& node = graph[user];
+    if (node.as<Reshape>()) return is_read_by_strides(graph, user);
+    return node.as<Copy>() || node.as<Elementwise>() || node.as<Attention>() || node.as<Append>();
+  });
+}
+
+// A gate's activation moves into the multiplication that follows, which takes one pass anyway.
+std::optional<Opcode> gate_activation(const Graph& graph, NodeId id) {
+  if (!graph.has_one_use(id) || arguments_of(graph, graph[id].users[0], Opcode::Mul).empty()) return {};
+  for (const Opcode opcode : {Opcode::Silu, Opcode::Gelu, Opcode::GeluTanh}) {
+    if (activation_of(opcode) == epilogue_of(graph[id].op)->activation) return opcode;
+  }
+  return {};
+}
+
+bool can_join(const Graph& graph, NodeId id) {
+  const Node& node = graph[id];
+  const bool is_float_product = node.as<MatMul>() &&
+                                graph.dtype(node.operands[kProductInput]) == DType::F32 &&
+                                graph.rank(node.operands[kProductWeights]) == 2;
+  return (is_float_product || node.as<QuantizedMatMul>()) &&
+         graph.is_constant(node.operands[kProductWeights]) && node.operands[kProductResidual] == kAbsent &&
+         is_read_by_strides(graph, id) &&
+         (epilogue_of(node.op)->activation == Activation::None || gate_activation(graph, id));
+}
+
+bool are_alike(const Graph& graph, const Node& a, const Node& b) {
+  if (a.op.index() != b.op.index() || a.operands[kProductInput] != b.operands[kProductInput]) return false;
+  if (const auto* matmul = a.as<MatMul>())
+    return matmul->transposed_weights == b.as<MatMul>()->transposed_weights;
+  auto form = [&](const Node& node) {
+    const QuantizedMatMul& op = *node.as<QuantizedMatMul>();
+    const NodeId zero_points = node.operands[kProductZeroPoints];
+    return std::tuple(op.bits, op.group_size, op.allow_int8_input,
+                      zero_points == kAbsent ? std::nullopt : std::optional(graph.dtype(zero_points)));
+  };
+  return form(a) == form(b);
+}
+
+NodeId add_joined(Graph& graph, const std::vector<NodeId>& products) {
+  const Node& first = graph[products[0]];
+  std::vector<NodeId> operands = first.operands;
+  for (const int slot : {kProductWeights, kProductBias, kProductZeroPoints, kProductGroupScales}) {
+    if (std::ranges::all_of(products, [&](NodeId id) { return graph[id].operands[slot] == kAbsent; }))
+      continue;
+    std::vector<NodeId> parts;
+    for (const NodeId id : products) {
+      const NodeId part = graph[id].operands[slot];
+      parts.push_back(
+          part != kAbsent ? part : expand(graph, add_scalar(graph, DType::F32, 0), {graph.dims(id).back()}));
+    }
+    const bool by_column =
+        slot == kProductWeights && first.as<MatMul>() && !first.as<MatMul>()->transposed_weights;
+    operands[slot] = graph.add(Concat{by_column ? 1 : 0}, parts);
+  }
+  Op op = first.op;
+  *epilogue_of(op) = {};
+  return graph.add(std::move(op), operands);
+}
+
+}  // namespace
+
+NodeId join_sibling_products(Graph& graph, NodeId id) {
+  if (!can_join(graph, id)) return kAbsent;
+  const std::vector<NodeId>& readers = graph[graph[id].operands[kProductInput]].users;
+  if (readers.size() > kMaxSiblings) return kAbsent;
+  auto weight_bytes = [&](NodeId product) {
+    const TensorType& weights = graph[graph[product].operands[kProductWeights]].type;
+    return *nybble::product(weights.dims).known() * size_of(weights.dtype);
+  };
+  std::vector<NodeId> products = {id};
+  int64_t bytes = weight_bytes(id);
+  for (const NodeId other : readers) {
+    if (other == id || !can_join(graph, other) || !are_alike(graph, graph[id], graph[other]) ||
+        bytes + weight_bytes(other) > kLargestWeights)
+      continue;
+    products.push_back(other);
+    bytes += weight_bytes(other);
+  }
+  if (products.size() == 1) return kAbsent;
+
+  const NodeId joined = add_joined(graph, products);
+  NodeId own_part = kAbsent;
+  Dim column = 0;
+  for (const NodeId product : products) {
+    graph.set_origin(graph[product].origin);
+    const Dim width = graph.dims(product).back();
+    NodeId part = slice(graph, joined, graph.rank(joined) - 1, std::exchange(column, column + width), width);
+    if (const auto activation = gate_activation(graph, product)) part = apply(graph, *activation, {part});
+    product == id ? static_cast<void>(own_part = part) : graph.replace(product, part);
+  }
+  return own_part;
+}
+
+}  // namespace nybble
