@@ -1,4 +1,5 @@
 #include "base/text.h"
+#include "ir/channel_norm.h"
 #include "ir/graph.h"
 
 namespace nybble {
@@ -11,6 +12,10 @@ std::string details_of(const Node& node) {
     for (const Instruction& instruction : elementwise->expression) {
       if (arity_of(instruction.opcode) > 0) words.emplace_back(name_of(instruction.opcode));
     }
+  }
+  if (const ChannelNorm* norm = channel_norm_of(node.op)) {
+    if (norm->channels_last) words.emplace_back("channels_last");
+    if (norm->activation != Activation::None) words.emplace_back("activation");
   }
   if (const Epilogue* epilogue = epilogue_of(node.op)) {
     if (node.operands[kProductBias] != kAbsent) words.emplace_back("bias");

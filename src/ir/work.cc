@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <array>
 
+#include "ir/channel_norm.h"
+
 namespace nybble {
 namespace {
 
@@ -51,6 +53,8 @@ Work work_of(const Op& op, std::span<const SizedType> operands, const SizedType&
     work.flops = 2 * (element_count(operands[0].shape) + outputs) * operands[1].shape[2];
   } else if (std::holds_alternative<Softmax>(op) || std::holds_alternative<Norm>(op)) {
     work.flops = 5 * outputs;
+  } else if (channel_norm_of(op) != nullptr) {
+    work.flops = 5 * element_count(operands[0].shape);
   } else if (!operands.empty()) {
     work.flops = element_count(operands.back().shape);
   }

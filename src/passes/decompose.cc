@@ -2,7 +2,8 @@
 
 #include <cmath>
 
-#include "ir/builder.h"
+#include "ir/channel_norm.h"
+#include "passes/channel_norm.h"
 
 namespace nybble {
 namespace {
@@ -99,6 +100,7 @@ NodeId decompose(Graph& graph, NodeId id) {
   graph.set_origin(node.origin);
   if (const auto* op = node.as<Softmax>()) return decompose_softmax(graph, *op, node.operands[0]);
   if (const auto* op = node.as<Norm>()) return decompose_norm(graph, *op, node.operands);
+  if (channel_norm_of(node.op) != nullptr) return decompose_channel_norm(graph, node);
   if (const auto* op = node.as<Attention>()) return decompose_attention(graph, *op, node.operands);
   if (const auto* op = node.as<Quantize>()) return decompose_conversion(graph, Opcode::Quantize, *op, node);
   if (const auto* op = node.as<Dequantize>())

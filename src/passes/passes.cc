@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "passes/channel_norm.h"
 #include "passes/decompose.h"
 #include "passes/rules.h"
 
@@ -45,12 +46,13 @@ NodeId decompose_conversion(Graph& graph, NodeId id) {
 }  // namespace
 
 void optimize(Graph& graph) {
-  rewrite(graph, {match_grouped_weights});
+  rewrite(graph, {spell_out_batch_norm, match_grouped_weights});
   rewrite(graph, {merge_views, delay_dequantize, cancel_requantize, match_integer_product});
   rewrite(graph,
           {merge_views, match_activation, match_norm, fold_into_norm, match_attention, share_key_heads});
+  rewrite(graph, {match_group_norm, fold_into_channel_norm});
   rewrite(graph, {decompose_conversion});
-  rewrite(graph, {merge_views, sink_transpose});
+  rewrite(graph, {merge_views, sink_transpose, norm_channels_last});
   rewrite(graph, {merge_views, fuse_epilogue});
   rewrite(graph, {join_sibling_products});
   rewrite(graph, {fuse_elementwise});

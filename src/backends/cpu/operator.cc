@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "backends/cpu/channel_norm.h"
 #include "backends/cpu/irregular.h"
 #include "base/pages.h"
 
@@ -80,6 +81,8 @@ constexpr std::array kOperators = {
     Entry{Softmax::kName, float32_only, compile_softmax},
     Entry{Norm::kName, float32_only, compile_norm},
     Entry{Attention::kName, refuse_attention, compile_attention},
+    Entry{GroupNorm::kName, refuse_channel_norm, compile_channel_norm},
+    Entry{BatchNorm::kName, refuse_channel_norm, compile_channel_norm},
     Entry{Conv::kName, refuse_product, compile_conv},
     Entry{MatMul::kName, refuse_product, compile_matmul},
     Entry{QuantizedMatMul::kName, any_type, compile_quantized_matmul},

@@ -37,6 +37,8 @@ void compute(const Reduce& op, Operands operands, Tensor& output);
 void compute(const Pool& op, Operands operands, Tensor& output);
 void compute(const Softmax& op, Operands operands, Tensor& output);
 void compute(const Norm& op, Operands operands, Tensor& output);
+void compute(const GroupNorm& op, Operands operands, Tensor& output);
+void compute(const BatchNorm& op, Operands operands, Tensor& output);
 void compute(const Attention& op, Operands operands, Tensor& output);
 void compute(const Conv& op, Operands operands, Tensor& output);
 void compute(const MatMul& op, Operands operands, Tensor& output);

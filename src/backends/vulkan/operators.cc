@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "backends/vulkan/channel_norm.h"
 #include "base/error.h"
 
 namespace nybble::vulkan {
@@ -39,6 +40,8 @@ constexpr std::array kOperators = {
     Operator{QuantizedMatMul::kName, is_float32, prepare_quantized_matmul},
     Operator{Softmax::kName, is_float32, keep_operands<encode_softmax>},
     Operator{Norm::kName, is_float32, keep_operands<encode_norm>},
+    Operator{GroupNorm::kName, is_float32, keep_operands<encode_channel_norm>},
+    Operator{BatchNorm::kName, is_float32, keep_operands<encode_channel_norm>},
     Operator{Attention::kName, is_float32, keep_operands<encode_attention>},
 };
 

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <unordered_map>
 
+#include "backends/norm_problem.h"
 #include "base/text.h"
 #include "harness/compare.h"
 
@@ -33,6 +34,10 @@ int64_t sum_length(const Graph& graph, const Node& node, DimEvaluator& sizes) {
   if (node.as<MatMul>() || node.as<QuantizedMatMul>() || node.as<Softmax>() || node.as<Norm>())
     return operand(0).back();
   if (node.as<Attention>()) return operand(1)[2] + operand(1)[3];
+  if (channel_norm_of(node.op) != nullptr) {
+    const NormProblem problem = norm_problem(node.op, node.type.dtype, operand(0));
+    return problem.frozen ? 0 : problem.elements_per_statistic();
+  }
   if (const auto* pool = node.as<Pool>()) return pool->window[0].size * pool->window[1].size;
   if (const auto* scan = node.as<Scan>()) return operand(0)[scan->axis];
   if (!node.as<Reduce>()) return 0;

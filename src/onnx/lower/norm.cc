@@ -1,3 +1,4 @@
+#include "ir/channel_norm.h"
 #include "onnx/lower/lowering.h"
 
 namespace nybble::onnx {
@@ -15,10 +16,6 @@ Value normalize(const Lowering& node, Value x, int axis, Normalization normaliza
 
 // Input `i` in the type that `x` is computed in.
 Value parameter(const Lowering& node, size_t i, Value x) { return node.input(i).cast(x.dtype()); }
-
-Value per_channel(const Lowering& node, size_t i, Value x) {
-  return parameter(node, i, x).along_axis(1, x.rank());
-}
 
 // Outputs 1 and 2 of the layer norms: the mean and the inverse deviation. RMS norms have no mean.
 void output_statistics(Lowering& node, Value x, int axis, Normalization normalization, float default_epsilon,
@@ -58,61 +55,67 @@ void lower_skip_norm(Lowering& node, Normalization normalization) {
   node.output(3, x.cast(dtype));
 }
 
+// Input `i` as an operand of a GroupNorm or a BatchNorm of `x`.
+NodeId channel_vector(const Lowering& node, size_t i, Value x) {
+  return node.input(i).cast(parameter_dtype(x.dtype())).along_axis(0, 1).id();
+}
+
+Value channel_norm_input(const Lowering& node, int least_rank) {
+  const Value x = node.float_input(0, least_rank);
+  return is_storage_only(x.dtype()) ? x.cast(DType::F32) : x;
+}
+
+ChannelNorm channel_norm_attributes(const Lowering& node) { return {.epsilon = node.real("epsilon", 1e-5F)}; }
+
 void lower_batch_norm(Lowering& node) {
   if (node.integer("spatial", 1) != 1) fail(ErrorKind::Unsupported, "spatial=0 is not supported");
-  const Value x = node.float_input(0, 2).widened();
-  Value mean = per_channel(node, 3, x);
-  Value variance = per_channel(node, 4, x);
-  if (node.flag("training_mode")) {
-    std::vector<int> axes = axes_between(0, x.rank());
-    axes.erase(axes.begin() + 1);
-    const float momentum = node.real("momentum", 0.9F);
-    auto update = [&](size_t slot, Value running, Value batch) {
-      const Value stored = node.input(slot + 2);
-      node.output(slot,
-                  (running * momentum + batch * (1 - momentum)).reshape(stored.dims()).cast(stored.dtype()));
-      return batch;
-    };
-    mean = update(1, mean, x.reduce(Reduction::Mean, axes));
-    const Value centred = x - mean;
-    variance = update(2, variance, (centred * centred).reduce(Reduction::Mean, axes));
+  const Value x = channel_norm_input(node, 2);
+  // `slots` are the inputs that the mode reads.
+  const auto add = [&](BatchNormMode mode, std::initializer_list<size_t> slots) {
+    std::vector<NodeId> operands = {x.id(), kAbsent, kAbsent, kAbsent, kAbsent};
+    for (size_t slot : slots) operands[slot] = channel_vector(node, slot, x);
+    const BatchNorm op{channel_norm_attributes(node), mode, node.real("momentum", 0.9F)};
+    return Value(x.graph(), x.graph().add(op, operands));
+  };
+  const DType dtype = node.input(0).dtype();
+  if (!node.flag("training_mode"))
+    return node.output(add(BatchNormMode::Inference, {1, 2, 3, 4}).cast(dtype));
+  node.output(add(BatchNormMode::Training, {1, 2}).cast(dtype));
+  node.output(1, add(BatchNormMode::NewMean, {3}).cast(node.input(3).dtype()));
+  node.output(2, add(BatchNormMode::NewVariance, {4}).cast(node.input(4).dtype()));
+}
+
+void output_group_norm(Lowering& node, Value x, const GroupNorm& op, bool parameters_by_group = false) {
+  if (op.groups < 1)
+    fail(ErrorKind::InvalidModel, "the number of groups is {}, but must be positive", op.groups);
+  Graph& graph = x.graph();
+  std::vector<NodeId> operands = {x.id(), channel_vector(node, 1, x), channel_vector(node, 2, x)};
+  for (size_t slot = 1; parameters_by_group && slot < operands.size(); ++slot) {
+    graph.require(Condition::Kind::Equal, graph.dims(operands[slot])[0], op.groups,
+                  "the sizes of a parameter and of the groups");
+    operands[slot] = repeat_for_channels(graph, reshape(graph, operands[slot], {op.groups}), x.dims()[1]);
   }
-  const Value factor = per_channel(node, 1, x) / (variance + node.real("epsilon", 1e-5F)).apply(Sqrt);
-  // Centring comes first, so that a large mean does not cost precision.
-  node.output(((x - mean) * factor + per_channel(node, 2, x)).cast(node.input(0).dtype()));
+  node.output(Value(graph, graph.add(op, operands)).cast(node.input(0).dtype()));
 }
 
 void lower_instance_norm(Lowering& node) {
-  const Value x = node.float_input(0, 3).widened();
-  const Value y =
-      normalize(node, x, 2, Normalization::Layer) * per_channel(node, 1, x) + per_channel(node, 2, x);
-  node.output(y.cast(node.input(0).dtype()));
-}
-
-// Returns [batch, groups, the rest].
-Value normalize_groups(const Lowering& node, Value x, int64_t groups) {
-  const Dim channels = floor_div(x.dims()[1], groups);
-  const Value grouped = x.reshape({x.dims()[0], groups, channels * product(std::span(x.dims()).subspan(2))});
-  return normalize(node, grouped, 2, Normalization::Layer);
+  const Value x = channel_norm_input(node, 3);
+  const Dim channels = x.dims()[1].known() ? x.dims()[1] : product(node.input(1).dims());
+  const int64_t groups = std::max<int64_t>(fixed(x.graph(), channels, "the number of channels"), 1);
+  output_group_norm(node, x, {channel_norm_attributes(node), groups});
 }
 
 void lower_group_norm(Lowering& node) {
-  const Value x = node.float_input(0, 2).widened();
-  Value y = normalize_groups(node, x, node.integer("num_groups"));
   // Before opset 21, scale and bias have one value a group.
-  if (node.opset() >= 21) y = y.reshape(x.dims());
-  node.output(
-      (y * per_channel(node, 1, y) + per_channel(node, 2, y)).reshape(x.dims()).cast(node.input(0).dtype()));
+  output_group_norm(node, channel_norm_input(node, 2),
+                    {channel_norm_attributes(node), node.integer("num_groups")}, node.opset() < 21);
 }
 
 void lower_contrib_group_norm(Lowering& node) {
-  const bool channels_last = node.flag("channels_last", true);
-  const Value given = node.float_input(0, 2).widened();
-  const Value x = channels_last ? given.move_axis(given.rank() - 1, 1) : given;
-  Value y = normalize_groups(node, x, node.integer("groups")).reshape(x.dims()) * per_channel(node, 1, x) +
-            per_channel(node, 2, x);
-  if (node.flag("activation")) y = y.apply(Silu);
-  node.output((channels_last ? y.move_axis(1, y.rank() - 1) : y).cast(node.input(0).dtype()));
+  GroupNorm op{channel_norm_attributes(node), node.integer("groups")};
+  op.channels_last = node.flag("channels_last", true);
+  op.activation = node.flag("activation") ? Activation::Silu : Activation::None;
+  output_group_norm(node, channel_norm_input(node, 2), op);
 }
 
 void lower_embed_layer_norm(Lowering& node) {
