@@ -13,6 +13,7 @@ include(cmake/Layer.cmake)
 add_custom_target(generated)
 
 add_subdirectory(src)
+include(cmake/Install.cmake)
 if(NYBBLE_TESTS)
   enable_testing()
   add_subdirectory(tests)

@@ -26,6 +26,7 @@ set(ZLIB_USE_STATIC_LIBS ON)  # The command line must run where no zlib is insta
 find_package(ZLIB REQUIRED)
 nybble_layer(quantize quantize nybble_runtime ZLIB::ZLIB)
 
+add_subdirectory(api)
 add_subdirectory(harness)
 add_subdirectory(cli)
 if(NYBBLE_PYTHON)

@@ -15,6 +15,8 @@ target_compile_options(faulty_check PRIVATE -O0)
 target_link_libraries(faulty_check PRIVATE nybble_check)
 add_dependencies(tests faulty_check)
 nybble_test(core)
+nybble_test(session nybble_harness)
+target_link_options(session_test PRIVATE LINKER:--wrap=__cxa_throw)
 
 # A Vulkan device stays open until the process ends, so its driver's memory would be reported as leaked.
 set_tests_properties(vulkan PROPERTIES ENVIRONMENT ASAN_OPTIONS=detect_leaks=0)

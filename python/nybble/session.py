@@ -6,6 +6,7 @@ import os
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Literal, TypedDict
 
 import numpy as np
@@ -77,6 +78,9 @@ class Session:
     `threads` of 0 takes every core that is allowed. `strict` turns each `FallbackWarning` into an
     error. `precision="fast"` allows float16, and int8 activations against int4 weights. `device`
     and `variant` pick from what `devices()` lists.
+
+    A pickled session holds the options and the model, or its path if it has external data, and is
+    compiled again where it is unpickled.
     """
 
     def __init__(
@@ -94,6 +98,15 @@ class Session:
         self._session = _native.Session(
             source, backend, device, threads, bool(strict), fast, variant
         )
+        self._path = Path(source).absolute() if isinstance(source, str) else None
+        self._options: dict[str, Any] = {
+            "backend": backend,
+            "threads": threads,
+            "strict": strict,
+            "precision": precision,
+            "device": device,
+            "variant": variant,
+        }
         self._input_types = {
             name: dtype
             for name, dtype, _ in self._session.inputs() + self._session.optional_inputs()
@@ -137,6 +150,12 @@ class Session:
     def device(self) -> Device:
         """The device of the chosen backend."""
         return self._session.device()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"model": self._session.model_bytes() or self._path, "options": self._options}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        Session.__init__(self, state["model"], **state["options"])
 
     def _typed(self, name: str, value: Any) -> Any:
         """Lists and Python numbers have no type of their own, so they take the input's."""

@@ -11,6 +11,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/signals.h"
 
 namespace nybble {
 namespace {
@@ -66,13 +67,18 @@ void MappedFile::require_unchanged() const {
 AtomicFile::AtomicFile(std::filesystem::path path) : path_(std::move(path)) {
   static std::atomic<int> serial = 0;
   temporary_ = path_.parent_path() / text(".nybble-{}-{}.tmp", ::getpid(), serial++);
+  hold_signals();
   stream_ = std::fopen(temporary_.c_str(), "wbe");
-  if (stream_ == nullptr) fail_on("write", path_, errno);
+  if (stream_ == nullptr) {
+    release_signals();
+    fail_on("write", path_, errno);
+  }
 }
 
 AtomicFile::~AtomicFile() {
   if (stream_ != nullptr) std::fclose(stream_);
   if (!temporary_.empty()) ::unlink(temporary_.c_str());
+  release_signals();
 }
 
 void AtomicFile::write(std::string_view bytes) {

@@ -1,7 +1,5 @@
 #include "base/thread_pool.h"
 
-#include <pthread.h>
-
 #include <algorithm>
 #include <chrono>
 #include <condition_variable>
@@ -10,19 +8,15 @@
 #include <thread>
 #include <vector>
 
+#include "base/cancel.h"
 #include "base/cpu_info.h"
+#include "base/fork.h"
 
 namespace nybble {
 namespace {
 
 // Bridges the gaps between a model's steps, and between calls made in a loop.
 constexpr auto kSpinTime = std::chrono::microseconds(300);
-
-int fork_generation() {
-  static std::atomic<int> generation = 0;
-  [[maybe_unused]] static const int registered = pthread_atfork(nullptr, nullptr, [] { ++generation; });
-  return generation.load(std::memory_order_relaxed);
-}
 
 void relax() {
 #if defined(__x86_64__)
@@ -51,6 +45,10 @@ bool spin_until(const Condition& holds) {
 }  // namespace
 
 std::optional<int64_t> Tasks::next() {
+  // Thread 0 is the caller. It withdraws every task that is left, and throws once the job has ended.
+  if (thread_ == 0 && is_cancelled()) {
+    for (Share& share : shares_) share.next.store(share.end, std::memory_order_relaxed);
+  }
   for (; exhausted_ < shares_.size(); ++exhausted_) {
     Share& share = shares_[current_];
     if (share.next.load(std::memory_order_relaxed) < share.end) {
@@ -179,10 +177,12 @@ ThreadPool::Workers& ThreadPool::workers() {
 }
 
 void ThreadPool::run_erased(int64_t task_count, Job job) {
-  if (size_ > 1 && task_count > 1 && workers().try_run(task_count, job)) return;
-  Tasks::Share all{.end = task_count};
-  Tasks tasks({&all, 1}, 0);
-  job.call(job.body, tasks);
+  if (size_ == 1 || task_count <= 1 || !workers().try_run(task_count, job)) {
+    Tasks::Share all{.end = task_count};
+    Tasks tasks({&all, 1}, 0);
+    job.call(job.body, tasks);
+  }
+  throw_if_cancelled();
 }
 
 }  // namespace nybble

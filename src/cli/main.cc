@@ -1,6 +1,7 @@
 #include <CLI/CLI.hpp>
 #include <cstdio>
 
+#include "base/signals.h"
 #include "cli/command.h"
 #include "cli/terminal.h"
 
@@ -55,6 +56,7 @@ int dispatch(int argc, char** argv) {
 
 int main(int argc, char** argv) {
   using namespace nybble::cli;
+  nybble::honour_signal_holds();
   try {
     const int status = dispatch(argc, argv);
     if (std::fflush(stdout) != 0) nybble::fail(nybble::ErrorKind::Io, "cannot write to standard output");

@@ -5,6 +5,7 @@
 #include <unordered_set>
 #include <utility>
 
+#include "base/cancel.h"
 #include "base/error.h"
 #include "ir/infer.h"
 #include "ir/size_folding.h"
@@ -58,6 +59,7 @@ Tensor Graph::constant(NodeId id) const {
   std::unordered_map<NodeId, Tensor> values;
   DimEvaluator no_symbols({});
   for (NodeId step : order) {
+    throw_if_cancelled();
     if (nodes_[step].value) {
       values[step] = *nodes_[step].value;
       continue;

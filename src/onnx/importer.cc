@@ -4,6 +4,7 @@
 #include <set>
 #include <unordered_map>
 
+#include "base/cancel.h"
 #include "onnx/lower/lowering.h"
 
 namespace nybble::onnx {
@@ -159,6 +160,7 @@ class Importer {
   }
 
   void lower_node(const NodeProto& node, Scope& scope) try {
+    throw_if_cancelled();
     if (std::max(++lowered_, graph_.size()) > kMaxNodes)
       fail(ErrorKind::Unsupported, "the graph has over {} nodes", kMaxNodes);
     std::vector<Binding> inputs;

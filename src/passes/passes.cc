@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/cancel.h"
 #include "base/error.h"
 #include "passes/channel_norm.h"
 #include "passes/decompose.h"
@@ -20,6 +21,7 @@ void rewrite(Graph& graph, std::initializer_list<Rule> rules) {
   std::ranges::reverse(pending);
   const int64_t node_limit = graph.size() + kMaxGrowth * std::ssize(pending);
   while (!pending.empty()) {
+    throw_if_cancelled();
     const NodeId id = pending.back();
     pending.pop_back();
     if (graph.is_removed(id)) continue;

@@ -3,12 +3,25 @@
 
 #include <nanobind/nanobind.h>
 
+#include "base/cancel.h"
 #include "onnx/model.h"
 #include "runtime/session.h"
 
 namespace nybble::python {
 
 namespace nb = nanobind;
+
+// Releases the GIL for a long call, during which Python's signal handlers still run. If one raises, as
+// Ctrl-C's does, the call is cancelled and ends with that exception. A lock that such a call may hold
+// must not be waited for with the GIL.
+class WithoutGil {
+ public:
+  WithoutGil();
+
+ private:
+  nb::gil_scoped_release release_;
+  CancelScope scope_;
+};
 
 // A path as str, or the model itself as bytes. Releases the GIL while it reads.
 onnx::Model model_from(nb::handle source);

@@ -1,4 +1,5 @@
 #include "backends/registry.h"
+#include "base/signals.h"
 #include "python/bindings.h"
 
 namespace nybble::python {
@@ -22,7 +23,18 @@ void translate(const std::exception_ptr& thrown, void*) {
   } catch (const Error& error) {
     const nb::object type = nb::module_::import_("nybble.errors").attr(exception_name(error.kind()));
     PyErr_SetObject(type.ptr(), string_from(error.what()).ptr());
+  } catch (const Cancelled&) {
+    if (PyErr_Occurred() == nullptr) throw;  // Else it is what the signal handler raised.
   }
+}
+
+// Each check waits for the GIL, which a busy Python thread keeps for 5 ms.
+constexpr int kSignalCheckMs = 100;
+
+bool signal_handler_raised(void*) {
+  if (!is_main_thread()) return false;
+  const nb::gil_scoped_acquire acquire;
+  return PyErr_CheckSignals() != 0;
 }
 
 nb::list list_devices() {
@@ -34,6 +46,8 @@ nb::list list_devices() {
 }
 
 }  // namespace
+
+WithoutGil::WithoutGil() : scope_(signal_handler_raised, nullptr, kSignalCheckMs) {}
 
 nb::dict dict_from(const DeviceInfo& device) {
   nb::list variants;

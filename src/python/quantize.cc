@@ -82,7 +82,7 @@ nb::dict run(nb::handle source, const nb::bytes& output, nb::handle calibration,
   const std::string path = path_from(output);
   quantize::Report report;
   {
-    const nb::gil_scoped_release release;
+    const WithoutGil released;
     report = quantize::quantize_to_file(std::move(model), path, options, samples);
   }
   return dict_from(report);

@@ -22,7 +22,7 @@ void construct(BoundSession* self, nb::handle source, const std::string& backend
     self->warnings.push_back(message);
   };
   onnx::Model model = model_from(source);
-  const nb::gil_scoped_release release;
+  const WithoutGil released;
   new (self) BoundSession();
   try {
     self->session.emplace(std::move(model), options);
@@ -43,7 +43,7 @@ nb::list run(const BoundSession& self, const nb::dict& arrays) {
   const Feeds feeds = feeds_from(arrays);
   std::vector<Tensor> outputs;
   {
-    const nb::gil_scoped_release release;
+    const WithoutGil released;
     outputs = self.session->run(feeds);
   }
   nb::list results;
@@ -65,6 +65,19 @@ nb::list describe(const std::vector<onnx::ValueInfo>& infos) {
   return described;
 }
 
+std::shared_ptr<const Program> program_of(const BoundSession& self) {
+  const WithoutGil released;
+  return self.session->program();
+}
+
+// None if the weights are in other files.
+nb::object model_bytes(const BoundSession& self) {
+  const onnx::Model& model = self.session->model();
+  for (const auto& file : model.files) file->require_unchanged();
+  if (model.files.size() > 1) return nb::none();
+  return nb::bytes(model.wire.data(), model.wire.size());
+}
+
 }  // namespace
 
 void bind_session(nb::module_& module) {
@@ -73,10 +86,11 @@ void bind_session(nb::module_& module) {
            nb::arg("threads"), nb::arg("strict"), nb::arg("fast"), nb::arg("variant"))
       .def("run", run)
       .def("take_warnings", take_warnings)
-      .def("placement", [](const BoundSession& self) { return list_from(self.session->placement()); })
+      .def("placement", [](const BoundSession& self) { return list_from(program_of(self)->placement()); })
+      .def("model_bytes", model_bytes)
       .def("device", [](const BoundSession& self) { return dict_from(self.session->device()); })
       .def("graph",
-           [](const BoundSession& self) { return string_from(to_string(self.session->program()->graph())); })
+           [](const BoundSession& self) { return string_from(to_string(program_of(self)->graph())); })
       .def("inputs", [](const BoundSession& self) { return describe(self.session->inputs()); })
       .def("optional_inputs",
            [](const BoundSession& self) { return describe(self.session->optional_inputs()); })

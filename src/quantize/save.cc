@@ -4,6 +4,7 @@
 #include <unordered_set>
 
 #include "base/arithmetic.h"
+#include "base/cancel.h"
 #include "onnx/wire.h"
 #include "onnx/writer.h"
 
@@ -38,6 +39,7 @@ class Rope {
     for (const auto& [owned, borrowed, file] : pieces_) {
       output.write(owned);
       for (size_t start = 0; start < borrowed.size(); start += kWriteChunk) {
+        throw_if_cancelled();
         output.write(borrowed.substr(start, kWriteChunk));
         if (file != nullptr) file->release_pages(borrowed.substr(start, kWriteChunk));
       }

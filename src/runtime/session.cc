@@ -5,6 +5,7 @@
 
 #include "backends/reference/evaluate.h"
 #include "backends/registry.h"
+#include "base/fork.h"
 #include "passes/passes.h"
 
 namespace nybble {
@@ -12,6 +13,7 @@ namespace {
 
 // Each variant holds its own packed weights.
 constexpr size_t kMaxVariants = 4;
+constexpr size_t kMaxRememberedShapes = 1024;
 
 bool same_contents(const Tensor& a, const Tensor& b) {
   return a.shape() == b.shape() && std::equal(a.data(), a.data() + a.byte_size(), b.data());
@@ -22,6 +24,15 @@ Shape shape_to_compile_for(const onnx::ValueInfo& info, const Tensor& given) {
   Shape shape(given.shape().size(), -1);
   for (size_t axis = 0; info.shape && axis < shape.size(); ++axis) shape[axis] = (*info.shape)[axis].size;
   return shape;
+}
+
+Shape joined_shapes(const Feeds& feeds) {
+  Shape joined;
+  for (const auto& [name, tensor] : feeds) {
+    joined.insert(joined.end(), tensor.shape().begin(), tensor.shape().end());
+    joined.push_back(-1);
+  }
+  return joined;
 }
 
 std::string names_of(const std::vector<onnx::ValueInfo>& infos) {
@@ -39,7 +50,11 @@ Session::Session(onnx::Model model, const SessionOptions& options)
     : Session(std::move(model), make_backend(options.backend, options), options) {}
 
 Session::Session(onnx::Model model, std::shared_ptr<Backend> backend, SessionOptions options)
-    : model_(std::move(model)), backend_(std::move(backend)), options_(std::move(options)) {
+    : model_(std::move(model)),
+      device_(backend->device()),
+      options_(std::move(options)),
+      backend_(std::move(backend)),
+      fork_generation_(fork_generation()) {
   std::set<std::string_view> initialized;
   for (const onnx::TensorProto& tensor : model_.graph.initializers) initialized.insert(tensor.name);
   for (const onnx::ValueInfo& input : model_.graph.inputs)
@@ -57,12 +72,29 @@ Session::Session(onnx::Model model, std::shared_ptr<Backend> backend, SessionOpt
   }
 }
 
+Session::~Session() { abandon_inherited_device(); }
+
+// In a forked child a driver has lost its threads, and freeing its objects would free the parent's.
+bool Session::abandon_inherited_device() const {
+  if (device_.kind == DeviceKind::Cpu || fork_generation_ == fork_generation()) return false;
+  if (backend_) new std::pair(std::move(backend_), std::exchange(variants_, {}));
+  return true;
+}
+
 const onnx::ValueInfo& Session::input_named(const std::string& name) const {
   const auto found = std::ranges::find(model_.graph.inputs, name, &onnx::ValueInfo::name);
   if (found == model_.graph.inputs.end())
     fail(ErrorKind::InvalidArgument, "the model has no input named '{}'; its inputs are {}", name,
          names_of(inputs_));
   return *found;
+}
+
+size_t Session::output_position(std::string_view name) const {
+  const auto found = std::ranges::find(outputs(), name, &onnx::ValueInfo::name);
+  if (found == outputs().end())
+    fail(ErrorKind::InvalidArgument, "the model has no output named '{}'; its outputs are {}", name,
+         names_of(outputs()));
+  return found - outputs().begin();
 }
 
 std::shared_ptr<const Program> Session::program() const {
@@ -116,6 +148,10 @@ Session::Variant Session::compile(onnx::ImportOptions assumptions) const {
 
 std::shared_ptr<const Program> Session::program_for(const Feeds& feeds, bool assume_no_broadcast) const {
   const std::scoped_lock lock(mutex_);
+  if (abandon_inherited_device()) {
+    backend_ = make_backend(device_.backend, options_);
+    fork_generation_ = fork_generation();
+  }
   const auto found = std::ranges::find_if(variants_, [&](const Variant& variant) {
     return variant.assumptions.assume_no_broadcast == assume_no_broadcast && serves(variant, feeds);
   });
@@ -142,18 +178,37 @@ std::shared_ptr<const Program> Session::program_for(const Feeds& feeds, bool ass
   }
 }
 
+bool Session::is_known_to_broadcast(const Feeds& feeds) const {
+  const std::scoped_lock lock(mutex_);
+  return !broadcasting_feeds_.empty() && broadcasting_feeds_.contains(joined_shapes(feeds));
+}
+
+// Whole shapes are kept, so that other inputs get the more fused program whatever ran before them.
+void Session::remember_broadcast(const Feeds& feeds) const {
+  const std::scoped_lock lock(mutex_);
+  if (broadcasting_feeds_.size() == kMaxRememberedShapes) broadcasting_feeds_.clear();
+  broadcasting_feeds_.insert(joined_shapes(feeds));
+}
+
 std::vector<Tensor> Session::run(const Feeds& feeds, std::vector<ProfiledLaunch>* profile) const {
+  return run_into(feeds, {}, profile);
+}
+
+std::vector<Tensor> Session::run_into(const Feeds& feeds, std::span<const Tensor> destinations,
+                                      std::vector<ProfiledLaunch>* profile) const {
   check_feeds(feeds);
   auto run_with = [&](bool assume_no_broadcast) {
     const std::shared_ptr<const Program> program = program_for(feeds, assume_no_broadcast);
     std::vector<Tensor> inputs;
     for (NodeId id : program->graph().inputs())
       inputs.push_back(feeds.at(program->graph()[id].as<Input>()->name));
-    return program->run(inputs, {}, profile);
+    return program->run(inputs, destinations, profile);
   };
+  if (is_known_to_broadcast(feeds)) return run_with(false);
   try {
     return run_with(true);
   } catch (const BrokenAssumption&) {
+    remember_broadcast(feeds);
     return run_with(false);
   }
 }

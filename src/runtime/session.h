@@ -5,6 +5,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -16,21 +17,23 @@ namespace nybble {
 
 using Feeds = std::map<std::string, Tensor>;
 
-// An ONNX model, ready to run. Any number of threads may share it.
+// An ONNX model, ready to run. Any number of threads may share it, and a forked child may go on using it.
 class Session {
  public:
   Session(const std::filesystem::path& path, const SessionOptions& options);
   Session(onnx::Model model, const SessionOptions& options);
   // On a backend that the caller made, in place of the one that `options` names.
   Session(onnx::Model model, std::shared_ptr<Backend> backend, SessionOptions options);
+  ~Session();
 
   const onnx::Model& model() const { return model_; }
-  const DeviceInfo& device() const { return backend_->device(); }
+  const DeviceInfo& device() const { return device_; }
   const std::vector<onnx::ValueInfo>& inputs() const { return inputs_; }
   // Inputs that have an initializer, and so need not be given.
   const std::vector<onnx::ValueInfo>& optional_inputs() const { return optional_inputs_; }
   const std::vector<onnx::ValueInfo>& outputs() const { return model_.graph.outputs; }
   const onnx::ValueInfo& input_named(const std::string& name) const;
+  size_t output_position(std::string_view name) const;
 
   // Empty, unless the graph's form depends on an input's shape or value, so that it cannot be compiled at
   // load.
@@ -41,6 +44,9 @@ class Session {
 
   // Returns every output, in the model's order. `profile` receives every launch.
   std::vector<Tensor> run(const Feeds& feeds, std::vector<ProfiledLaunch>* profile = nullptr) const;
+  // The same, but writes each output in place that has a tensor at its position in `destinations`.
+  std::vector<Tensor> run_into(const Feeds& feeds, std::span<const Tensor> destinations,
+                               std::vector<ProfiledLaunch>* profile = nullptr) const;
 
  private:
   // A program, and what it takes for granted about the inputs.
@@ -53,9 +59,12 @@ class Session {
   bool serves(const Variant& variant, const Feeds& feeds) const;
   Variant compile(onnx::ImportOptions assumptions) const;
   std::shared_ptr<const Program> program_for(const Feeds& feeds, bool assume_no_broadcast) const;
+  bool is_known_to_broadcast(const Feeds& feeds) const;
+  void remember_broadcast(const Feeds& feeds) const;
+  bool abandon_inherited_device() const;
 
   onnx::Model model_;
-  std::shared_ptr<Backend> backend_;
+  DeviceInfo device_;
   SessionOptions options_;
   std::vector<onnx::ValueInfo> inputs_;
   std::vector<onnx::ValueInfo> optional_inputs_;
@@ -63,6 +72,9 @@ class Session {
 
   mutable std::mutex mutex_;
   mutable std::list<Variant> variants_;  // Most recently used first.
+  mutable std::shared_ptr<Backend> backend_;
+  mutable int fork_generation_;                 // In which the backend was opened.
+  mutable std::set<Shape> broadcasting_feeds_;  // The shapes, end to end, of feeds that broke the guess.
 };
 
 // "float32[batch,3,224,224]"

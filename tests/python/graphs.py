@@ -67,3 +67,12 @@ def fused_operators(session):
     """The operators left after fusion, in order, without those that move no data."""
     operators = re.findall(r"= ([^(]+)\(", session._session.graph())
     return [name for name in operators if not name.startswith(("Input", "Reshape"))]
+
+
+def slow_model(at_load=False):
+    """Squares a matrix 2,000 times. With 1,000 rows, that takes far longer than a test waits."""
+    first = "s0 = ConstantOfShape(size)" if at_load else "s0 = Identity(x)"
+    squares = " ".join(f"s{i + 1} = MatMul(s{i}, s{i})" for i in range(2000))
+    last = "y = Add(x, s2000)" if at_load else "y = Identity(s2000)"
+    graph = f"(float[N,N] x) => (float y) {{ {first} {squares} {last} }}"
+    return make_model(graph, size=np.int64([1000, 1000]))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import fcntl
 import hashlib
 import importlib.util
@@ -11,21 +12,31 @@ import platform
 import shutil
 import sys
 import urllib.request
+from collections.abc import Iterator, MutableMapping
 from pathlib import Path
 
 from .shell import CACHE, ROOT, DevError, announce, run
 
 RATTLER = "py-rattler==0.30.0"
+CONDA_STAMP = ".conda-installed"
 PYPI_LIST = ROOT / "tools" / "pypi-packages.txt"
 
 
-def conda_specs() -> list[str]:
+def conda_specs(section: str = "") -> list[str]:
+    """All of the packages, or those of the paragraph under the comment `section`."""
     subdir = "aarch64" if platform.machine() == "aarch64" else "64"
-    lines = (ROOT / "tools" / "conda-packages.txt").read_text().splitlines()
+    listing = (ROOT / "tools" / "conda-packages.txt").read_text()
+    lines = (
+        listing.split(f"# {section}\n")[1].split("\n\n")[0] if section else listing
+    ).splitlines()
     return [line.format(subdir=subdir) for line in lines if line and not line.startswith("#")]
 
 
-PREFIX = CACHE / f"env-{hashlib.sha256(' '.join(conda_specs()).encode()).hexdigest()[:10]}"
+def prefix_for(specs: list[str]) -> Path:
+    return CACHE / f"env-{hashlib.sha256(' '.join(specs).encode()).hexdigest()[:10]}"
+
+
+PREFIX = prefix_for(conda_specs())
 PYTHON = PREFIX / "bin" / "python"
 
 
@@ -39,16 +50,33 @@ def pip_command() -> list[str | Path]:
     return [sys.executable, Path(wheel) / "pip"]
 
 
-def install_conda_packages() -> None:
-    announce(f"Installing the compiler, Vulkan and Python into {PREFIX} (once)")
-    solver = CACHE / "solver"
-    shutil.rmtree(solver, ignore_errors=True)
-    quiet = {**os.environ, "PIP_ROOT_USER_ACTION": "ignore"}
-    run([*pip_command(), "install", "--quiet", "--target", solver, RATTLER], quiet)
-    run(
-        [sys.executable, Path(__file__).with_name("solve.py"), PREFIX, *conda_specs()],
-        {**os.environ, "PYTHONPATH": str(solver)},
-    )
+@contextlib.contextmanager
+def set_up_lock() -> Iterator[None]:
+    CACHE.mkdir(parents=True, exist_ok=True)
+    with (CACHE / "set-up.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+
+
+def is_installed(prefix: Path) -> bool:
+    return (prefix / CONDA_STAMP).exists()
+
+
+def install_conda_packages(specs: list[str], description: str, has_solver: bool = False) -> Path:
+    prefix = prefix_for(specs)
+    if is_installed(prefix):
+        return prefix
+    announce(f"Installing {description} into {prefix} (once)")
+    env = dict(os.environ)
+    if not has_solver:
+        solver = CACHE / "solver"
+        shutil.rmtree(solver, ignore_errors=True)
+        quiet = {**os.environ, "PIP_ROOT_USER_ACTION": "ignore"}
+        run([*pip_command(), "install", "--quiet", "--target", solver, RATTLER], quiet)
+        env["PYTHONPATH"] = str(solver)
+    run([sys.executable, Path(__file__).with_name("solve.py"), prefix, *specs], env)
+    (prefix / CONDA_STAMP).touch()
+    return prefix
 
 
 def install_pypi_packages() -> None:
@@ -61,36 +89,36 @@ def set_up() -> None:
     """Installs what is missing. Stamps are written last, so an interrupted set-up resumes."""
     if sys.platform != "linux":
         raise DevError("./dev supports Linux; elsewhere, build with CMake")
-    conda_stamp = PREFIX / ".conda-installed"
     pypi_stamp = PREFIX / ".pypi-installed"
-    CACHE.mkdir(parents=True, exist_ok=True)
-    with (CACHE / "set-up.lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if not conda_stamp.exists():
-            install_conda_packages()
-            conda_stamp.touch()
+    with set_up_lock():
+        install_conda_packages(conda_specs(), "the compiler, Vulkan and Python")
         if not pypi_stamp.exists() or pypi_stamp.read_text() != PYPI_LIST.read_text():
             install_pypi_packages()
             pypi_stamp.write_text(PYPI_LIST.read_text())
 
 
-def prepend(env: dict[str, str], name: str, *paths: Path) -> None:
+def prepend(env: MutableMapping[str, str], name: str, *paths: Path) -> None:
     env[name] = os.pathsep.join(filter(None, [*map(str, paths), env.get(name)]))
+
+
+def add_toolchain(env: MutableMapping[str, str], prefix: Path) -> None:
+    prepend(env, "PATH", prefix / "bin")
+    prepend(env, "CMAKE_PREFIX_PATH", prefix)
+    env.setdefault("CCACHE_DIR", str(CACHE / "ccache"))
+    env["CCACHE_BASEDIR"] = str(ROOT)  # Lets several checkouts share compiled objects.
+    env["CCACHE_NOHASHDIR"] = "1"
 
 
 def variables(build: Path) -> dict[str, str]:
     """The process environment with the toolchain, `build`'s products and software Vulkan."""
     env = dict(os.environ)
     env.pop("PYTHONHOME", None)
-    prepend(env, "PATH", build / "bin", PREFIX / "bin")
+    add_toolchain(env, PREFIX)
+    prepend(env, "PATH", build / "bin")
     prepend(env, "PYTHONPATH", build / "python")
-    prepend(env, "CMAKE_PREFIX_PATH", PREFIX)
     # Added to the system's drivers, so that a real GPU still comes first.
     prepend(env, "VK_ADD_DRIVER_FILES", *(PREFIX / "share/vulkan/icd.d").glob("lvp_icd*.json"))
     prepend(env, "VK_ADD_LAYER_PATH", PREFIX / "share/vulkan/explicit_layer.d")
     env.setdefault("NYBBLE_VULKAN_LOADER", str(PREFIX / "lib/libvulkan.so.1"))
-    env.setdefault("CCACHE_DIR", str(CACHE / "ccache"))
-    env["CCACHE_BASEDIR"] = str(ROOT)  # Lets several checkouts share compiled objects.
-    env["CCACHE_NOHASHDIR"] = "1"
     env["PYTHONNOUSERSITE"] = "1"
     return env

@@ -12,7 +12,7 @@ from pathlib import Path
 from .environment import PREFIX
 from .shell import CACHE, ROOT, DevError, announce, core_count, run
 
-FORMATTED = (".cc", ".h", ".hpp", ".comp", ".glsl")
+FORMATTED = (".c", ".cc", ".h", ".hpp", ".comp", ".glsl")
 
 # A layer includes only itself and the layers of a lower rank.
 LAYER_RANKS = {
@@ -24,6 +24,7 @@ LAYER_RANKS = {
     "backends": 2,
     "runtime": 3,
     "quantize": 4,
+    "api": 5,
     "harness": 5,
     "cli": 6,
     "python": 6,
@@ -54,7 +55,7 @@ def fingerprint(source: Path) -> str:
     reached = [source]
     for file in reached:
         for header in project_includes(file):
-            for folder in (ROOT / "src", ROOT / "tests", file.parent):
+            for folder in (ROOT / "src", ROOT / "include", ROOT / "tests", file.parent):
                 if (folder / header).exists() and folder / header not in reached:
                     reached.append(folder / header)
     configs = [folder / ".clang-tidy" for folder in source.parents]

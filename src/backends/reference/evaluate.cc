@@ -3,11 +3,13 @@
 #include <numeric>
 
 #include "backends/reference/kernels.h"
+#include "base/cancel.h"
 #include "base/error.h"
 
 namespace nybble {
 
 void reference::compute(const Op& op, Operands operands, Tensor& output) {
+  throw_if_cancelled();
   std::visit(
       [&]<class T>(const T& alternative) {
         if constexpr (requires { static_cast<void (*)(const T&, Operands, Tensor&)>(compute); }) {

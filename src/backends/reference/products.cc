@@ -2,6 +2,7 @@
 #include <numeric>
 
 #include "backends/reference/kernels.h"
+#include "base/cancel.h"
 #include "ir/activation.h"
 
 namespace nybble::reference {
@@ -94,6 +95,7 @@ void convolve(const Conv& op, Operands operands, Tensor& output) {
   const std::vector<T> weights = centred_weights<T>(operands, operands[kProductWeights], depth);
   Finisher finisher(op.epilogue, operands, output);
   for (int64_t i = 0; i < output.size(); ++i) {
+    throw_if_cancelled();
     const int64_t channel = i % shape[3];
     const int64_t pixel = i / shape[3];
     const int64_t image = pixel / (shape[1] * shape[2]);
@@ -140,6 +142,7 @@ void multiply(const MatMul& op, Operands operands, Tensor& output) {
   const std::vector<T> weights = centred_weights<T>(operands, by_channel, depth);
   Finisher finisher(op.epilogue, operands, output);
   for (int64_t row = 0; row < output.size() / columns; ++row) {
+    throw_if_cancelled();
     const T* a =
         x.data() + (matrix_for(row / rows, shape, operands[kProductInput].shape) * rows + row % rows) * depth;
     const T* b = weights.data() + matrix_for(row / rows, shape, by_channel.shape) * columns * depth;
@@ -169,6 +172,7 @@ void compute(const QuantizedMatMul& op, Operands operands, Tensor& output) {
   Finisher finisher(op.epilogue, operands, output);
   std::vector<double> weights(depth);
   for (int64_t column = 0; column < columns; ++column) {
+    throw_if_cancelled();
     for (int64_t k = 0; k < depth; ++k) {
       const int64_t bit = (column * groups * op.group_size + k) * op.bits;
       const int64_t group = column * groups + k / op.group_size;

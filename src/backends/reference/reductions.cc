@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "backends/reference/kernels.h"
+#include "base/cancel.h"
 
 namespace nybble::reference {
 namespace {
@@ -177,6 +178,7 @@ void compute(const Attention& op, Operands operands, Tensor& output) {
 
   const std::vector<int64_t> kept = operands[4].integers();
   for (int64_t row = 0; row < output.size() / width; ++row) {
+    throw_if_cancelled();
     const int64_t query = row % queries;
     const int64_t head = row / queries % heads;
     const int64_t batch = row / queries / heads;

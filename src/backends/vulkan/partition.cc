@@ -4,6 +4,7 @@
 
 #include "backends/vulkan/operators.h"
 #include "base/arithmetic.h"
+#include "base/cancel.h"
 
 namespace nybble::vulkan {
 namespace {
@@ -60,6 +61,7 @@ class VulkanRecording : public Recording {
     std::vector<Command> commands = {transfer(inputs_.host, inputs_.device)};
     launches_.push_back({"Upload", kAbsent, inputs_.work});
     for (const Step& step : plan.steps) {
+      throw_if_cancelled();
       try {
         add_step(step, workspace, commands);
       } catch (const Error& error) {
@@ -188,6 +190,7 @@ std::unique_ptr<Partition> compile_partition(const Device& device, Precision pre
                                              std::span<const NodeId> nodes) {
   Compiled compiled{device, graph};
   for (NodeId id : nodes) {
+    throw_if_cancelled();
     try {
       compiled.kernels[id] = prepare({device, precision, graph, graph[id], compiled.constants});
     } catch (const Error& error) {

@@ -7,6 +7,7 @@
 #include "backends/vulkan/operators.h"
 #include "backends/vulkan/partition.h"
 #include "backends/vulkan/peaks.h"
+#include "base/fork.h"
 
 namespace nybble {
 namespace vulkan {
@@ -41,12 +42,13 @@ class VulkanBackend : public Backend {
 std::shared_ptr<const Device> shared_device(BackendOptions options) {
   const char* variant = std::getenv("NYBBLE_VULKAN_VARIANT");
   if (options.variant.empty() && variant != nullptr) options.variant = variant;
-  using Key = std::tuple<std::optional<int>, std::string, bool>;
+  using Key = std::tuple<std::optional<int>, std::string, bool, int>;
   static std::mutex mutex;
   static auto& devices = *new std::map<Key, std::shared_ptr<const Device>>;
   const bool validates = validation_requested();
   const std::scoped_lock lock(mutex);
-  std::shared_ptr<const Device>& device = devices[{options.device, options.variant, validates}];
+  std::shared_ptr<const Device>& device =
+      devices[{options.device, options.variant, validates, fork_generation()}];
   if (!device || device->is_lost()) {
     auto instance = std::make_unique<Instance>(validates);
     Adapter adapter = choose_adapter(find_adapters(*instance), options);

@@ -1,0 +1,16 @@
+"""The `nybble` command of a wheel: it hands the process to the program inside the package."""
+
+import os
+import signal
+import sys
+from pathlib import Path
+
+
+def main() -> None:
+    for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(ignored_by_python, signal.SIG_DFL)
+    os.execv(Path(__file__).with_name("nybble"), ["nybble", *sys.argv[1:]])
+
+
+if __name__ == "__main__":
+    main()
