@@ -1,9 +1,18 @@
+# Clang's sanitizer builds are made afresh now and then, so time to compile counts for more than ccache.
+function(nybble_precompile target)
+  if(NYBBLE_SANITIZE AND CMAKE_CXX_COMPILER_ID STREQUAL Clang)
+    target_precompile_headers(${target} PRIVATE <algorithm> <chrono> <cmath> <deque> <filesystem> <format>
+                              <functional> <map> <mutex> <ranges> <unordered_map> <variant>)
+  endif()
+endfunction()
+
 # nybble_layer(NAME FOLDER DEPENDENCY...) builds the .cc files under FOLDER as nybble_NAME.
 function(nybble_layer name folder)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cc)
   add_library(nybble_${name} STATIC ${sources})
   target_include_directories(nybble_${name} PUBLIC ${PROJECT_SOURCE_DIR}/src)
   target_link_libraries(nybble_${name} PUBLIC ${ARGN})
+  nybble_precompile(nybble_${name})
 endfunction()
 
 # nybble_test(NAME DEPENDENCY...) builds the .cc files under tests/NAME as the test NAME_test.

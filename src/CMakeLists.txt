@@ -10,10 +10,15 @@ add_library(nybble_norm STATIC kernels/norm.cc)
 target_link_libraries(nybble_norm PUBLIC nybble_base)
 add_subdirectory(kernels/cpu)
 nybble_layer(cpu backends/cpu nybble_ir nybble_cpu_kernels)
-include(${PROJECT_SOURCE_DIR}/cmake/Vulkan.cmake)
 
 add_library(nybble_backends STATIC backends/registry.cc)
-target_link_libraries(nybble_backends PUBLIC nybble_cpu nybble_reference nybble_vulkan)
+target_link_libraries(nybble_backends PUBLIC nybble_cpu nybble_reference)
+if(NYBBLE_VULKAN)
+  include(${PROJECT_SOURCE_DIR}/cmake/Vulkan.cmake)
+  target_link_libraries(nybble_backends PUBLIC nybble_vulkan)
+else()
+  target_compile_definitions(nybble_backends PRIVATE NYBBLE_NO_VULKAN)
+endif()
 
 nybble_layer(onnx onnx nybble_ir)
 # Lowerings run once a model, and there are many: lightly optimised, they compile far sooner.

@@ -18,5 +18,15 @@ nybble_test(core)
 nybble_test(session nybble_harness)
 target_link_options(session_test PRIVATE LINKER:--wrap=__cxa_throw)
 
+add_subdirectory(fuzz)
+nybble_test(robust nybble_fuzz nybble_harness)
+nybble_test(threads nybble_harness)
+
+add_library(failing_loader SHARED EXCLUDE_FROM_ALL faults/vulkan_loader.cc)
+target_include_directories(failing_loader SYSTEM PRIVATE ${NYBBLE_VULKAN_INCLUDE})
+target_link_libraries(failing_loader PRIVATE ${CMAKE_DL_LIBS})
+set_target_properties(failing_loader PROPERTIES OUTPUT_NAME vulkan SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY faults)
+add_dependencies(tests failing_loader)
+
 # A Vulkan device stays open until the process ends, so its driver's memory would be reported as leaked.
-set_tests_properties(vulkan PROPERTIES ENVIRONMENT ASAN_OPTIONS=detect_leaks=0)
+set_tests_properties(vulkan threads PROPERTIES ENVIRONMENT ASAN_OPTIONS=detect_leaks=0)

@@ -19,10 +19,19 @@ struct Entry {
   std::vector<PeakKernel> (*make_peaks)(const BackendOptions&, int64_t memory_bytes) = nullptr;
 };
 
+template <class Result, class... Arguments>
+Result built_without_vulkan(Arguments...) {
+  fail(ErrorKind::Device, "nybble was built without Vulkan");
+}
+
 constexpr std::array kBackends = {
     Entry{"reference", list_reference_devices, make_reference_backend},
     Entry{"cpu", list_cpu_devices, make_cpu_backend, make_cpu_peaks},
+#ifdef NYBBLE_NO_VULKAN
+    Entry{"vulkan", built_without_vulkan, built_without_vulkan},
+#else
     Entry{"vulkan", list_vulkan_devices, make_vulkan_backend, make_vulkan_peaks},
+#endif
 };
 
 const Entry& entry_named(std::string_view name) {

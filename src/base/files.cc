@@ -16,6 +16,8 @@
 namespace nybble {
 namespace {
 
+constexpr const char* kOwnDescriptors = "/proc/self/fd";
+
 [[noreturn]] void fail_on(std::string_view action, const std::filesystem::path& path, int code) {
   fail(code == ENOENT ? ErrorKind::FileNotFound : ErrorKind::Io, "cannot {} {}: {}", action, path.string(),
        std::generic_category().message(code));
@@ -23,6 +25,21 @@ namespace {
 
 int64_t modified_ns(const struct stat& status) {
   return status.st_mtim.tv_sec * int64_t{1'000'000'000} + status.st_mtim.tv_nsec;
+}
+
+std::filesystem::path temporary_beside(const std::filesystem::path& path) {
+  static std::atomic<int> serial = 0;
+  return path.parent_path() / text(".nybble-{}-{}.tmp", ::getpid(), serial++);
+}
+
+// A file that has no name yet leaves nothing behind if the process is killed. Null where there are none.
+std::FILE* open_nameless(const std::filesystem::path& folder) {
+  if (::access(kOwnDescriptors, X_OK) != 0) return nullptr;
+  const int descriptor =
+      ::open(folder.empty() ? "." : folder.c_str(), O_TMPFILE | O_WRONLY | O_CLOEXEC, 0666);
+  std::FILE* stream = descriptor < 0 ? nullptr : ::fdopen(descriptor, "wb");
+  if (descriptor >= 0 && stream == nullptr) ::close(descriptor);
+  return stream;
 }
 
 }  // namespace
@@ -65,14 +82,24 @@ void MappedFile::require_unchanged() const {
 }
 
 AtomicFile::AtomicFile(std::filesystem::path path) : path_(std::move(path)) {
-  static std::atomic<int> serial = 0;
-  temporary_ = path_.parent_path() / text(".nybble-{}-{}.tmp", ::getpid(), serial++);
+  struct stat old{};
+  const bool replaces = ::stat(path_.c_str(), &old) == 0;
+  if (replaces && S_ISDIR(old.st_mode)) fail_on("write", path_, EISDIR);
+  // Renaming over /dev/null or /dev/stdout would do away with it.
+  if (replaces && (!S_ISREG(old.st_mode) || path_.parent_path() == "/dev"))
+    fail(ErrorKind::Io, "cannot write {}: not a regular file", path_.string());
   hold_signals();
-  stream_ = std::fopen(temporary_.c_str(), "wbe");
+  stream_ = open_nameless(path_.parent_path());
+  if (stream_ == nullptr) {
+    temporary_ = temporary_beside(path_);
+    stream_ = std::fopen(temporary_.c_str(), "wbe");
+  }
   if (stream_ == nullptr) {
     release_signals();
     fail_on("write", path_, errno);
   }
+  std::setvbuf(stream_, nullptr, _IONBF, 0);  // A full disk must show before any other file is committed.
+  if (replaces) ::fchmod(::fileno(stream_), old.st_mode & ACCESSPERMS);
 }
 
 AtomicFile::~AtomicFile() {
@@ -87,6 +114,15 @@ void AtomicFile::write(std::string_view bytes) {
 }
 
 void AtomicFile::commit() {
+  // Or a power cut could keep the new name and lose the contents. Some file systems cannot sync.
+  if (::fsync(::fileno(stream_)) != 0 && errno != EINVAL) fail_on("write", path_, errno);
+  if (temporary_.empty()) {
+    temporary_ = temporary_beside(path_);
+    const std::string nameless = text("{}/{}", kOwnDescriptors, ::fileno(stream_));
+    ::unlink(temporary_.c_str());
+    if (::linkat(AT_FDCWD, nameless.c_str(), AT_FDCWD, temporary_.c_str(), AT_SYMLINK_FOLLOW) != 0)
+      fail_on("write", path_, errno);
+  }
   if (std::fclose(std::exchange(stream_, nullptr)) != 0) fail_on("write", path_, errno);
   if (std::rename(temporary_.c_str(), path_.c_str()) != 0) fail_on("write", path_, errno);
   temporary_.clear();

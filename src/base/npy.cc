@@ -46,7 +46,9 @@ Shape parse_shape(std::string_view tuple) {
       continue;
     }
     const auto [end, error] = std::from_chars(next, tuple.data() + tuple.size(), shape.emplace_back());
-    if (error != std::errc() || shape.size() > kMaxRank) fail_header();
+    if (error != std::errc()) fail_header();
+    if (shape.size() > kMaxRank)
+      fail(ErrorKind::InvalidArgument, "the array's rank is over the limit of {}", kMaxRank);
     next = end;
   }
   return shape;
@@ -84,8 +86,11 @@ Tensor parse_npy(std::string_view bytes) {
   type = type.substr(1, type.find(type[0], 1) - 1);
   const auto* code =
       std::ranges::find(kTypeCodes, type.substr(std::min<size_t>(type.size(), 1)), &TypeCode::first);
-  if (code == kTypeCodes.end())
-    fail(ErrorKind::InvalidArgument, "the array's type '{}' is not a plain number", type.substr(0, 20));
+  if (code == kTypeCodes.end()) {
+    // NumPy saves bfloat16 and its like as raw bytes, with no word of what they were.
+    fail(ErrorKind::InvalidArgument,
+         "the array's type '{}' is not a plain number; save it as float32 or int64", type.substr(0, 20));
+  }
   const Shape shape = parse_shape(value_after(header, "shape"));
   const int64_t element = size_of(code->second);
   if (element_count(shape) * element > std::ssize(data)) {
@@ -96,6 +101,8 @@ Tensor parse_npy(std::string_view bytes) {
   data.copy(tensor.mutable_data<char>(), tensor.byte_size());
   for (int64_t i = 0; type[0] == '>' && i < tensor.size(); ++i)
     std::reverse(tensor.mutable_data() + i * element, tensor.mutable_data() + (i + 1) * element);
+  for (int64_t i = 0; tensor.dtype() == DType::Bool && i < tensor.size(); ++i)
+    tensor.set_integer(i, tensor.integer(i));  // Kernels take only 0 and 1.
   return value_after(header, "fortran_order").starts_with("True") ? from_column_major(tensor) : tensor;
 }
 

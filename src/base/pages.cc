@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "base/arithmetic.h"
+#include "base/out_of_memory.h"
 #include "base/tensor.h"
 
 namespace nybble {
@@ -17,7 +18,7 @@ std::shared_ptr<std::byte> allocate_pages(int64_t size) {
   const int64_t used = round_up(size, kHugePageSize);
   const int64_t mapped = used + kHugePageSize;  // Leaves room to align the start.
   void* mapping = mmap(nullptr, mapped, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (mapping == MAP_FAILED) throw std::bad_alloc();
+  if (mapping == MAP_FAILED) throw OutOfMemory(size);
   std::byte* start = static_cast<std::byte*>(mapping) + -reinterpret_cast<uintptr_t>(mapping) % kHugePageSize;
   madvise(start, used, MADV_HUGEPAGE);
   return {start, [mapping, mapped](std::byte*) { munmap(mapping, mapped); }};

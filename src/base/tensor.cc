@@ -4,6 +4,7 @@
 #include <cstdlib>
 
 #include "base/arithmetic.h"
+#include "base/out_of_memory.h"
 
 namespace nybble {
 
@@ -13,9 +14,11 @@ int64_t element_count(std::span<const int64_t> shape) {
   for (int64_t size : shape) {
     if (size < 0) fail(ErrorKind::InvalidModel, "shape {} has a negative size", to_string(shape));
     empty |= size == 0;
-    count = checked_multiply(count, std::max<int64_t>(size, 1));  // Strides must fit too.
+    if (__builtin_mul_overflow(count, std::max<int64_t>(size, 1), &count))  // Strides must fit too.
+      fail(ErrorKind::InvalidModel, "the size of shape {} overflows 64 bits", to_string(shape));
   }
-  if (count > int64_t{1} << 48) fail(ErrorKind::InvalidModel, "shape {} is too large", to_string(shape));
+  if (count > int64_t{1} << 48)
+    fail(ErrorKind::InvalidModel, "shape {} is too large: the limit is 2^48 elements", to_string(shape));
   return empty ? 0 : count;
 }
 
@@ -33,7 +36,7 @@ std::string to_string(std::span<const int64_t> shape) {
 
 std::shared_ptr<std::byte> allocate_bytes(int64_t size) {
   void* memory = std::aligned_alloc(64, round_up(std::max<int64_t>(size, 1), 64));
-  if (memory == nullptr) throw std::bad_alloc();
+  if (memory == nullptr) throw OutOfMemory(size);
   return {static_cast<std::byte*>(memory), std::free};
 }
 

@@ -1,6 +1,7 @@
 #include <CLI/CLI.hpp>
 #include <cstdio>
 
+#include "base/out_of_memory.h"
 #include "base/signals.h"
 #include "cli/command.h"
 #include "cli/terminal.h"
@@ -64,6 +65,8 @@ int main(int argc, char** argv) {
   } catch (const UsageError& error) {
     print_note(nybble::text("error: {} (see --help)", error.what()));
     return kWrongUsage;
+  } catch (const nybble::OutOfMemory& error) {
+    print_note(nybble::text("error: {}", error.what()));
   } catch (const std::bad_alloc&) {
     print_note("error: out of memory");
   } catch (const std::exception& error) {

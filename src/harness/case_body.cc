@@ -226,6 +226,7 @@ class BodyParser {
       scanner_.list_until("]", [&] {
         const std::string symbol = scanner_.at_word() ? scanner_.word() : "";
         if (!symbol.empty()) scanner_.expect("=");
+        if (shape.size() == kMaxRank) fail(ErrorKind::InvalidArgument, "the rank is over {}", kMaxRank);
         shape.push_back(scanner_.integer());
         found.declared.push_back({symbol.empty() ? shape.back() : -1, symbol});
       });

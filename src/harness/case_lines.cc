@@ -5,13 +5,15 @@
 
 #include "base/error.h"
 #include "harness/case.h"
+#include "harness/encoding.h"
 
 namespace nybble::harness {
 namespace {
 
 using Parameters = std::vector<std::pair<std::string, std::string>>;
 
-constexpr size_t kMostCombinations = 100'000;
+constexpr size_t kMostParameters = 32;
+constexpr size_t kMostCombinations = 10'000;
 
 std::string_view trimmed(std::string_view line) {
   const size_t first = line.find_first_not_of(" \t\r");
@@ -19,9 +21,12 @@ std::string_view trimmed(std::string_view line) {
   return line.substr(first, line.find_last_not_of(" \t\r") + 1 - first);
 }
 
-std::vector<std::string_view> split(std::string_view whole, char separator) {
+std::vector<std::string_view> split(std::string_view whole, std::string_view separators) {
   std::vector<std::string_view> parts;
-  for (const auto part : std::views::split(whole, separator)) parts.emplace_back(part.begin(), part.end());
+  for (size_t end = 0; end != std::string_view::npos; whole.remove_prefix(end + 1)) {
+    end = whole.find_first_of(separators);
+    parts.push_back(whole.substr(0, end));
+  }
   return parts;
 }
 
@@ -79,9 +84,17 @@ std::vector<CaseDescription> parse_case_line(std::string_view line) {
   if (colon == std::string_view::npos || line.find('"') < colon)
     return {{.name = std::string(line), .body = std::string(line), .id = std::string(line)}};
 
-  std::vector<std::string_view> words = split(line.substr(0, colon), ' ');
+  std::vector<std::string_view> words = split(line.substr(0, colon), " \t");
   std::erase(words, std::string_view());
   if (words.empty()) fail(ErrorKind::InvalidArgument, "expected a name before ':'");
+  if (words.size() > kMostParameters + 1)
+    fail(ErrorKind::InvalidArgument, "a case has over {} parameters", kMostParameters);
+  size_t count = 1;
+  for (const std::string_view word : words | std::views::drop(1)) {
+    count *= std::ranges::count(word, '|') + 1;
+    if (count > kMostCombinations)
+      fail(ErrorKind::InvalidArgument, "the parameters give over {} cases", kMostCombinations);
+  }
   std::vector<Parameters> combinations(1);
   for (const std::string_view word : words | std::views::drop(1)) {
     const size_t equals = word.find('=');
@@ -89,10 +102,8 @@ std::vector<CaseDescription> parse_case_line(std::string_view line) {
       fail(ErrorKind::InvalidArgument, "a parameter is written KEY=VALUE or KEY=A|B, not '{}'", word);
     std::vector<Parameters> longer;
     for (const Parameters& combination : combinations) {
-      for (const std::string_view value : split(word.substr(equals + 1), '|'))
+      for (const std::string_view value : split(word.substr(equals + 1), "|"))
         longer.emplace_back(combination).emplace_back(word.substr(0, equals), value);
-      if (longer.size() > kMostCombinations)
-        fail(ErrorKind::InvalidArgument, "the parameters give over {} cases", kMostCombinations);
     }
     combinations = std::move(longer);
   }
@@ -103,11 +114,10 @@ std::vector<CaseDescription> parse_case_line(std::string_view line) {
 }
 
 std::vector<CaseDescription> parse_cases(std::string_view contents, std::string_view source) {
-  constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
-  if (contents.starts_with(kByteOrderMark)) contents.remove_prefix(kByteOrderMark.size());
+  const std::string decoded = as_utf8(contents);
   std::vector<std::pair<int, std::string>> joined_lines;
   int number = 0;
-  for (const std::string_view line : split(contents, '\n')) {
+  for (const std::string_view line : split(decoded, "\n")) {
     ++number;
     const std::string_view code = trimmed(line.substr(0, line.find('#')));
     if (code.empty()) continue;

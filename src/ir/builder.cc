@@ -26,10 +26,7 @@ Dim stretched(const Dim& size, const Dim& wanted) { return max(size + (wanted - 
 // Whether the graph already requires `size` to be 1 or `wanted`. Without this, a mask that meets
 // every layer of a network would make the expression for the batch size grow with each.
 bool already_broadcasts(const Graph& graph, const Dim& size, const Dim& wanted) {
-  const Dim result = stretched(size, wanted);
-  return std::ranges::any_of(graph.conditions(), [&](const Condition& condition) {
-    return condition.kind == Condition::Kind::Equal && condition.a == result && condition.b == wanted;
-  });
+  return graph.is_required(Condition::Kind::Equal, stretched(size, wanted), wanted);
 }
 
 DType result_type(Opcode opcode, const std::vector<DType>& arguments) {

@@ -8,6 +8,7 @@
 #include "base/cancel.h"
 #include "base/error.h"
 #include "ir/infer.h"
+#include "ir/limits.h"
 #include "ir/size_folding.h"
 
 namespace nybble {
@@ -26,6 +27,8 @@ Stage stage_of(const Graph& graph, const Node& node) {
   }
   return stage;
 }
+
+uint64_t hash_of(const Dim& a, const Dim& b) { return a.hash() * 1'000'003 + b.hash(); }
 
 }  // namespace
 
@@ -53,9 +56,12 @@ Tensor Graph::constant(NodeId id) const {
   const std::vector<NodeId> order =
       ancestors({&id, 1}, [&](NodeId other) { return nodes_[other].value.has_value(); });
   std::unordered_map<NodeId, int> uses_left;
+  int64_t allowance = 0;
   for (NodeId step : order) {
+    allowance += allowance_earned_by((*this)[step]);
     for (NodeId operand : (*this)[step].operands) ++uses_left[operand];
   }
+  spend_on_folding(*this, order, allowance);
   std::unordered_map<NodeId, Tensor> values;
   DimEvaluator no_symbols({});
   for (NodeId step : order) {
@@ -124,13 +130,40 @@ NodeId Graph::add(Op op, std::vector<NodeId> operands) {
     if (auto sizes = fold_to_sizes(*this, node)) return add(std::move(*sizes), {});
   }
   const NodeId id = size();
-  for (NodeId operand : node.operands) {
-    if (operand != kAbsent) nodes_[operand].node.users.push_back(id);
-  }
+  if (id == kMaxNodes) fail(ErrorKind::Unsupported, "the graph has over {} nodes", kMaxNodes);
   Slot& slot = nodes_.emplace_back(Slot{std::move(node)});
+  slot.use_places.resize(slot.node.operands.size());
+  for (int32_t i = 0; i < std::ssize(slot.node.operands); ++i) add_use(id, i);
   if (slot.node.as<Input>()) inputs_.push_back(id);
-  if (is_constant(id) && product(dims(id)).known() <= kLargestKeptConstant) slot.value = constant(id).clone();
+  folding_allowance_ += allowance_earned_by(slot.node);
+  if (is_constant(id) && product(dims(id)).known() <= kLargestKeptConstant) {
+    auto is_kept = [&](NodeId other) { return nodes_[other].value.has_value(); };
+    // Many small constants may each compute the same large one.
+    std::vector<NodeId> computed = ancestors({&id, 1}, is_kept);
+    std::erase_if(computed, is_kept);
+    folding_allowance_ = spend_on_folding(*this, computed, folding_allowance_);
+    slot.value = constant(id).clone();
+  }
   return id;
+}
+
+void Graph::add_use(NodeId user, int32_t slot) {
+  const NodeId operand = (*this)[user].operands[slot];
+  if (operand == kAbsent) return;
+  nodes_[user].use_places[slot] = static_cast<int32_t>(nodes_[operand].node.users.size());
+  nodes_[operand].node.users.push_back(user);
+  nodes_[operand].user_slots.push_back(slot);
+}
+
+// The operand's last use takes the place of this one.
+void Graph::remove_use(NodeId user, int32_t slot) {
+  Slot& operand = nodes_[(*this)[user].operands[slot]];
+  const int32_t place = nodes_[user].use_places[slot];
+  const NodeId moved = operand.node.users[place] = operand.node.users.back();
+  const int32_t moved_slot = operand.user_slots[place] = operand.user_slots.back();
+  nodes_[moved].use_places[moved_slot] = place;
+  operand.node.users.pop_back();
+  operand.user_slots.pop_back();
 }
 
 void Graph::add_output(std::string name, NodeId id) {
@@ -150,10 +183,19 @@ int32_t Graph::add_origin(Origin origin) {
   return static_cast<int32_t>(origins_.size()) - 1;
 }
 
+bool Graph::is_required(Condition::Kind kind, const Dim& a, const Dim& b) const {
+  const auto [begin, end] = conditions_by_hash_.equal_range(hash_of(a, b));
+  return std::any_of(begin, end, [&](const auto& entry) {
+    const Condition& condition = conditions_[entry.second];
+    return condition.kind == kind && condition.a == a && condition.b == b;
+  });
+}
+
 void Graph::require(Condition::Kind kind, const Dim& a, const Dim& b, const char* subject) {
-  if (a == b) return;
+  if (a == b || is_required(kind, a, b)) return;
   const Condition condition{kind, a, b, subject, current_origin_};
   if (!a.known() || !b.known()) {
+    conditions_by_hash_.emplace(hash_of(a, b), conditions_.size());
     conditions_.push_back(condition);
   } else if (!condition.holds(*a.known(), *b.known())) {
     throw Error(ErrorKind::InvalidModel, condition.complaint(*a.known(), *b.known()));
@@ -168,9 +210,10 @@ Dim Graph::element_as_dim(NodeId id, int64_t index) {
 
 void Graph::replace(NodeId old, NodeId replacement) {
   if (old == replacement) return;
-  for (NodeId user : std::exchange(nodes_[old].node.users, {})) {
-    *std::ranges::find(nodes_[user].node.operands, old) = replacement;
-    nodes_[replacement].node.users.push_back(user);
+  const std::vector<int32_t> slots = std::exchange(nodes_[old].user_slots, {});
+  for (size_t i = 0; NodeId user : std::exchange(nodes_[old].node.users, {})) {
+    nodes_[user].node.operands[slots[i]] = replacement;
+    add_use(user, slots[i++]);
   }
   if (std::exchange(nodes_[old].pinned, false)) {
     nodes_[replacement].pinned = true;
@@ -197,12 +240,10 @@ void Graph::remove_if_unused(NodeId id, NodeId successor) {
     slot.removed = true;
     slot.value.reset();
     if (current == id || slot.node.stage == Stage::Run) slot.successor = successor;
-    for (NodeId operand : slot.node.operands) {
-      if (operand == kAbsent) continue;
-      std::vector<NodeId>& users = nodes_[operand].node.users;
-      *std::ranges::find(users, current) = users.back();
-      users.pop_back();
-      pending.push_back(operand);
+    for (int32_t i = 0; i < std::ssize(slot.node.operands); ++i) {
+      if (slot.node.operands[i] == kAbsent) continue;
+      remove_use(current, i);
+      pending.push_back(slot.node.operands[i]);
     }
   }
 }

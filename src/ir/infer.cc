@@ -1,6 +1,7 @@
 #include "ir/infer.h"
 
 #include "base/error.h"
+#include "ir/limits.h"
 
 namespace nybble {
 namespace {
@@ -259,8 +260,7 @@ class Inference {
 
 TensorType infer_type(Graph& graph, const Op& op, std::span<const NodeId> operands) {
   TensorType type = std::visit(Inference(graph, operands), op);
-  if (type.rank() > kMaxRank)
-    fail(ErrorKind::Unsupported, "rank {} is over the limit of {}", type.rank(), kMaxRank);
+  check_rank(type.rank());
   Shape least;
   for (const Dim& dim : type.dims) least.push_back(dim.known().value_or(1));
   element_count(least);  // Throws if negative or too large.

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "base/error.h"
+#include "ir/limits.h"
 
 namespace nybble {
 namespace {
@@ -106,12 +107,12 @@ std::optional<ShapeValue> fold_to_sizes(Graph& graph, const Node& node) {
 
 Dims elements_as_dims(Graph& graph, NodeId id) {
   if (const auto* sizes = graph[id].as<ShapeValue>()) return sizes->values;
-  if (graph.is_constant(id)) return to_dims(graph.constant(id).integers());
   const auto count = product(graph.dims(id)).known();
-  if (!count || *count > kMaxSizes) {
+  if (!count || *count > (graph.is_constant(id) ? kMaxListLength : kMaxSizes)) {
     fail(ErrorKind::Unsupported, "a list of sizes must have a fixed, short length, but is {}",
          to_string(graph[id].type));
   }
+  if (graph.is_constant(id)) return to_dims(graph.constant(id).integers());
   Dims elements;
   for (int64_t i = 0; i < *count; ++i) elements.push_back(graph.element_as_dim(id, i));
   return elements;

@@ -3,6 +3,8 @@
 #include <charconv>
 
 #include "base/error.h"
+#include "ir/limits.h"
+#include "onnx/limits.h"
 #include "onnx/model.h"
 #include "onnx/wire.h"
 
@@ -10,8 +12,6 @@ namespace nybble::onnx {
 namespace {
 
 namespace fs = std::filesystem;
-
-constexpr int kMaxNesting = 32;
 
 // Files that people often have in place of a model.
 void reject_lookalikes(std::string_view bytes) {
@@ -41,7 +41,7 @@ void reject_lookalikes(std::string_view bytes) {
 std::string domain_from(std::string_view name) { return std::string(name == "ai.onnx" ? "" : name); }
 
 bool is_inside(const fs::path& path, const fs::path& folder) {
-  return std::ranges::mismatch(folder, path).in1 == folder.end();
+  return !folder.empty() && std::ranges::mismatch(folder, path).in1 == folder.end();
 }
 
 void append_integers(const Field& field, std::vector<int64_t>& values) {
@@ -55,7 +55,7 @@ class Reader {
   void read_model() {
     reject_lookalikes(model_.wire);
     bool has_graph = false;
-    for_each_field(model_.wire, [&](const Field& field) {
+    for_each_counted_field(model_.wire, [&](const Field& field) {
       switch (field.number) {
         case 1: model_.ir_version = field.integer(); break;
         case 7:
@@ -69,6 +69,7 @@ class Reader {
     });
     if (!has_graph) fail(ErrorKind::InvalidModel, "not an ONNX model: it has no graph");
     if (model_.opsets.empty()) fail(ErrorKind::InvalidModel, "the model names no opset; it may be truncated");
+    check_expansion(model_);
   }
 
   TensorProto read_tensor(std::string_view message) {
@@ -95,6 +96,7 @@ class Reader {
     });
     if (!model_.files.empty()) tensor.file = model_.files.front();
     try {
+      check_rank(std::ssize(tensor.dims));
       if (is_external) attach_external_data(external, tensor);
     } catch (const Error& error) {
       throw error.within(text("tensor '{}'", tensor.name));
@@ -103,6 +105,17 @@ class Reader {
   }
 
  private:
+  // For messages whose fields each become a struct, which is far larger than the field can be. They are
+  // counted before any is made.
+  template <class Visit>
+  void for_each_counted_field(std::string_view message, Visit visit) {
+    for_each_field(message, [&](const Field&) {
+      if (++field_count_ > kMaxFields)
+        fail(ErrorKind::Unsupported, "the graph is described by over {} fields", kMaxFields);
+    });
+    for_each_field(message, visit);
+  }
+
   static void read_opset(std::string_view message, Opsets& opsets) {
     std::string domain;
     int64_t version = 0;
@@ -124,12 +137,14 @@ class Reader {
       fail(ErrorKind::InvalidModel, "external data '{}' is outside the model's folder", location);
     }
     // A hub's cache links the model and its data into another folder, so that one is allowed too.
-    std::error_code ignored;
-    const fs::path given = fs::weakly_canonical(fs::absolute(path_).parent_path(), ignored);
-    const fs::path resolved = fs::weakly_canonical(path_, ignored).parent_path();
+    std::error_code failure;
+    const fs::path given = fs::weakly_canonical(fs::absolute(path_, failure).parent_path(), failure);
+    const fs::path resolved = fs::weakly_canonical(path_, failure).parent_path();
     const bool only_by_target =
-        !fs::exists(given / relative, ignored) && fs::exists(resolved / relative, ignored);
-    const fs::path target = fs::weakly_canonical((only_by_target ? resolved : given) / relative, ignored);
+        !fs::exists(given / relative, failure) && fs::exists(resolved / relative, failure);
+    const fs::path target = fs::weakly_canonical((only_by_target ? resolved : given) / relative, failure);
+    if (target.empty())
+      fail(ErrorKind::Io, "cannot open external data '{}': {}", location, failure.message());
     if (!is_inside(target, given) && !is_inside(target, resolved)) {
       fail(ErrorKind::InvalidModel, "external data '{}' links outside the model's folder", location);
     }
@@ -159,7 +174,7 @@ class Reader {
   Attribute read_attribute(std::string_view message) {
     Attribute attribute;
     int64_t type = 0;
-    for_each_field(message, [&](const Field& field) {
+    for_each_counted_field(message, [&](const Field& field) {
       switch (field.number) {
         case 1: attribute.name = field.bytes(); break;
         case 2:
@@ -187,7 +202,7 @@ class Reader {
 
   NodeProto read_node(std::string_view message) {
     NodeProto node{.wire = message};
-    for_each_field(message, [&](const Field& field) {
+    for_each_counted_field(message, [&](const Field& field) {
       switch (field.number) {
         case 1: node.inputs.emplace_back(field.bytes()); break;
         case 2: node.outputs.emplace_back(field.bytes()); break;
@@ -207,6 +222,8 @@ class Reader {
       if (field.number != 2) return;
       info.shape.emplace();
       for_each_field(field.bytes(), [&](const Field& axis) {
+        if (info.shape->size() == kMaxRank)
+          fail(ErrorKind::Unsupported, "tensor '{}': its rank is over the limit of {}", info.name, kMaxRank);
         Dimension& dimension = info.shape->emplace_back();
         for_each_field(axis.bytes(), [&](const Field& part) {
           if (part.number == 1) dimension.size = part.integer();
@@ -232,7 +249,7 @@ class Reader {
     if (++nesting_ > kMaxNesting)
       fail(ErrorKind::Unsupported, "graphs are nested more than {} deep", kMaxNesting);
     GraphProto graph{.wire = message};
-    for_each_field(message, [&](const Field& field) {
+    for_each_counted_field(message, [&](const Field& field) {
       switch (field.number) {
         case 1: graph.nodes.push_back(read_node(field.bytes())); break;
         case 5: graph.initializers.push_back(read_tensor(field.bytes())); break;
@@ -248,7 +265,7 @@ class Reader {
 
   FunctionProto read_function(std::string_view message) {
     FunctionProto function;
-    for_each_field(message, [&](const Field& field) {
+    for_each_counted_field(message, [&](const Field& field) {
       switch (field.number) {
         case 1: function.name = field.bytes(); break;
         case 4: function.inputs.emplace_back(field.bytes()); break;
@@ -267,6 +284,7 @@ class Reader {
   fs::path path_;
   std::map<std::string_view, std::shared_ptr<const MappedFile>> external_files_;
   int nesting_ = 0;
+  int64_t field_count_ = 0;
 };
 
 Model over_file(const fs::path& path) {

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cstring>
 #include <tuple>
 
@@ -76,7 +77,7 @@ Tensor load_tensor(const TensorProto& proto) {
     });
   }
   const bool aligned = reinterpret_cast<uintptr_t>(bytes.data()) % size_of(dtype) == 0;
-  if (aligned && !is_packed(dtype)) return {dtype, proto.dims, bytes.data(), owner};
+  if (aligned && bits_of(dtype) >= 8) return {dtype, proto.dims, bytes.data(), owner};
 
   Tensor tensor(dtype, proto.dims);
   if (is_packed(dtype)) {
@@ -84,8 +85,10 @@ Tensor load_tensor(const TensorProto& proto) {
     auto* elements = tensor.mutable_data<uint8_t>();
     for (int64_t i = 0; i < tensor.size(); ++i)
       elements[i] = (static_cast<uint8_t>(bytes[i * bits / 8]) >> (i * bits % 8)) & ((1 << bits) - 1);
+  } else if (dtype == DType::Bool) {  // Kernels take only 0 and 1.
+    std::ranges::transform(bytes, tensor.mutable_data<bool>(), [](char byte) { return byte != 0; });
   } else {
-    std::memcpy(tensor.mutable_data(), bytes.data(), bytes.size());
+    bytes.copy(tensor.mutable_data<char>(), bytes.size());
   }
   return tensor;
 }

@@ -62,11 +62,11 @@ class ExpressionBuilder {
 // A node that others read, or that is repeated by broadcasting, is better computed once.
 bool can_inline(const Graph& graph, NodeId operand, NodeId user) {
   const Node& node = graph[operand];
-  const bool is_output = std::ranges::count(graph.outputs(), operand, &GraphOutput::node) > 0;
-  const bool only_user =
-      !is_output && std::ranges::all_of(node.users, [&](NodeId other) { return other == user; });
-  return node.as<Elementwise>() && node.stage == Stage::Run && only_user &&
-         !is_broadcast(node.type.dims, graph.dims(user));
+  if (!node.as<Elementwise>() || node.stage != Stage::Run || is_broadcast(node.type.dims, graph.dims(user)))
+    return false;
+  return graph.has_one_use(operand) ||
+         (std::ranges::all_of(node.users, [&](NodeId other) { return other == user; }) &&
+          std::ranges::count(graph.outputs(), operand, &GraphOutput::node) == 0);
 }
 
 }  // namespace

@@ -100,20 +100,32 @@ Tensor read_member(std::string_view archive, const Member& member) {
 
 }  // namespace
 
+std::map<std::string, Tensor> parse_npz(std::string_view archive) {
+  std::map<std::string, Tensor> arrays;
+  uint64_t unclaimed = archive.size();
+  for (std::string_view directory = central_directory(archive); !directory.empty();) {
+    const Member member = take_member(directory);
+    // Members that share their bytes would make a small file expand without bound.
+    if (member.stored_size > unclaimed) fail_damaged();
+    unclaimed -= member.stored_size;
+    const std::string name(
+        member.name.substr(0, member.name.size() - (member.name.ends_with(".npy") ? 4 : 0)));
+    try {
+      arrays[name] = read_member(archive, member);
+    } catch (const Error& error) {
+      throw error.within(text("array '{}'", name));
+    }
+  }
+  return arrays;
+}
+
 std::map<std::string, Tensor> read_npz(const std::filesystem::path& path) {
   const MappedFile file(path);
-  std::map<std::string, Tensor> arrays;
   try {
-    for (std::string_view directory = central_directory(file.bytes()); !directory.empty();) {
-      const Member member = take_member(directory);
-      const size_t suffix = member.name.ends_with(".npy") ? 4 : 0;
-      arrays[std::string(member.name.substr(0, member.name.size() - suffix))] =
-          read_member(file.bytes(), member);
-    }
+    return parse_npz(file.bytes());
   } catch (const Error& error) {
     throw Error(ErrorKind::InvalidArgument, error.what()).within(path.string());
   }
-  return arrays;
 }
 
 }  // namespace nybble::quantize

@@ -8,9 +8,11 @@ import sys
 from pathlib import Path
 
 from .environment import PREFIX, PYTHON, set_up, variables
+from .fuzz import TARGETS, fuzz
 from .shell import ROOT, DevError, announce, core_count, run
 
-PRESETS = ("release", "sanitize")
+PRESETS = ("release", "sanitize", "threads")
+CLANG_PRESETS = ("fuzz", "threads")
 
 
 def build_folder(preset: str = "release") -> Path:
@@ -25,13 +27,21 @@ def build(preset: str = "release", targets: tuple[str, ...] = ("all",)) -> dict[
     stamp = folder / "configured-with"
     if not stamp.exists() or stamp.read_text() != str(PREFIX):
         announce(f"Configuring {preset}")
-        compiler = f"-DCMAKE_CXX_COMPILER={PREFIX / 'bin/g++'}"
+        name = "clang++-22" if preset in CLANG_PRESETS else "g++"
+        compiler = f"-DCMAKE_CXX_COMPILER={PREFIX / 'bin' / name}"
         python = f"-DPython_EXECUTABLE={PYTHON}"
         run(["cmake", "--fresh", "--log-level=WARNING", "--preset", preset, compiler, python], env)
         stamp.write_text(str(PREFIX))
     announce(f"Building {preset}")
     run(["ninja", "-C", folder, "-k", "3", "-j", str(core_count()), *targets], env)
     return env
+
+
+def test_threads() -> None:
+    env = build("threads", ("threads_test",))
+    # The sanitizer cannot see how a Vulkan driver orders its own threads.
+    env["TSAN_OPTIONS"] = "halt_on_error=1 ignore_noninstrumented_modules=1"
+    run([build_folder("threads") / "bin/threads_test"], env)
 
 
 def test(preset: str) -> None:
@@ -68,6 +78,9 @@ def parse(arguments: list[str]) -> argparse.Namespace:
     builder = commands.add_parser("build", help="make the optimised build")
     builder.add_argument("--preset", choices=PRESETS, default="release")
     builder.add_argument("targets", nargs="*", default=["all"])
+    fuzzer = commands.add_parser("fuzz", help="run libFuzzer on the readers of files")
+    fuzzer.add_argument("--seconds", type=int, default=600, help="for each reader")
+    fuzzer.add_argument("--target", choices=TARGETS, action="append", help="by default, all")
     linter = commands.add_parser("lint", help="format check, clang-tidy, ruff and mypy")
     linter.add_argument("paths", nargs="*", type=Path, help="limit clang-tidy to these")
     commands.add_parser("format", help="reformat all sources")
@@ -81,7 +94,10 @@ def dispatch(options: argparse.Namespace) -> None:
     if options.command == "demo":
         run([PYTHON, ROOT / "examples" / "demo.py"], build())
     elif options.command == "test":
-        test(options.preset)
+        test_threads() if options.preset == "threads" else test(options.preset)
+    elif options.command == "fuzz":
+        env = build("fuzz", ("fuzzer",))
+        fuzz(build_folder("fuzz"), options.target or TARGETS, options.seconds, env)
     elif options.command == "build":
         build(options.preset, tuple(options.targets))
     elif options.command == "lint":

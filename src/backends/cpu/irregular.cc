@@ -4,6 +4,8 @@
 #include <cmath>
 #include <numeric>
 
+#include "backends/indices.h"
+
 namespace nybble::cpu {
 namespace {
 
@@ -95,10 +97,8 @@ Binder compile_scatter(Compilation& context) {
           std::copy_n(call.operands[0], rows * bytes, call.output);
           for (int64_t i = 0; i < count; ++i) {
             const int64_t row = narrow ? call.operand<int32_t>(1)[i] : call.operand<int64_t>(1)[i];
-            if (row < -rows || row >= rows)
-              fail(ErrorKind::InvalidArgument, "index {} is out of range for an axis of size {}", row, rows);
-            combine(combining, call.output + (row < 0 ? row + rows : row) * bytes,
-                    call.operands[2] + i * bytes, bytes);
+            combine(combining, call.output + checked_index(row, rows) * bytes, call.operands[2] + i * bytes,
+                    bytes);
           }
         }};
   };

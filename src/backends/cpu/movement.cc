@@ -3,6 +3,7 @@
 
 #include "backends/cpu/operator.h"
 #include "backends/cpu/strided_loops.h"
+#include "backends/indices.h"
 
 namespace nybble::cpu {
 namespace {
@@ -67,10 +68,7 @@ void for_each_part(ThreadPool& pool, int64_t rows, int64_t row_bytes, const Copy
 template <class Index>
 void gather(const Call& call, int64_t outer, int64_t size, int64_t count, int64_t bytes) {
   const auto* indices = call.operand<Index>(1);
-  for (const int64_t index : std::span(indices, count)) {
-    if (index < -size || index >= size)
-      fail(ErrorKind::InvalidArgument, "index {} is out of range for an axis of size {}", index, size);
-  }
+  for (const int64_t index : std::span(indices, count)) checked_index(index, size);
   for_each_part(call.pool, outer * count, bytes, [&](int64_t row, int64_t begin, int64_t end) {
     const int64_t index = indices[row % count];
     const int64_t source = row / count * size + (index < 0 ? index + size : index);

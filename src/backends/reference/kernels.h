@@ -46,7 +46,6 @@ void compute(const QuantizedMatMul& op, Operands operands, Tensor& output);
 void compute(const Quantize& op, Operands operands, Tensor& output);
 void compute(const Dequantize& op, Operands operands, Tensor& output);
 
-int64_t checked_index(int64_t index, int64_t size);  // Counts a negative one from the end.
 // target[to] = opcode(target[to], source[from]), for arrays of one type.
 void combine(Opcode opcode, Tensor& target, int64_t to, const void* source, int64_t from);
 double apply_real(Opcode opcode, double a, double b = 0);

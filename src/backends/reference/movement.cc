@@ -1,7 +1,7 @@
 #include <algorithm>
 
+#include "backends/indices.h"
 #include "backends/reference/kernels.h"
-#include "base/error.h"
 
 namespace nybble::reference {
 namespace {
@@ -73,13 +73,6 @@ void compute(const Concat& op, Operands operands, Tensor& output) {
       next = std::copy_n(static_cast<const std::byte*>(piece.data) + outer * bytes, bytes, next);
     }
   }
-}
-
-int64_t checked_index(int64_t index, int64_t size) {
-  if (index < -size || index >= size) {
-    fail(ErrorKind::InvalidArgument, "index {} is out of range for an axis of size {}", index, size);
-  }
-  return index < 0 ? index + size : index;
 }
 
 void compute(const Append& op, Operands operands, Tensor& output) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "backends/indices.h"
 #include "backends/vulkan/operators.h"
 #include "base/arithmetic.h"
 #include "base/cancel.h"
@@ -141,10 +142,7 @@ class VulkanRecording : public Recording {
       std::array<int64_t, 2> report{};
       check.report.buffer->read(0, report.data(), sizeof(report));
       if (report[1] == 0) continue;
-      if (!first) {
-        first.emplace(ErrorKind::InvalidArgument, text("{}: index {} is out of range for an axis of size {}",
-                                                       describe(node), report[0], check.axis_size));
-      }
+      if (!first) first = index_error(report[0], check.axis_size).within(describe(node));
       report = {};
       check.report.buffer->write(0, report.data(), sizeof(report));
     }

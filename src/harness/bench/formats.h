@@ -30,6 +30,7 @@ std::string to_html(const Report& report);
 std::string roofline_svg(const Report& report);  // Empty if no launch has a place on it.
 std::string to_json(const Report& report);
 // Reads what a comparison needs. Throws unless the file is a reliable report of this format version.
+Report parse_baseline(std::string_view contents);
 Report read_baseline(const std::filesystem::path& path);
 
 struct TracedRun {

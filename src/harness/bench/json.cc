@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/files.h"
 #include "harness/bench/formats.h"
+#include "harness/encoding.h"
 
 namespace nybble::bench {
 namespace {
@@ -13,6 +14,7 @@ namespace {
 using Json = nlohmann::ordered_json;
 
 constexpr int kFormatVersion = 1;
+constexpr int kDeepestNesting = 32;
 constexpr const char* kFormatName = "nybble-bench";
 
 double rounded(double value) { return std::round(value * 1e4) / 1e4; }
@@ -83,21 +85,30 @@ Json json_of(const CaseResult& result, const Report& report) {
   return json;
 }
 
+// A count or a time.
+template <class T>
+T amount_at(const Json& json, const std::string& key) {
+  const auto value = json.at(key).get<double>();
+  if (value < 0 || value >= static_cast<double>(std::numeric_limits<T>::max()))
+    fail(ErrorKind::InvalidArgument, "'{}' is {}, which is out of range", key, value);
+  return static_cast<T>(value);
+}
+
 CaseResult case_from(const Json& json) {
   CaseResult result{json.at("name"), json.at("description")};
   if (!json.at("verified").get<bool>()) {
     result.verdict.problem = "it failed";
     return result;
   }
-  result.warmup = json.at("warmup");
-  result.iterations = json.at("iterations");
+  result.warmup = amount_at<int64_t>(json, "warmup");
+  result.iterations = amount_at<int64_t>(json, "iterations");
   for (const Resource resource : {Resource::Memory, Resource::Float32, Resource::Float16, Resource::Int8}) {
     if (const double peak = json.at("ceilings").value(key_of(resource), 0.0); peak > 0)
       result.ceilings[resource] = peak * 1e3;
   }
   for (const auto& [label, member] : kCaseTimes) {
-    result.*member = {json.at(text("{}_us", label)), json.at(text("{}_min_us", label)),
-                      json.at(text("{}_p90_us", label)), json.at(text("{}_spread", label))};
+    auto figure = [&](const char* suffix) { return amount_at<double>(json, text("{}_{}", label, suffix)); };
+    result.*member = {figure("us"), figure("min_us"), figure("p90_us"), figure("spread")};
   }
   return result;
 }
@@ -115,9 +126,9 @@ Report report_from(const Json& json) {
                   .name = device.at("name"),
                   .driver = device.at("driver"),
                   .variant = device.at("variant"),
-                  .threads = device.at("threads")},
+                  .threads = amount_at<int>(device, "threads")},
                  method.at("precision") == "fast" ? Precision::Fast : Precision::Exact,
-                 method.at("rotation_bytes")}};
+                 amount_at<int64_t>(method, "rotation_bytes")}};
   for (const Json& entry : json.at("cases")) report.cases.push_back(case_from(entry));
   if (report.unreliable()) {
     fail(ErrorKind::InvalidArgument, "it is unreliable, with fewer than {} warm-up runs or {} timed ones",
@@ -170,18 +181,27 @@ std::string to_json(const Report& report) {
   return spelled(json, 2);
 }
 
+Report parse_baseline(std::string_view contents) try {
+  // The library copies and prints by recursion.
+  auto limit_depth = [](int depth, Json::parse_event_t, const Json&) {
+    if (depth > kDeepestNesting)
+      fail(ErrorKind::InvalidArgument, "it is nested over {} deep", kDeepestNesting);
+    return true;
+  };
+  return report_from(Json::parse(harness::as_utf8(contents), limit_depth));
+} catch (const Json::parse_error& error) {
+  fail(ErrorKind::InvalidArgument, "it is not valid JSON at byte {}", error.byte);
+} catch (const Json::exception& error) {
+  const std::string_view message = error.what();  // It starts with the library's code for the error.
+  fail(ErrorKind::InvalidArgument, "{}", message.substr(message.find(' ') + 1));
+}
+
 Report read_baseline(const std::filesystem::path& path) {
   const MappedFile file(path);
-  const std::string context = text("{} cannot be a baseline", path.string());
   try {
-    return report_from(Json::parse(file.bytes()));
-  } catch (const Json::parse_error& error) {
-    fail(ErrorKind::InvalidArgument, "{}: it is not valid JSON at byte {}", context, error.byte);
-  } catch (const Json::exception& error) {
-    const std::string_view message = error.what();  // It starts with the library's code for the error.
-    fail(ErrorKind::InvalidArgument, "{}: {}", context, message.substr(message.find(' ') + 1));
+    return parse_baseline(file.bytes());
   } catch (const Error& error) {
-    throw error.within(context);
+    throw error.within(text("{} cannot be a baseline", path.string()));
   }
 }
 

@@ -26,13 +26,13 @@ namespace {
 
 std::vector<InstructionSet> detect_sets() {
   [[maybe_unused]] const CpuFeatures& has = cpu_features();
-#if defined(__aarch64__)
+#if defined(__aarch64__) && !defined(NYBBLE_BASELINE_ONLY)
   std::vector<InstructionSet> sets = {NYBBLE_SET("neon", baseline, baseline, baseline)};
   if (has.neon_dot) sets.push_back(NYBBLE_SET("neon_dot", baseline, neon_dot, neon_dot));
 #else
   std::vector<InstructionSet> sets = {NYBBLE_SET("baseline", baseline, baseline, baseline)};
 #endif
-#if defined(__x86_64__)
+#if defined(__x86_64__) && !defined(NYBBLE_BASELINE_ONLY)
   if (has.avx2) sets.push_back(NYBBLE_SET("avx2", avx2, avx2, avx2));
   if (has.avx_vnni) sets.push_back(NYBBLE_SET("avx_vnni", avx2, avx_vnni, avx_vnni));
   if (has.avx512) sets.push_back(NYBBLE_SET("avx512", avx512, avx512, avx512));

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ir/limits.h"
 #include "ir/size_folding.h"
 
 namespace nybble::onnx {
@@ -107,6 +108,8 @@ std::vector<int64_t> Lowering::integers(std::string_view name, std::vector<int64
 
 std::vector<int64_t> Lowering::axes(size_t i) const {
   if (!has(i)) return integers("axes");
+  if (const auto count = product(input(i).dims()).known(); count > kMaxListLength)
+    fail(ErrorKind::InvalidModel, "input {} has {} values, but is a list of axes", i, *count);
   return input(i).dims() == Dims{0} ? std::vector<int64_t>{} : constant(i).integers();
 }
 
@@ -137,6 +140,7 @@ int checked_axis(int64_t axis, int rank) {
 }
 
 std::vector<int> checked_axes(const std::vector<int64_t>& axes, int rank) {
+  check_rank(rank);
   std::vector<int> checked;
   for (int64_t axis : axes) {
     if (std::ranges::count(checked, checked_axis(axis, rank)) > 0)

@@ -1,6 +1,7 @@
 // Operators that make tensors from sizes, or rearrange them without reading indices.
 #include <algorithm>
 
+#include "ir/limits.h"
 #include "ir/size_folding.h"
 #include "onnx/lower/lowering.h"
 
@@ -78,6 +79,7 @@ void lower_range(Lowering& node) {
 void lower_reshape(Lowering& node) {
   const Value x = node.input(0);
   Dims dims = node.sizes(1);
+  check_rank(std::ssize(dims));
   // A size computed from other sizes is taken as it is; one read from data may be 0 or -1 too.
   const bool from_data = node.graph()[node.input(1).id()].stage == Stage::Run;
   auto equals = [&](const Dim& size, int64_t special) {

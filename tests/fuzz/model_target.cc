@@ -1,0 +1,54 @@
+#include <algorithm>
+
+#include "fuzz/targets.h"
+#include "fuzz/tensor_memory.h"
+#include "runtime/session.h"
+
+namespace nybble::fuzz {
+namespace {
+
+// Small integers serve as indices, sizes and flags alike.
+Feeds feeds_for(const Session& session) {
+  Feeds feeds;
+  for (const onnx::ValueInfo& info : session.inputs()) {
+    Shape shape;
+    for (const onnx::Dimension& dimension : info.shape.value_or(std::vector<onnx::Dimension>(2)))
+      shape.push_back(dimension.size >= 0 ? dimension.size : 2);
+    const DType dtype = onnx::dtype_of(info.data_type);
+    feeds[info.name] =
+        harness::seeded_tensor(dtype, shape, {is_float(dtype) ? -1.0 : 0.0, 1}, session.model().wire.size());
+  }
+  return feeds;
+}
+
+// A pool's window takes time but no memory, so the limit on tensors does not bound it.
+bool has_wide_window(const onnx::GraphProto& graph) {
+  for (const onnx::NodeProto& node : graph.nodes) {
+    for (const onnx::Attribute& attribute : node.attributes) {
+      const bool wide = std::ranges::any_of(attribute.integers, [](int64_t size) { return size > 64; });
+      if (attribute.graph ? has_wide_window(*attribute.graph) : wide && attribute.name == "kernel_shape")
+        return true;
+    }
+  }
+  return false;
+}
+
+}  // namespace
+
+void run_model(std::string_view bytes) {
+  const onnx::Model model = onnx::read_model_bytes(std::string(bytes));
+  SessionOptions options{{.threads = 1}, "reference"};
+  const Session reference(model, options);
+  if (has_wide_window(model.graph)) return;
+  const Feeds feeds = feeds_for(reference);
+  try {
+    reference.run(feeds);
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::InvalidArgument) throw;  // The CPU must survive such inputs too.
+  }
+  const TensorMemory for_packing([](size_t size) { return size > 64 << 20; });
+  options.backend = "cpu";
+  Session(model, options).run(feeds);
+}
+
+}  // namespace nybble::fuzz
