@@ -9,6 +9,7 @@ nybble_layer(reference backends/reference nybble_ir)
 add_library(nybble_norm STATIC kernels/norm.cc)
 target_link_libraries(nybble_norm PUBLIC nybble_base)
 add_subdirectory(kernels/cpu)
+add_subdirectory(kernels/cuda)
 nybble_layer(cpu backends/cpu nybble_ir nybble_cpu_kernels)
 
 add_library(nybble_backends STATIC backends/registry.cc)

@@ -10,6 +10,13 @@ nybble_test(vulkan nybble_vulkan)
 nybble_test(cpu)
 nybble_test(bench nybble_bench)
 
+# The same tests run on the emulated CUDA module, and on a GPU if there is one.
+add_subdirectory(cuda_emulation)
+nybble_test(cuda nybble_bench nybble_cuda_kernels)
+set_tests_properties(cuda PROPERTIES ENVIRONMENT NYBBLE_CUDA_MODULE=$<TARGET_FILE:nybble_cuda_emulated>)
+add_test(NAME cuda_gpu COMMAND cuda_test --gtest_brief=1 --gtest_filter=-CudaPlan.*)
+set_tests_properties(cuda_gpu PROPERTIES SKIP_REGULAR_EXPRESSION "PASSED  ] 0 tests")
+
 add_executable(faulty_check EXCLUDE_FROM_ALL faulty_check/main.cc)
 target_compile_options(faulty_check PRIVATE -O0)
 target_link_libraries(faulty_check PRIVATE nybble_check)

@@ -12,7 +12,7 @@ from pathlib import Path
 from .environment import PREFIX
 from .shell import CACHE, ROOT, DevError, announce, core_count, run
 
-FORMATTED = (".c", ".cc", ".h", ".hpp", ".comp", ".glsl")
+FORMATTED = (".c", ".cc", ".h", ".hpp", ".cu", ".cuh", ".comp", ".glsl")
 
 # A layer includes only itself and the layers of a lower rank.
 LAYER_RANKS = {
@@ -42,7 +42,7 @@ def project_includes(source: Path) -> list[str]:
 
 
 def check_layers() -> None:
-    for source in project_files((".cc", ".h"), [ROOT / "src"]):
+    for source in project_files((".cc", ".h", ".cu", ".cuh"), [ROOT / "src"]):
         layer = source.relative_to(ROOT / "src").parts[0]
         for header in project_includes(source):
             other = header.split("/")[0]
