@@ -77,13 +77,13 @@ def wait_until_idle() -> None:
     note("warning: some threads never go idle")
 
 
-def host_turn(run: Run, products: int = 1) -> Turn:
+def host_turn(run: Run, products: int = 1, least_runs: int = 10) -> Turn:
     """Times `run` from the host. It does the row's work `products` times."""
 
-    def times(least_runs: int, seconds: float) -> list[float]:
+    def times(runs: int, seconds: float) -> list[float]:
         taken: list[float] = []
         end = time.perf_counter() + seconds
-        while len(taken) < least_runs or time.perf_counter() < end:
+        while len(taken) < runs or time.perf_counter() < end:
             start = time.perf_counter()
             run()
             taken.append(time.perf_counter() - start)
@@ -91,8 +91,8 @@ def host_turn(run: Run, products: int = 1) -> Turn:
 
     def turn() -> float:
         wait_until_idle()
-        times(3, TURN_SECONDS / 4)
-        return statistics.median(times(10, TURN_SECONDS)) * 1e6 / products
+        times(max(least_runs // 3, 1), TURN_SECONDS / 4)
+        return statistics.median(times(least_runs, TURN_SECONDS)) * 1e6 / products
 
     return turn
 

@@ -22,7 +22,7 @@ def versions() -> list[str]:
     return [f"{PACKAGES[module]} {sys.modules[module].__version__}" for module in used]
 
 
-def onnx_runtime(model: Path, feeds: Feeds, threads: int, provider: str = "CPU") -> Run:
+def onnx_runtime_session(model: Path, threads: int, provider: str = "CPU") -> Any:
     import onnxruntime
 
     name = f"{provider}ExecutionProvider"
@@ -34,6 +34,11 @@ def onnx_runtime(model: Path, feeds: Feeds, threads: int, provider: str = "CPU")
     session = onnxruntime.InferenceSession(model, settings, providers=[name])
     if session.get_providers()[0] != name:
         raise BenchError(f"{name} did not start")
+    return session
+
+
+def onnx_runtime(model: Path, feeds: Feeds, threads: int, provider: str = "CPU") -> Run:
+    session = onnx_runtime_session(model, threads, provider)
     return lambda: session.run(None, feeds)[0]
 
 

@@ -46,25 +46,33 @@ def imagenet_labels() -> list[str]:
     return [labels[str(i)].split(",")[0] for i in range(len(labels))]
 
 
-def torch_module(name: str, pretrained: bool) -> Any:
+def torch_module(name: str, pretrained: bool, **options: Any) -> Any:
     import torch
     import torchvision
     from safetensors.torch import load_file
 
     torch.manual_seed(0)
-    module = torchvision.models.get_model(name)
+    module = torchvision.models.get_model(name, **options)
     if pretrained:
         module.load_state_dict(load_file(download(f"timm/{name}.a1_in1k", "model.safetensors")))
-        return module
-    # Without real statistics, activations would vanish or explode, and so would any error.
+    else:
+        settle_statistics(module)
+    return module
+
+
+def settle_statistics(module: Any) -> None:
+    """Without real ones, seeded activations would vanish or explode, and so would any error."""
+    import torch
+
     for layer in module.modules():
         if isinstance(layer, torch.nn.BatchNorm2d):
             layer.momentum = 1.0
             torch.nn.init.uniform_(layer.weight, 0.2, 0.6)
             torch.nn.init.normal_(layer.bias, 0.3, 0.2)
+        if hasattr(layer, "layer_scale"):  # ConvNeXt starts with its blocks switched off.
+            torch.nn.init.uniform_(layer.layer_scale, 0.2, 0.6)
     with torch.no_grad():
         module.train()(torch.from_numpy(seeded_images(4, seed=1)))
-    return module
 
 
 def _quantize_with_onnxruntime(source: Path, images: Images, path: Path) -> None:

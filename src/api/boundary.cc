@@ -6,6 +6,7 @@
 #include <new>
 
 #include "base/cancel.h"
+#include "base/out_of_memory.h"
 
 namespace nybble::api {
 namespace {
@@ -47,6 +48,8 @@ nybble_status status_of_current_exception() noexcept {
     return report(status_of(error.kind()), error.what());
   } catch (const Cancelled& cancelled) {
     return report(NYBBLE_CANCELLED, cancelled.what());
+  } catch (const OutOfMemory& error) {
+    return report(NYBBLE_OUT_OF_MEMORY, error.what());
   } catch (const std::bad_alloc&) {
     return report(NYBBLE_OUT_OF_MEMORY, "out of memory");
   } catch (const std::exception& error) {

@@ -1,6 +1,7 @@
 // Turns a case's body into an ONNX model and its inputs.
 #include <algorithm>
 #include <optional>
+#include <utility>
 
 #include "base/error.h"
 #include "harness/case.h"
@@ -63,11 +64,8 @@ class BodyParser {
       : scanner_(body), seed_(seed), writer_(read_opset(scanner_)) {}
 
   Case parse() {
-    Names outputs = statement();
-    while (scanner_.accept(";")) outputs = statement();
+    statements();
     if (!scanner_.at_end()) scanner_.expected("';'");
-    std::erase(outputs, "");
-    for (const std::string& output : outputs) writer_.add_output({.name = output});
     return {writer_.bytes(), std::move(inputs_)};
   }
 
@@ -77,6 +75,26 @@ class BodyParser {
     std::vector<onnx::Dimension> declared;
     bool is_seeded = false;
   };
+
+  void statements() {
+    Names outputs = statement();
+    while (scanner_.accept(";")) outputs = statement();
+    std::erase(outputs, "");
+    for (const std::string& output : outputs) writer_.add_output({.name = output});
+  }
+
+  // The rest of `{a, b: STATEMENTS}`.
+  onnx::EncodedGraph subgraph() {
+    const size_t outer_names = defined_.size();
+    const bool was_nested = std::exchange(is_nested_, true);
+    writer_.open_subgraph();
+    scanner_.list_until(":", [&] { writer_.add_input({.name = defined_.emplace_back(scanner_.word())}); });
+    statements();
+    scanner_.expect("}");
+    defined_.resize(outer_names);
+    is_nested_ = was_nested;
+    return writer_.close_subgraph();
+  }
 
   // `a, b = Op(...)`, or a list of values.
   Names statement() {
@@ -158,6 +176,7 @@ class BodyParser {
   }
 
   onnx::AttributeValue attribute() {
+    if (scanner_.accept("{")) return subgraph();
     if (at_typed_literal()) return literal().tensor;
     if (scanner_.at("\"")) return scanner_.quoted();
     if (scanner_.at_word() && !scanner_.at("inf")) {
@@ -183,6 +202,7 @@ class BodyParser {
     const bool said_input = !said_constant && scanner_.accept_word("input");
     Literal found = literal();
     const bool is_input = said_input || (found.is_seeded && !said_constant);
+    if (is_input && is_nested_) fail(ErrorKind::InvalidArgument, "an input must be named outside the braces");
     if (name.empty())
       name = is_input ? text("input_{}", inputs_.size()) : text("const_{}", constant_count_++);
     if (is_input) {
@@ -253,6 +273,7 @@ class BodyParser {
   onnx::ModelWriter writer_;
   std::map<std::string, Tensor> inputs_;
   Names defined_;
+  bool is_nested_ = false;
   int depth_ = 0;
   int node_count_ = 0;
   int constant_count_ = 0;

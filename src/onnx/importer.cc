@@ -5,48 +5,33 @@
 #include <unordered_map>
 
 #include "base/cancel.h"
-#include "onnx/lower/lowering.h"
+#include "ir/limits.h"
+#include "onnx/limits.h"
+#include "onnx/lower/subgraph.h"
 
 namespace nybble::onnx {
 namespace {
 
-constexpr int kMaxCallDepth = 32;
-constexpr NodeId kMaxNodes = 4'000'000;  // Functions that call each other can multiply without end.
 
 std::string qualified_name(const std::string& domain, const std::string& op_type) {
   return domain.empty() ? op_type : text("{}.{}", domain, op_type);
 }
 
-const Lowerings& lowerings() {
-  static const Lowerings kTable = [] {
-    Lowerings table;
-    for (auto add : {add_activation_lowerings, add_arithmetic_lowerings,   add_attention_lowerings,
-                     add_control_lowerings,    add_conv_lowerings,         add_einsum_lowerings,
-                     add_grouped_lowerings,    add_host_lowerings,         add_indexing_lowerings,
-                     add_integer_lowerings,    add_loss_lowerings,         add_matmul_lowerings,
-                     add_norm_lowerings,       add_pool_lowerings,         add_quantized_lowerings,
-                     add_recurrent_lowerings,  add_reduce_lowerings,       add_resample_lowerings,
-                     add_rotary_lowerings,     add_sequence_lowerings,     add_shape_lowerings,
-                     add_signal_lowerings,     add_trigonometric_lowerings}) {
-      add(table);
-    }
-    return table;
-  }();
-  return kTable;
-}
-
 // The names that a graph, a branch or a function's body can read.
 struct Scope {
+  Graph* graph = nullptr;
   const Scope* outer = nullptr;
   const Opsets* opsets = nullptr;
   const NodeProto* call = nullptr;  // Whose attributes a function's body refers to.
+  int depth = 0;
+  Subgraph* body = nullptr;  // Set where the outer scope's names are of another graph.
   std::unordered_map<std::string, Binding> names;
 
   Binding find(const std::string& name) const {
     if (name.empty()) return {};
     if (const auto found = names.find(name); found != names.end()) return found->second;
     if (outer == nullptr) fail(ErrorKind::InvalidModel, "nothing in the model provides tensor '{}'", name);
-    return outer->find(name);
+    return body != nullptr ? body->capture(outer->find(name), name) : outer->find(name);
   }
 };
 
@@ -60,7 +45,7 @@ class Importer {
 
   Graph run() {
     check_support();
-    Scope scope{.opsets = &model_.opsets};
+    Scope scope{.graph = &graph_, .opsets = &model_.opsets};
     add_initializers(model_.graph, scope);
     for (const ValueInfo& input : model_.graph.inputs) {
       if (!scope.names.contains(input.name) || options_.shapes.contains(input.name))
@@ -113,9 +98,9 @@ class Importer {
     }
   }
 
-  void add_initializers(const GraphProto& proto, Scope& scope) {
+  static void add_initializers(const GraphProto& proto, Scope& scope) {
     for (const TensorProto& tensor : proto.initializers)
-      scope.names[tensor.name] = {add_stored_tensor(graph_, tensor)};
+      scope.names[tensor.name] = {add_stored_tensor(*scope.graph, tensor)};
   }
 
   NodeId add_graph_input(const ValueInfo& input) {
@@ -141,11 +126,13 @@ class Importer {
   }
 
   void lower_nodes(const std::vector<NodeProto>& nodes, Scope& scope) {
-    if (++depth_ > kMaxCallDepth)
-      fail(ErrorKind::Unsupported, "functions are nested more than {} deep", kMaxCallDepth);
-    for (size_t position : execution_order(nodes))
-      lower_node(with_references_resolved(nodes[position], scope), scope);
-    --depth_;
+    if (scope.depth > kMaxNesting)
+      fail(ErrorKind::Unsupported, "functions are nested more than {} deep", kMaxNesting);
+    for (size_t position : execution_order(nodes)) {
+      const NodeProto& node = nodes[position];
+      if (scope.body != nullptr) scope.graph->set_origin(scope.graph->add_origin({node.label(), node.op_type}));
+      lower_node(with_references_resolved(node, scope), scope);
+    }
   }
 
   static NodeProto with_references_resolved(NodeProto node, const Scope& scope) {
@@ -161,23 +148,23 @@ class Importer {
 
   void lower_node(const NodeProto& node, Scope& scope) try {
     throw_if_cancelled();
-    if (std::max(++lowered_, graph_.size()) > kMaxNodes)
+    if (++lowered_ > kMaxNodes)
       fail(ErrorKind::Unsupported, "the graph has over {} nodes", kMaxNodes);
     std::vector<Binding> inputs;
     for (const std::string& name : node.inputs) inputs.push_back(scope.find(name));
     const auto opset = scope.opsets->find(node.domain);
     if (opset == scope.opsets->end() && node.domain.empty())
       fail(ErrorKind::InvalidModel, "the model names no opset for its domain");
-    Lowering lowering(graph_, node, opset == scope.opsets->end() ? 1 : opset->second, inputs,
-                      [&](const GraphProto& body, const std::vector<Binding>& arguments) {
-                        return inline_graph(body, arguments, scope);
-                      });
+    Lowering lowering(*scope.graph, node, opset == scope.opsets->end() ? 1 : opset->second, inputs,
+                      [&](const GraphProto& proto, const std::vector<Binding>& arguments, Subgraph* body) {
+                        return inline_graph(proto, arguments, scope, body);
+                      }, scope.graph != &graph_);
 
     const std::string name = qualified_name(node.domain, node.op_type);
     if (const auto lower = lowerings().find(name); lower != lowerings().end()) {
       lower->second(lowering);
     } else {
-      inline_function(lowering, node, *functions_.at(name));
+      inline_function(lowering, node, *functions_.at(name), scope.depth + 1);
     }
     for (size_t i = 0; i < node.outputs.size(); ++i) {
       if (lowering.wants(i)) scope.names[node.outputs[i]] = lowering.result(i);
@@ -189,11 +176,11 @@ class Importer {
   }
 
   std::vector<Binding> inline_graph(const GraphProto& body, const std::vector<Binding>& arguments,
-                                    const Scope& outer) {
+                                    const Scope& outer, Subgraph* into) {
     if (arguments.size() != body.inputs.size())
       fail(ErrorKind::InvalidModel, "the body takes {} inputs, but is given {}", body.inputs.size(),
            arguments.size());
-    Scope scope{&outer, outer.opsets, outer.call};
+    Scope scope{into != nullptr ? &into->graph() : outer.graph, &outer, outer.opsets, outer.call, outer.depth + 1, into};
     add_initializers(body, scope);
     for (size_t i = 0; i < arguments.size(); ++i) scope.names[body.inputs[i].name] = arguments[i];
     lower_nodes(body.nodes, scope);
@@ -202,9 +189,9 @@ class Importer {
     return results;
   }
 
-  void inline_function(Lowering& lowering, NodeProto call, const FunctionProto& function) {
+  void inline_function(Lowering& lowering, NodeProto call, const FunctionProto& function, int depth) {
     call.attributes.insert(call.attributes.end(), function.defaults.begin(), function.defaults.end());
-    Scope scope{nullptr, &function.opsets, &call};
+    Scope scope{&lowering.graph(), nullptr, &function.opsets, &call, depth};
     for (size_t i = 0; i < function.inputs.size(); ++i) scope.names[function.inputs[i]] = lowering.binding(i);
     lower_nodes(function.nodes, scope);
     for (size_t i = 0; i < function.outputs.size(); ++i) {
@@ -216,11 +203,28 @@ class Importer {
   const ImportOptions& options_;
   Graph graph_;
   std::unordered_map<std::string, const FunctionProto*> functions_;
-  int depth_ = 0;
   NodeId lowered_ = 0;
 };
 
 }  // namespace
+
+const Lowerings& lowerings() {
+  static const Lowerings kTable = [] {
+    Lowerings table;
+    for (auto add : {add_activation_lowerings, add_arithmetic_lowerings,   add_attention_lowerings,
+                     add_control_lowerings,    add_conv_lowerings,         add_einsum_lowerings,
+                     add_fused_lowerings, add_grouped_lowerings,    add_host_lowerings,         add_indexing_lowerings,
+                     add_integer_lowerings,    add_loss_lowerings,         add_matmul_lowerings,
+                     add_norm_lowerings,       add_pool_lowerings,         add_quantized_lowerings,
+                     add_recurrent_lowerings,  add_reduce_lowerings,       add_region_lowerings, add_resample_lowerings,
+                     add_rotary_lowerings,     add_sequence_lowerings,     add_shape_lowerings,
+                     add_signal_lowerings,     add_trigonometric_lowerings}) {
+      add(table);
+    }
+    return table;
+  }();
+  return kTable;
+}
 
 Graph import_model(const Model& model, NodeEvaluator evaluator, const ImportOptions& options) try {
   return Importer(model, evaluator, options).run();

@@ -7,9 +7,7 @@
 #include "onnx/model.h"
 
 namespace nybble::onnx {
-namespace {
 
-// A subgraph may read any name of the graphs around it.
 void collect_reads(const NodeProto& node, std::vector<std::string_view>& names) {
   names.insert(names.end(), node.inputs.begin(), node.inputs.end());
   for (const Attribute& attribute : node.attributes) {
@@ -25,8 +23,6 @@ void collect_reads(const NodeProto& node, std::vector<std::string_view>& names) 
                          [&](std::string_view name) { return !local.contains(name); });
   }
 }
-
-}  // namespace
 
 const Attribute* NodeProto::attribute(std::string_view attribute_name) const {
   const auto found = std::ranges::find(attributes, attribute_name, &Attribute::name);

@@ -107,6 +107,8 @@ DType check_tensor(const TensorProto& proto);
 Tensor load_tensor(const TensorProto& proto);
 DType dtype_of(int64_t data_type);  // Throws, naming the type, if it is not supported.
 
+// Appends the node's inputs, and the names that its subgraphs read from the graphs around them.
+void collect_reads(const NodeProto& node, std::vector<std::string_view>& names);
 // The positions of the nodes, each after those that make its inputs. Throws on a cycle.
 std::vector<size_t> execution_order(const std::vector<NodeProto>& nodes);
 

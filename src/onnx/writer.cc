@@ -29,6 +29,10 @@ int put(Message& message, const Tensor& value) {
   message.bytes(5, encode_tensor("", value));
   return 4;
 }
+int put(Message& message, const EncodedGraph& graph) {
+  message.bytes(6, graph.bytes);
+  return 5;
+}
 int put(Message& message, const std::vector<float>& values) {
   for (float value : values) message.real(7, value);
   return 6;
@@ -153,6 +157,14 @@ void ModelWriter::add_initializer(std::string_view name, const Tensor& tensor) {
 void ModelWriter::add_node(const NodeSpec& node) {
   opsets_.emplace(node.domain, 1);
   graph_.bytes(1, encode_node(node));
+}
+
+void ModelWriter::open_subgraph() { enclosing_.push_back(std::exchange(graph_, {})); }
+
+EncodedGraph ModelWriter::close_subgraph() {
+  const Message inner = std::exchange(graph_, std::move(enclosing_.back()));
+  enclosing_.pop_back();
+  return {Message().bytes(2, "body").append(inner.str()).str()};
 }
 
 std::string ModelWriter::bytes() const {

@@ -30,8 +30,12 @@ class Message {
   std::string bytes_;
 };
 
+struct EncodedGraph {
+  std::string bytes;
+};
+
 using AttributeValue = std::variant<int64_t, float, std::string, std::vector<int64_t>, std::vector<float>,
-                                    std::vector<std::string>, Tensor>;
+                                    std::vector<std::string>, Tensor, EncodedGraph>;
 
 struct NodeSpec {
   std::string op_type;
@@ -62,11 +66,16 @@ class ModelWriter {
   void add_initializer(std::string_view name, const Tensor& tensor);
   void add_node(const NodeSpec& node);  // Imports version 1 of a domain that is new.
 
+  // What is added between these two goes into a graph for an attribute.
+  void open_subgraph();
+  EncodedGraph close_subgraph();
+
   std::string bytes() const;  // For read_model_bytes, or for a file.
 
  private:
   Opsets opsets_;
   Message graph_;
+  std::vector<Message> enclosing_;
 };
 
 }  // namespace nybble::onnx

@@ -4,6 +4,7 @@
 
 #include "base/cancel.h"
 #include "base/error.h"
+#include "ir/routine.h"
 #include "passes/channel_norm.h"
 #include "passes/decompose.h"
 #include "passes/rules.h"
@@ -45,15 +46,29 @@ NodeId decompose_conversion(Graph& graph, NodeId id) {
   return converts && !graph.is_constant(id) ? decompose(graph, id) : kAbsent;
 }
 
+void optimize_bodies(Graph& graph) {
+  for (NodeId id : graph.live_nodes()) {
+    const auto* control = graph[id].as<Control>();
+    if (control == nullptr) continue;
+    const auto routine = std::make_shared<Routine>(*control->routine);
+    for (Body& body : routine->bodies) optimize(body.graph);
+    graph.set_origin(graph[id].origin);
+    graph.replace(id, graph.add(Control{routine, control->length}, graph[id].operands));
+  }
+}
+
 }  // namespace
 
 void optimize(Graph& graph) {
-  rewrite(graph, {spell_out_batch_norm, match_grouped_weights});
+  optimize_bodies(graph);
+  rewrite(graph, {spell_out_batch_norm, delay_narrowing, skip_batch_merging});
+  merge_common_nodes(graph);
+  rewrite(graph, {match_grouped_weights});
   rewrite(graph, {merge_views, delay_dequantize, cancel_requantize, match_integer_product});
-  rewrite(graph,
-          {merge_views, match_activation, match_norm, fold_into_norm, match_attention, share_key_heads});
+  rewrite(graph, {merge_views, match_activation, match_norm, fold_into_norm, move_softmax_guard, match_attention, share_key_heads});
   rewrite(graph, {match_group_norm, fold_into_channel_norm});
   rewrite(graph, {decompose_conversion});
+  merge_common_nodes(graph);
   rewrite(graph, {merge_views, sink_transpose, norm_channels_last});
   rewrite(graph, {merge_views, fuse_epilogue});
   rewrite(graph, {join_sibling_products});

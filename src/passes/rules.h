@@ -7,6 +7,16 @@ namespace nybble {
 
 using Rule = NodeId (*)(Graph& graph, NodeId id);
 
+// common_nodes.cc
+void merge_common_nodes(Graph& graph);
+
+// halves.cc
+NodeId delay_narrowing(Graph& graph, NodeId id);
+
+// exporter_habits.cc
+NodeId move_softmax_guard(Graph& graph, NodeId id);
+NodeId skip_batch_merging(Graph& graph, NodeId id);
+
 // views.cc
 NodeId merge_views(Graph& graph, NodeId id);
 NodeId sink_transpose(Graph& graph, NodeId id);

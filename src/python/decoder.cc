@@ -24,7 +24,7 @@ void construct(Decoder* self, nb::handle source, const std::string& backend, std
                                all_logits};
   const onnx::Model model = model_from(source);
   {
-    const nb::gil_scoped_release released;
+    const WithoutGil released;
     new (self) Decoder(model, options);
   }
   for (const std::string& message : messages) warnings.append(string_from(message));
@@ -33,7 +33,7 @@ void construct(Decoder* self, nb::handle source, const std::string& backend, std
 nb::tuple step(Decoder& self, const Tokens& tokens) {
   Tensor logits;
   {
-    const nb::gil_scoped_release released;
+    const WithoutGil released;
     logits = self.step({tokens.data(), tokens.size()});
   }
   return array_from(logits);

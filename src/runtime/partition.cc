@@ -6,6 +6,7 @@
 
 #include "backends/registry.h"
 #include "passes/decompose.h"
+#include "runtime/control.h"
 
 namespace nybble {
 namespace {
@@ -41,13 +42,17 @@ const Backend& backend_named(const std::string& name, BackendChain& backends, co
 
 }  // namespace
 
-std::vector<Assignment> assign_backends(Graph& graph, BackendChain& backends, const BackendOptions& options) {
+std::vector<Assignment> assign_backends(Graph& graph, BackendChain& backends, const Backend& control, const BackendOptions& options) {
   const Backend& chosen = *backends.front();
   for (NodeId id : nodes_for_backends(graph)) fit_to(chosen, graph, id);
   graph.remove_unused();
 
   std::vector<Assignment> assignments(graph.size());
   for (NodeId id : nodes_for_backends(graph)) {
+    if (is_control(graph[id])) {
+      assignments[id] = {&control};
+      continue;
+    }
     const std::optional<std::string> reason = chosen.refusal(graph, id);
     const Backend* backend = reason ? &backend_named("cpu", backends, options) : &chosen;
     if (reason && backend->refusal(graph, id)) backend = &backend_named("reference", backends, options);

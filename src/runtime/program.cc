@@ -5,6 +5,8 @@
 #include <list>
 #include <unordered_set>
 
+#include "base/cancel.h"
+#include "runtime/control.h"
 #include "runtime/placement.h"
 #include "runtime/planner.h"
 
@@ -174,11 +176,12 @@ class Program::RunState {
 };
 
 Program::Program(Graph graph, std::shared_ptr<Backend> backend, const SessionOptions& options)
-    : graph_(std::move(graph)), backends_{std::move(backend)} {
+    : graph_(std::move(graph)), backends_{std::move(backend)}, control_(std::make_unique<ControlBackend>(graph_, backends_.front(), options)) {
   const std::string chosen = backends_.front()->device().backend;
-  const std::vector<Assignment> assignments = assign_backends(graph_, backends_, options);
+  const std::vector<Assignment> assignments = assign_backends(graph_, backends_, *control_, options);
   report_fallbacks(graph_, assignments, chosen, options);
   placement_ = describe_placement(graph_, assignments, chosen);
+  control_->add_fallbacks(graph_, placement_);
   node_names_ = origin_names(graph_);
   host_constants_ = collect_host_constants(graph_);
   phases_ = Phases(graph_);
@@ -205,6 +208,9 @@ void Program::with_state(const Use& use) const {
   } catch (const Error& error) {
     // After any other failure, the state's device objects are not to be trusted.
     if (error.kind() == ErrorKind::InvalidArgument) keep_state();
+    throw;
+  } catch (const Cancelled&) {
+    keep_state();
     throw;
   }
   keep_state();

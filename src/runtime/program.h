@@ -12,6 +12,8 @@
 
 namespace nybble {
 
+class ControlBackend;
+
 struct ProfiledLaunch {
   Launch launch;
   std::string backend;
@@ -47,6 +49,7 @@ class Program {
 
   Graph graph_;
   BackendChain backends_;
+  std::unique_ptr<ControlBackend> control_;
   Phases phases_;
   std::vector<Section> sections_;
   TensorsByNode host_constants_;

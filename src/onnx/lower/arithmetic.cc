@@ -76,7 +76,7 @@ void lower_bit_shift(Lowering& node) {
 }  // namespace
 
 Value convert_type(const Lowering& node, Value x, DType dtype) {
-  if (x.dtype() == dtype || !is_storage_only(dtype)) return x.cast(dtype);
+  if (x.dtype() == dtype || !is_storage_only(dtype)) return {x.graph(), cast(x.graph(), x.id(), dtype)};
   // A float that is out of a narrow integer's range wraps, as in ONNX's own cases.
   if (!is_float(dtype)) return x.cast(DType::I32).cast(dtype);
   if (dtype == DType::F8E8M0) {

@@ -4,6 +4,7 @@
 
 #include "ir/limits.h"
 #include "ir/size_folding.h"
+#include "onnx/importer.h"
 
 namespace nybble::onnx {
 namespace {
@@ -18,7 +19,7 @@ const T& only_value(const Attribute& attribute, const std::vector<T>& values, co
 
 Value Lowering::input(size_t i) const {
   if (!has(i)) fail(ErrorKind::InvalidModel, "input {} is missing", i);
-  if (inputs_[i].sequence) fail(ErrorKind::InvalidModel, "input {} is a sequence, but must be a tensor", i);
+  if (inputs_[i].tensor == kAbsent) fail(ErrorKind::InvalidModel, "input {} is a sequence, but must be a tensor", i);
   return {graph_, inputs_[i].tensor};
 }
 
@@ -42,9 +43,15 @@ std::vector<Value> Lowering::inputs() const {
   return values;
 }
 
-const std::vector<Value>& Lowering::sequence(size_t i) const {
-  if (!has(i) || !inputs_[i].sequence) fail(ErrorKind::InvalidModel, "input {} must be a sequence", i);
-  return *inputs_[i].sequence;
+std::vector<Value> Lowering::sequence(size_t i) const {
+  if (!has(i) || inputs_[i].tensor != kAbsent) fail(ErrorKind::InvalidModel, "input {} must be a sequence", i);
+  if (inputs_[i].sequence) return *inputs_[i].sequence;
+  const Value whole(graph_, inputs_[i].stacked);
+  const int64_t length = fixed(graph_, whole.dims()[0], "the length of the sequence");
+  if (length > kMaxPieces) fail(ErrorKind::Unsupported, "the sequence has over {} tensors", kMaxPieces);
+  std::vector<Value> pieces;
+  for (int64_t k = 0; k < length; ++k) pieces.push_back(whole.pick(0, k));
+  return pieces;
 }
 
 Value Lowering::input_of_rank(size_t i, int rank) const {
@@ -65,7 +72,7 @@ int64_t Lowering::constant_integer(size_t i) const {
 
 Value Lowering::preferably_constant(size_t i) const {
   const Value x = input(i);
-  if (graph_[x.id()].as<Input>() && x.rank() <= 1) constant(i);
+  if (!is_nested_ && graph_[x.id()].as<Input>() && x.rank() <= 1) constant(i);
   return x;
 }
 
@@ -120,11 +127,24 @@ void Lowering::bind(size_t i, Binding binding) {
 }
 
 std::vector<Binding> Lowering::call(std::string_view graph_attribute,
-                                    const std::vector<Binding>& arguments) const {
-  const Attribute* body = attribute(graph_attribute);
-  if (body == nullptr || !body->graph)
+                                    const std::vector<Binding>& arguments, Subgraph* body) const {
+  const Attribute* found = attribute(graph_attribute);
+  if (found == nullptr || !found->graph)
     fail(ErrorKind::InvalidModel, "attribute '{}' must be a graph", graph_attribute);
-  return inliner_(*body->graph, arguments);
+  return inliner_(*found->graph, arguments, body);
+}
+
+std::vector<Value> Lowering::lower_as(const std::string& name, std::vector<Binding> inputs,
+                                      std::vector<Attribute> attributes, size_t output_count) const {
+  NodeProto proto = proto_;
+  proto.outputs.assign(output_count, name);
+  attributes.insert(attributes.end(), proto.attributes.begin(), proto.attributes.end());
+  proto.attributes = std::move(attributes);
+  Lowering other(graph_, proto, kNewestOpset, std::move(inputs), inliner_, is_nested_);
+  lowerings().at(name)(other);
+  std::vector<Value> outputs;
+  for (size_t i = 0; i < output_count; ++i) outputs.emplace_back(graph_, other.result(i).tensor);
+  return outputs;
 }
 
 const Binding& Lowering::result(size_t i) const {

@@ -11,35 +11,44 @@
 
 namespace nybble::onnx {
 
-// What a name in the file stands for. A sequence exists only during import, as a list of tensors.
+class Subgraph;
+
+constexpr int64_t kMaxPieces = 100000;  // In a sequence.
+
+// What a name in the file stands for. A sequence exists only during import: as a list of tensors, or,
+// if its length is not known yet, as one tensor that stacks them.
 struct Binding {
   NodeId tensor = kAbsent;
   std::optional<std::vector<Value>> sequence;
+  NodeId stacked = kAbsent;
 
-  bool is_present() const { return tensor != kAbsent || sequence; }
+  bool is_present() const { return tensor != kAbsent || sequence || stacked != kAbsent; }
 };
 
-// Lowers a subgraph on the given arguments, and returns its outputs.
-using Inliner = std::function<std::vector<Binding>(const GraphProto&, const std::vector<Binding>&)>;
+// Lowers a graph attribute on the given arguments, in place or into a body, and returns its outputs.
+using Inliner =
+    std::function<std::vector<Binding>(const GraphProto&, const std::vector<Binding>&, Subgraph* body)>;
 
 class Lowering {
  public:
-  Lowering(Graph& graph, const NodeProto& proto, int64_t opset, std::vector<Binding> inputs, Inliner inliner)
+  Lowering(Graph& graph, const NodeProto& proto, int64_t opset, std::vector<Binding> inputs, Inliner inliner, bool is_nested)
       : graph_(graph),
         proto_(proto),
         opset_(opset),
         inputs_(std::move(inputs)),
         outputs_(proto.outputs.size()),
-        inliner_(std::move(inliner)) {}
+        inliner_(std::move(inliner)), is_nested_(is_nested) {}
 
   Graph& graph() const { return graph_; }
   int64_t opset() const { return opset_; }
+  Origin origin() const { return {proto_.label(), proto_.op_type}; }
+  bool is_nested() const { return is_nested_; }  // The graph is a body, whose inputs are not the model's.
 
   // ---- Inputs. All but `has` and `binding` throw if the input is absent.
   size_t input_count() const { return inputs_.size(); }
   bool has(size_t i) const { return i < inputs_.size() && inputs_[i].is_present(); }
   Binding binding(size_t i) const { return has(i) ? inputs_[i] : Binding{}; }
-  const std::vector<Value>& sequence(size_t i) const;
+  std::vector<Value> sequence(size_t i) const;
   Value input(size_t i) const;
   Value input(size_t i, int least_rank) const;
   Value input_of_rank(size_t i, int rank) const;
@@ -60,7 +69,10 @@ class Lowering {
   float real(std::string_view name, float fallback) const;
   std::string string(std::string_view name, std::string_view fallback) const;
   std::vector<int64_t> integers(std::string_view name, std::vector<int64_t> fallback = {}) const;
-  std::vector<Binding> call(std::string_view graph_attribute, const std::vector<Binding>& arguments) const;
+  std::vector<Binding> call(std::string_view graph_attribute, const std::vector<Binding>& arguments, Subgraph* body = nullptr) const;
+  // The outputs of another operator on `inputs`. It has `attributes`, and then this node's.
+  std::vector<Value> lower_as(const std::string& name, std::vector<Binding> inputs,
+                              std::vector<Attribute> attributes = {}, size_t output_count = 1) const;
   // The axes that older opsets give as an attribute, and newer ones as input `i`.
   std::vector<int64_t> axes(size_t i) const;
 
@@ -79,6 +91,7 @@ class Lowering {
   std::vector<Binding> inputs_;
   std::vector<Binding> outputs_;
   Inliner inliner_;
+  bool is_nested_;
 };
 
 int checked_axis(int64_t axis, int rank);  // Counts a negative one from the end.
@@ -88,12 +101,15 @@ NodeId add_stored_tensor(Graph& graph, const TensorProto& proto);
 // By operator name, after its domain and a dot unless that is the default one.
 using Lowerings = std::unordered_map<std::string, std::function<void(Lowering&)>>;
 
+const Lowerings& lowerings();
+
 void add_activation_lowerings(Lowerings& table);
 void add_arithmetic_lowerings(Lowerings& table);
 void add_attention_lowerings(Lowerings& table);
 void add_control_lowerings(Lowerings& table);
 void add_conv_lowerings(Lowerings& table);
 void add_einsum_lowerings(Lowerings& table);
+void add_fused_lowerings(Lowerings& table);
 void add_grouped_lowerings(Lowerings& table);
 void add_host_lowerings(Lowerings& table);
 void add_indexing_lowerings(Lowerings& table);
@@ -105,6 +121,7 @@ void add_pool_lowerings(Lowerings& table);
 void add_quantized_lowerings(Lowerings& table);
 void add_recurrent_lowerings(Lowerings& table);
 void add_reduce_lowerings(Lowerings& table);
+void add_region_lowerings(Lowerings& table);
 void add_resample_lowerings(Lowerings& table);
 void add_rotary_lowerings(Lowerings& table);
 void add_sequence_lowerings(Lowerings& table);

@@ -1,23 +1,14 @@
-// Recurrent layers, unrolled: the model is compiled for each length of sequence.
+// Recurrent layers, as scans whose input products are taken for all steps at once.
 #include <algorithm>
 #include <cctype>
 #include <cmath>
 
-#include "onnx/lower/lowering.h"
+#include "onnx/lower/subgraph.h"
 
 namespace nybble::onnx {
 namespace {
 
 using enum Opcode;
-
-constexpr int64_t kMaxSteps = 10000;
-
-int64_t step_count(Value x, int axis) {
-  const int64_t steps = fixed(x.graph(), x.dims()[axis], "the length of the sequence");
-  if (steps < 1 || steps > kMaxSteps)
-    fail(ErrorKind::Unsupported, "the sequence has {} steps, but may have 1 to {}", steps, kMaxSteps);
-  return steps;
-}
 
 Value times_transposed(Value x, Value weights) {
   return matrix_product(x, weights, {.transposed_weights = true});
@@ -27,13 +18,18 @@ struct State {
   Value hidden, cell;
 };
 
-// One direction of RNN, GRU or LSTM.
+Value parameter(const Lowering& node, size_t i, int rank, int direction) {
+  return node.input_of_rank(i, rank).pick(0, direction).widened();
+}
+
+// One step in one direction of RNN, GRU or LSTM.
 class Layer {
  public:
-  Layer(const Lowering& node, int direction, const std::vector<std::string>& default_activations)
+  Layer(const Lowering& node, int direction, const std::vector<std::string>& default_activations, Subgraph* body)
       : node_(node),
         direction_(direction),
-        recurrence_(parameter(2, 3)),
+        body_(body),
+        recurrence_(weights(2, 3)),
         size_(recurrence_.dims()[1]),
         activations_(default_activations) {
     const Attribute* given = node.attribute("activations");
@@ -41,17 +37,6 @@ class Layer {
          given != nullptr && i < activations_.size() && at < given->strings.size(); ++i) {
       activations_[i] = given->strings[at++];
     }
-  }
-
-  Value parameter(size_t i, int rank) const {
-    return node_.input_of_rank(i, rank).pick(0, direction_).widened();
-  }
-  const Dim& size() const { return size_; }
-
-  // Half 0 is the input's, half 1 the recurrence's.
-  Value with_bias(Value x, int half) const {
-    const Dim& width = recurrence_.dims()[0];
-    return node_.has(3) ? x + parameter(3, 2).slice(0, width * half, width) : x;
   }
 
   State plain(Value x, const State& state) const {
@@ -72,7 +57,7 @@ class Layer {
     const Value gates = x + recur(state.hidden);
     auto opening = [&](int index, Value cell) {
       return activate(
-          0, node_.has(7) ? gate(gates, index) + gate(parameter(7, 2), index) * cell : gate(gates, index));
+          0, node_.has(7) ? gate(gates, index) + gate(weights(7, 2), index) * cell : gate(gates, index));
     };
     const Value input = opening(0, state.cell);
     const Value forget = node_.flag("input_forget") ? input.scalar(1) - input : opening(2, state.cell);
@@ -81,7 +66,15 @@ class Layer {
   }
 
  private:
-  Value recur(Value hidden) const { return with_bias(times_transposed(hidden, recurrence_), 1); }
+  Value weights(size_t i, int rank) const { return seen_from(body_, parameter(node_, i, rank, direction_)); }
+
+  // The recurrence's bias follows the input's.
+  Value recur(Value hidden) const {
+    const Value product = times_transposed(hidden, recurrence_);
+    const Dim& width = recurrence_.dims()[0];
+    return node_.has(3) ? product + weights(3, 2).slice(0, width, width) : product;
+  }
+
   Value gate(Value all, int index) const { return all.slice(all.rank() - 1, size_ * index, size_); }
 
   Value activate(size_t index, Value x, bool clips = true) const {
@@ -96,44 +89,77 @@ class Layer {
 
   const Lowering& node_;
   int direction_;
+  Subgraph* body_;
   Value recurrence_;
   Dim size_;
   std::vector<std::string> activations_;
 };
 
-void lower_recurrent(Lowering& node, State (Layer::*step)(Value, const State&) const,
-                     const std::vector<std::string>& activations) {
+struct Kind {
+  State (Layer::*step)(Value, const State&) const;
+  int gates;
+  std::vector<std::string> activations;
+};
+
+// Gives the last hidden state, the last cell, and every step's hidden state. All are time-first.
+std::vector<Value> run_direction(const Lowering& node, const Kind& kind, int direction, bool backwards, Value x,
+                                 const State& initial) {
+  auto in_order = [&](Value all) { return backwards ? all.reversed(0) : all; };
+  Value projected = times_transposed(in_order(x), parameter(node, 1, 3, direction));
+  if (node.has(3)) projected = projected + parameter(node, 3, 2, direction).slice(0, 0, projected.dims()[2]);
+  std::vector<Value> scanned = {projected};
+  if (node.has(4)) {
+    const Value times = in_order(iota(node.graph(), x.dims()[0])).along_axis(0, 3);
+    scanned.push_back(times < node.input(4).cast(DType::I64).reshape({x.dims()[1], 1}));
+  }
+  const bool has_cell = kind.step == &Layer::long_short_term;
+  std::vector<Value> carried = {initial.hidden};
+  if (has_cell) carried.push_back(initial.cell);
+  std::vector<Value> results =
+      add_scan(node, carried, scanned, [&](Subgraph* body, Value, const std::vector<Value>& values) {
+        const State state{values[0], values[has_cell ? 1 : 0]};
+        const State next = (Layer(node, direction, kind.activations, body).*kind.step)(values[carried.size()], state);
+        auto unless_ended = [&](Value fresh, Value old) { return node.has(4) ? select(values.back(), fresh, old) : fresh; };
+        std::vector<Value> outputs = {unless_ended(next.hidden, state.hidden)};
+        if (has_cell) outputs.push_back(unless_ended(next.cell, state.cell));
+        outputs.push_back(unless_ended(next.hidden, next.hidden.scalar(0)));
+        return outputs;
+      });
+  return {results[0], results[carried.size() - 1], in_order(results.back())};
+}
+
+void lower_recurrent(Lowering& node, const Kind& kind) {
   const bool batch_first = node.flag("layout");
   auto time_first = [&](Value x) { return batch_first ? x.transpose({1, 0, 2}) : x; };
   const DType dtype = node.float_input(0).dtype();
   const Value x = time_first(node.input_of_rank(0, 3)).widened();
-  const int64_t steps = step_count(x, 0);
   const std::string direction = node.string("direction", "forward");
-  std::vector<Value> sequences, hiddens, cells;
-  for (int d = 0; d < (direction == "bidirectional" ? 2 : 1); ++d) {
-    const Layer layer(node, d, activations);
-    const Value projected = layer.with_bias(times_transposed(x, layer.parameter(1, 3)), 0);
-    const Value zero = zeros(node.graph(), x.dtype(), {x.dims()[1], layer.size()});
-    auto initial = [&](size_t i) {
-      return node.has(i) ? time_first(node.input_of_rank(i, 3)).pick(0, d).widened() : zero;
-    };
-    State state{initial(5), initial(6)};
-    std::vector<Value> outputs(steps, zero);
-    for (int64_t i = 0; i < steps; ++i) {
-      const int64_t time = d == 1 || direction == "reverse" ? steps - 1 - i : i;
-      const State next = (layer.*step)(projected.pick(0, time), state);
-      auto unless_ended = [&](Value fresh, Value old) {
-        return node.has(4)
-                   ? select(node.input(4).scalar(static_cast<double>(time)) < node.input(4).along_axis(0, 2),
-                            fresh, old)
-                   : fresh;
-      };
-      outputs[time] = unless_ended(next.hidden, zero);
-      state = {unless_ended(next.hidden, state.hidden), unless_ended(next.cell, state.cell)};
+  const int directions = direction == "bidirectional" ? 2 : 1;
+  const Dims state_dims = {x.dims()[1], node.input_of_rank(2, 3).dims()[2]};
+  const Dim width = state_dims[1] * kind.gates;
+  auto require_shape = [&](size_t i, const Dims& dims) {
+    for (int axis = 0; node.has(i) && axis < std::ssize(dims); ++axis) {
+      node.graph().require(Condition::Kind::Equal, node.input_of_rank(i, static_cast<int>(dims.size())).dims()[axis],
+                           dims[axis], "the sizes that a weight has and that the layer needs");
     }
-    sequences.push_back(stack(outputs, batch_first ? 1 : 0));
-    hiddens.push_back(state.hidden);
-    cells.push_back(state.cell);
+  };
+  require_shape(1, {directions, width, x.dims()[2]});
+  require_shape(2, {directions, width, state_dims[1]});
+  require_shape(3, {directions, width * 2});
+  require_shape(7, {directions, state_dims[1] * 3});
+
+  std::vector<Value> hiddens, cells, sequences;
+  for (int d = 0; d < directions; ++d) {
+    auto initial = [&](size_t i) {
+      if (!node.has(i)) return zeros(node.graph(), x.dtype(), state_dims);
+      const Value all = time_first(node.input_of_rank(i, 3)).reshape({directions, state_dims[0], state_dims[1]});
+      return all.pick(0, d).widened();
+    };
+    const std::vector<Value> results =
+        run_direction(node, kind, d, d == 1 || direction == "reverse", x, {initial(5), initial(6)});
+    hiddens.push_back(results[0]);
+    cells.push_back(results[1]);
+    sequences.push_back(time_first(results[2]));
   }
   node.output(0, stack(sequences, batch_first ? 2 : 1).cast(dtype));
   node.output(1, stack(hiddens, batch_first ? 1 : 0).cast(dtype));
@@ -145,37 +171,42 @@ void lower_linear_attention(Lowering& node) {
   const int64_t group = *floor_div(Dim(node.integer("q_num_heads")), heads).known();
   const Value query = node.input_of_rank(0, 3);
   const Dim& batch = query.dims()[0];
-  // One step of input `i`, as `rows` rows for each head.
-  auto at = [&](size_t i, int64_t time, int64_t rows = 1) {
-    const Value x = node.input_of_rank(i, 3).cast(DType::F32).pick(1, time);
-    return x.dims()[1] == 1 ? x.reshape({batch, 1, 1, 1})
-                            : x.reshape({batch, heads, rows, floor_div(x.dims()[1], Dim(heads) * rows)});
+  // Input `i` time-first, with `rows` rows for each head.
+  auto by_head = [&](size_t i, int64_t rows = 1) {
+    const Value x = node.input_of_rank(i, 3).cast(DType::F32).move_axis(1, 0);
+    const Dim& width = x.dims()[2];
+    return width == 1 ? x.reshape({query.dims()[1], batch, 1, 1, 1})
+                      : x.reshape({query.dims()[1], batch, heads, rows, floor_div(width, Dim(heads) * rows)});
   };
   const std::string rule = node.string("update_rule", "gated_delta");
-  const int64_t depth = fixed(node.graph(), at(1, 0).dims()[3], "the size of a head");
+  std::vector<Value> scanned = {by_head(0, group), by_head(1), by_head(2)};
+  if (rule.starts_with("gated")) scanned.push_back(by_head(4).apply(Exp));
+  if (rule.ends_with("delta")) scanned.push_back(by_head(5));
+  const int64_t depth = fixed(node.graph(), scanned[1].dims()[4], "the size of a head");
+  const Value initial = node.has(3) ? node.input_of_rank(3, 4).cast(DType::F32)
+                                    : zeros(node.graph(), DType::F32, {batch, heads, depth, scanned[2].dims()[4]});
+  const std::vector<Value> results =
+      add_scan(node, {initial}, scanned, [&](Subgraph*, Value, const std::vector<Value>& values) {
+        Value state = values[0];
+        const Value key = values[2];
+        Value value = values[3];
+        if (rule.starts_with("gated")) state = state * values[4].move_axis(3, 2);
+        if (rule.ends_with("delta")) value = values.back() * (value - matrix_product(key, state));
+        state = state + key.move_axis(3, 2) * value;
+        return std::vector{state, matrix_product(values[1], state).flatten(1)};
+      });
   const float scale = node.real("scale", 0);
-  Value state = node.has(3) ? node.input_of_rank(3, 4).cast(DType::F32)
-                            : zeros(node.graph(), DType::F32, {batch, heads, depth, at(2, 0).dims()[3]});
-  std::vector<Value> outputs;
-  for (int64_t time = 0, steps = step_count(query, 1); time < steps; ++time) {
-    Value value = at(2, time);
-    if (rule.starts_with("gated")) state = state * at(4, time).apply(Exp).move_axis(3, 2);
-    if (rule.ends_with("delta")) value = at(5, time) * (value - matrix_product(at(1, time), state));
-    state = state + at(1, time).move_axis(3, 2) * value;
-    outputs.push_back(
-        (matrix_product(at(0, time, group), state) * (scale != 0 ? scale : 1 / std::sqrt(depth))).flatten(1));
-  }
-  node.output(0, stack(outputs, 1).cast(query.dtype()));
-  node.output(1, state.cast(node.input(node.has(3) ? 3 : 0).dtype()));
+  node.output(0, (results[1].move_axis(0, 1) * (scale != 0 ? scale : 1 / std::sqrt(depth))).cast(query.dtype()));
+  node.output(1, results[0].cast(node.input(node.has(3) ? 3 : 0).dtype()));
 }
 
 }  // namespace
 
 void add_recurrent_lowerings(Lowerings& table) {
-  table["RNN"] = [](Lowering& node) { lower_recurrent(node, &Layer::plain, {"Tanh"}); };
-  table["GRU"] = [](Lowering& node) { lower_recurrent(node, &Layer::gated, {"Sigmoid", "Tanh"}); };
+  table["RNN"] = [](Lowering& node) { lower_recurrent(node, {&Layer::plain, 1, {"Tanh"}}); };
+  table["GRU"] = [](Lowering& node) { lower_recurrent(node, {&Layer::gated, 3, {"Sigmoid", "Tanh"}}); };
   table["LSTM"] = [](Lowering& node) {
-    lower_recurrent(node, &Layer::long_short_term, {"Sigmoid", "Tanh", "Tanh"});
+    lower_recurrent(node, {&Layer::long_short_term, 4, {"Sigmoid", "Tanh", "Tanh"}});
   };
   table["LinearAttention"] = lower_linear_attention;
 }

@@ -1,12 +1,11 @@
 // Sequences and optionals inside a graph. They leave no trace in the lowered one.
+#include <algorithm>
 #include <utility>
 
 #include "onnx/lower/lowering.h"
 
 namespace nybble::onnx {
 namespace {
-
-constexpr int64_t kMaxPieces = 100000;
 
 void output_sequence(Lowering& node, std::vector<Value> pieces) {
   node.bind(0, {kAbsent, std::move(pieces)});
@@ -22,6 +21,21 @@ int64_t position_in(const Lowering& node, size_t i, bool past_end) {
   return position < 0 ? position + length : position;
 }
 
+// Input 0 as one tensor, if its length is not known yet.
+std::optional<Value> stacked_input(const Lowering& node) {
+  const NodeId id = node.binding(0).stacked;
+  return id == kAbsent ? std::nullopt : std::optional(Value(node.graph(), id));
+}
+
+void lower_sequence_at(Lowering& node) {
+  const Value position = node.input(1).reshape({});
+  if (const auto whole = stacked_input(node)) return node.output(whole->gather(0, position));
+  const std::vector<Value> pieces = node.sequence(0);
+  auto is_like_first = [&](Value piece) { return piece.dims() == pieces[0].dims(); };
+  const bool stacks = !position.is_constant() && !pieces.empty() && std::ranges::all_of(pieces, is_like_first);
+  node.output(stacks ? stack(pieces, 0).gather(0, position) : pieces[position_in(node, 1, false)]);
+}
+
 void lower_split_to_sequence(Lowering& node) {
   const Value x = node.input(0);
   const int axis = checked_axis(node.integer("axis", 0), x.rank());
@@ -34,20 +48,32 @@ void lower_split_to_sequence(Lowering& node) {
                          "the sum of the parts and the size of the axis");
     return output_sequence(node, pieces);
   }
-  const int64_t size = fixed(node.graph(), x.dims()[axis], "the number of pieces");
   const int64_t chunk = node.has(1) ? node.constant_integer(1) : 1;
+  const bool drops_axis = !node.has(1) && !node.flag("keepdims", true);
+  if (chunk == 1 && !x.dims()[axis].known()) {
+    const Value whole = x.move_axis(axis, 0);
+    return node.bind(0, {.stacked = (drops_axis ? whole : whole.unsqueeze(axis + 1)).id()});
+  }
+  const int64_t size = fixed(node.graph(), x.dims()[axis], "the number of pieces");
   if (chunk < 1 || size / chunk > kMaxPieces)
     fail(ErrorKind::Unsupported, "cannot split {} into pieces of {}", size, chunk);
-  const bool drops_axis = !node.has(1) && !node.flag("keepdims", true);
   for (int64_t start = 0; start < size; start += std::min(chunk, size))
     pieces.push_back(drops_axis ? x.pick(axis, start) : x.slice(axis, start, std::min(chunk, size - start)));
   output_sequence(node, pieces);
 }
 
 void lower_concat_from_sequence(Lowering& node) {
-  const std::vector<Value>& pieces = node.sequence(0);
-  if (pieces.empty()) fail(ErrorKind::InvalidModel, "the sequence is empty");
   const bool stacks = node.flag("new_axis");
+  if (const auto whole = stacked_input(node)) {
+    const int axis = checked_axis(node.integer("axis"), whole->rank() - (stacks ? 0 : 1));
+    const Value moved = whole->move_axis(0, axis);
+    if (stacks) return node.output(moved);
+    Dims dims(whole->dims().begin() + 1, whole->dims().end());
+    dims[axis] = dims[axis] * whole->dims()[0];
+    return node.output(moved.reshape(dims));
+  }
+  const std::vector<Value> pieces = node.sequence(0);
+  if (pieces.empty()) fail(ErrorKind::InvalidModel, "the sequence is empty");
   const int axis = checked_axis(node.integer("axis"), pieces[0].rank() + (stacks ? 1 : 0));
   node.output(stacks ? stack(pieces, axis) : concat(pieces, axis));
 }
@@ -58,9 +84,10 @@ void add_sequence_lowerings(Lowerings& table) {
   table["SequenceEmpty"] = [](Lowering& node) { output_sequence(node, {}); };
   table["SequenceConstruct"] = [](Lowering& node) { output_sequence(node, node.inputs()); };
   table["SequenceLength"] = [](Lowering& node) {
-    node.output(size_scalar(node.graph(), std::ssize(node.sequence(0))));
+    const auto whole = stacked_input(node);
+    node.output(size_scalar(node.graph(), whole ? whole->dims()[0] : std::ssize(node.sequence(0))));
   };
-  table["SequenceAt"] = [](Lowering& node) { node.output(node.sequence(0)[position_in(node, 1, false)]); };
+  table["SequenceAt"] = lower_sequence_at;
   table["SequenceInsert"] = [](Lowering& node) {
     std::vector<Value> pieces = node.sequence(0);
     pieces.insert(pieces.begin() + position_in(node, 2, true), node.input(1));

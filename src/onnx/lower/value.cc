@@ -4,6 +4,7 @@
 #include <unordered_set>
 #include <utility>
 
+#include "ir/narrowing.h"
 #include "onnx/importer.h"
 
 namespace nybble::onnx {
@@ -55,9 +56,12 @@ Value Value::apply(Opcode opcode, Value other) const {
   return with(nybble::apply(*graph_, opcode, {id_, other.id_}));
 }
 Value Value::apply(Opcode opcode, double other) const { return apply(opcode, scalar(other)); }
-Value Value::cast(DType dtype) const { return with(nybble::cast(*graph_, id_, dtype)); }
+Value Value::cast(DType dtype) const {
+  const bool narrows = this->dtype() == DType::F32 && is_half(dtype);
+  return with(narrows ? narrow(*graph_, id_, dtype) : nybble::cast(*graph_, id_, dtype));
+}
 Value Value::widened() const {
-  return dtype() == DType::F16 || dtype() == DType::BF16 ? cast(DType::F32) : *this;
+  return is_half(dtype()) ? cast(DType::F32) : *this;
 }
 
 Value Value::reshape(Dims dims) const { return with(nybble::reshape(*graph_, id_, std::move(dims))); }

@@ -24,7 +24,7 @@ class Value {
   Value apply(Opcode opcode) const;
   Value apply(Opcode opcode, Value other) const;
   Value apply(Opcode opcode, double other) const;
-  Value cast(DType dtype) const;
+  Value cast(DType dtype) const;  // To a 16-bit float, it need not round: see ir/narrowing.h.
   // 16-bit floats as float32: products, pools and norms have no narrower kernels.
   Value widened() const;
 
