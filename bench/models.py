@@ -39,7 +39,9 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--rounds", type=int, default=5, help="timed turns for each side; may be 0")
     parser.add_argument("--threads", type=int, default=0, help="for both sides; default: all cores")
     parser.add_argument("--seeded", action="store_true", help="seeded weights; downloads no model")
-    parser.add_argument("--placement", action="store_true", help="only place the nodes; run nothing")
+    parser.add_argument(
+        "--placement", action="store_true", help="only place the nodes; run nothing"
+    )
     parser.add_argument("--write", type=Path, metavar="PAGE", help="replace its table in PAGE")
     arguments = parser.parse_args()
     if arguments.threads < 0 or arguments.rounds < 0:
@@ -121,7 +123,9 @@ def run_suite(arguments: argparse.Namespace, options: Options) -> tuple[str, lis
         names = ", ".join(network.name for network in networks(options.pretrained))
         raise BenchError(f"no model matches; they are {names}")
     report = nybble_bench(options, "--case", "Relu(f32[64])", "--backend", arguments.backend)
-    table = Table("Model", f"Nodes on {arguments.backend}", "Error", "Peer ms", "nybble ms", "Ratio")
+    table = Table(
+        "Model", f"Nodes on {arguments.backend}", "Error", "Peer ms", "nybble ms", "Ratio"
+    )
     failures, missing, ratios = [], [], {}
     for number, network in enumerate(chosen, 1):
         try:
@@ -151,7 +155,11 @@ def main(arguments: argparse.Namespace) -> None:
         split_page(arguments.write, name)
     with tempfile.TemporaryDirectory() as scratch:
         options = Options(
-            arguments.filter, arguments.rounds, arguments.threads, not arguments.seeded, Path(scratch)
+            arguments.filter,
+            arguments.rounds,
+            arguments.threads,
+            not arguments.seeded,
+            Path(scratch),
         )
         table, failures = run_suite(arguments, options)
     print(table, end="")

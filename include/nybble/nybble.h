@@ -9,6 +9,7 @@
 // NOLINTBEGIN(modernize-use-using): this is C.
 
 #include "nybble/common.h"
+#include "nybble/norm.h"
 
 #ifdef __cplusplus
 extern "C" {

@@ -41,6 +41,6 @@ __all__ = [
 
 
 def __getattr__(name: str) -> ModuleType:
-    if name == "backend":  # Imported on first use, because it needs the onnx package.
-        return importlib.import_module(".backend", __name__)
+    if name in ("backend", "torch"):  # Imported on first use, because they need onnx and PyTorch.
+        return importlib.import_module(f".{name}", __name__)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -35,6 +35,53 @@ class Decoder:
     def device(self) -> Device: ...
     def graph(self) -> str: ...
 
+def cuda_norm_refusal(device: int, /) -> str: ...
+def run_norms_in(parallel_region: int, /) -> None: ...
+
+class Norm:
+    def __init__(
+        self,
+        shape: tuple[int, ...],
+        channels_last: bool,
+        dtype: int,
+        parameter_dtype: int,
+        groups: int,
+        frozen: bool,
+        epsilon: float,
+        activation: int,
+        device: int,
+        /,
+    ) -> None: ...
+    def cuda_workspace_bytes(self) -> int: ...
+    def forward(
+        self,
+        x: int,
+        scale: int,
+        bias: int,
+        y: int,
+        statistics: int,
+        running_mean: int,
+        running_variance: int,
+        momentum: float,
+        workspace: int,
+        queue: int,
+        /,
+    ) -> None: ...
+    def backward(
+        self,
+        x: int,
+        dy: int,
+        scale: int,
+        bias: int,
+        statistics: int,
+        dx: int,
+        dscale: int,
+        dbias: int,
+        workspace: int,
+        queue: int,
+        /,
+    ) -> None: ...
+
 class Session:
     def __init__(
         self,

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "backends/cpu/cpu_backend.h"
+#include "backends/cuda/cuda_backend.h"
 #include "backends/peaks.h"
 #include "backends/reference/reference_backend.h"
 #include "backends/vulkan/vulkan_backend.h"
@@ -32,6 +33,7 @@ constexpr std::array kBackends = {
 #else
     Entry{"vulkan", list_vulkan_devices, make_vulkan_backend, make_vulkan_peaks},
 #endif
+    Entry{"cuda", list_cuda_devices, make_cuda_backend, make_cuda_peaks},
 };
 
 const Entry& entry_named(std::string_view name) {

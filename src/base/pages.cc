@@ -24,6 +24,12 @@ std::shared_ptr<std::byte> allocate_pages(int64_t size) {
   return {start, [mapping, mapped](std::byte*) { munmap(mapping, mapped); }};
 }
 
+void advise_huge_pages(void* first, int64_t size) {
+  const auto skipped = static_cast<int64_t>(-reinterpret_cast<uintptr_t>(first) % kHugePageSize);
+  if (const int64_t whole = (size - skipped) / kHugePageSize * kHugePageSize; first != nullptr && whole > 0)
+    madvise(static_cast<std::byte*>(first) + skipped, whole, MADV_HUGEPAGE);
+}
+
 void release_unused_pages(std::byte* first, int64_t size) {
   const int64_t page = sysconf(_SC_PAGESIZE);
   const int64_t skipped = -reinterpret_cast<uintptr_t>(first) % page;

@@ -32,6 +32,8 @@ class Tasks {
 // Workers start with the first job, and again in a forked child. They spin briefly, then sleep.
 class ThreadPool {
  public:
+  static constexpr int kLargest = 1024;
+
   explicit ThreadPool(int size);  // The caller counts as one.
   ThreadPool(const ThreadPool&) = delete;
   ThreadPool& operator=(const ThreadPool&) = delete;

@@ -7,7 +7,7 @@
 #include "cli/terminal.h"
 #include "harness/bench/baseline.h"
 #include "harness/bench/formats.h"
-#include "harness/bench/model_workload.h"
+#include "harness/bench/norm_workload.h"
 #include "harness/bench/runner.h"
 #include "harness/suites.h"
 
@@ -77,6 +77,15 @@ std::vector<CaseDescription> chosen_cases(const Arguments& given) {
   return cases;
 }
 
+// A body that cannot be read fails later, as its own case.
+std::optional<harness::NormForm> norm_form_of(const CaseDescription& entry) try {
+  const std::optional<harness::ShortForm> form = harness::parse_short_form(entry.body);
+  const auto* norm = form ? std::get_if<harness::NormForm>(&*form) : nullptr;
+  return norm == nullptr ? std::nullopt : std::optional(*norm);
+} catch (const Error&) {
+  return {};
+}
+
 std::vector<bench::Benchmark> chosen_benchmarks(const Arguments& given, const bench::ModelOptions& options) {
   if (!given.model.empty()) {
     const onnx::Model model = onnx::read_model(given.model);
@@ -85,8 +94,18 @@ std::vector<bench::Benchmark> chosen_benchmarks(const Arguments& given, const be
     return {bench::model_benchmark(fs::path(given.model).stem(), model, options)};
   }
   std::vector<bench::Benchmark> benchmarks;
-  for (const CaseDescription& entry : chosen_cases(given))
-    benchmarks.push_back(bench::case_benchmark(entry, options));
+  for (const CaseDescription& entry : chosen_cases(given)) {
+    const std::optional<harness::NormForm> norm = norm_form_of(entry);
+    if (!norm) {
+      benchmarks.push_back(bench::case_benchmark(entry, options));
+    } else if (const std::string refusal = bench::norm_refusal(*norm, options.backend->device());
+               refusal.empty()) {
+      benchmarks.push_back(bench::norm_benchmark(entry, *norm, options));
+    } else {
+      print_note(text("warning: {} is left out: {}", entry.id, refusal));
+    }
+  }
+  if (benchmarks.empty()) fail(ErrorKind::Unsupported, "no case can run here");
   return benchmarks;
 }
 
@@ -165,7 +184,7 @@ Command bench_command() {
       "bench",
       "Time a model, a suite or one case, launch by launch",
       {{"model", "An ONNX file", &given->model},
-       {"--suite", "conv, int4, timer, or a file of cases", &given->suite},
+       {"--suite", "conv, int4, norm, timer, or a file of cases", &given->suite},
        {"--case", "One line, such as 'conv(in=64, out=64, size=128, kernel=3, pad=1)'", &given->case_line},
        {"--filter", "Only the cases whose names match this glob", &given->filter},
        {"--list", "Print the cases instead of timing them", &given->list},

@@ -1,6 +1,7 @@
 #include "harness/short_forms.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <vector>
 
@@ -16,6 +17,7 @@ struct Key {
   std::string name;
   int64_t* value;
   int64_t least = 1;
+  std::vector<std::string> words;  // If there are any, the value is a position among them.
 };
 
 void read_arguments(Scanner& scanner, std::string_view form, const std::vector<Key>& keys) {
@@ -28,7 +30,14 @@ void read_arguments(Scanner& scanner, std::string_view form, const std::vector<K
       fail(ErrorKind::InvalidArgument, "{} takes {}, but not '{}'", form, join(names, ", "), name);
     }
     scanner.expect("=");
-    *key->value = scanner.integer();
+    if (key->words.empty()) {
+      *key->value = scanner.integer();
+      return;
+    }
+    const std::string word = scanner.word();
+    *key->value = std::ranges::find(key->words, word) - key->words.begin();
+    if (*key->value == std::ssize(key->words))
+      fail(ErrorKind::InvalidArgument, "'{}' is one of {}, but not '{}'", name, join(key->words, ", "), word);
   });
   if (!scanner.at_end()) scanner.expected(text("nothing after {}(...)", form));
   for (const Key& key : keys) {
@@ -64,6 +73,41 @@ Int4Form read_int4(Scanner& scanner) {
   return f;
 }
 
+NormForm read_norm(Scanner& scanner, NormKind kind) {
+  NormProblem problem{.kind = kind, .batch = 1, .groups = 32};
+  int64_t size = 1, dtype = 0, layout = 0, activation = 0, backward = 0;
+  std::vector<Key> keys = {{"batch", &problem.batch},
+                           {"channels", &problem.channels},
+                           {"size", &size},
+                           {"dtype", &dtype, 0, {"f32", "f16", "bf16"}},
+                           {"layout", &layout, 0, {"nchw", "nhwc"}},
+                           {"activation", &activation, 0, {"none", "relu", "silu"}},
+                           {"pass", &backward, 0, {"forward", "both"}}};
+  if (kind == NormKind::Group) keys.push_back({"groups", &problem.groups});
+  read_arguments(scanner, kind == NormKind::Group ? "group_norm" : "batch_norm", keys);
+  problem.positions = size * size;
+  problem.dtype = std::array{DType::F32, DType::F16, DType::BF16}[dtype];
+  problem.layout = static_cast<NormLayout>(layout);
+  problem.activation = static_cast<NormActivation>(activation);
+  validate(problem);
+  return {problem, backward != 0};
+}
+
+std::string spell(const NormForm& form) {
+  const NormProblem& p = form.problem;
+  const bool last = p.layout == NormLayout::ChannelsLast;
+  const std::string x = text("{}[{},{},{}]~-1.5..2.5", name_of(p.dtype), p.batch,
+                             last ? p.positions : p.channels, last ? p.channels : p.positions);
+  const std::string vector = text("const {}[{}]~0.5..1.5", name_of(p.dtype), p.channels);
+  const std::string first = last ? "Transpose(x, perm=[0,2,1])" : "x";
+  const std::string norm =
+      p.kind == NormKind::Group
+          ? text("n = GroupNormalization({0}, {1}, {1}, num_groups={2})", first, vector, p.groups)
+          : text("n, _, _ = BatchNormalization({0}, {1}, {1}, {1}, {1}, training_mode=1)", first, vector);
+  const char* y = std::array{"n", "Relu(n)", "Mul(n, Sigmoid(n))"}[static_cast<int>(p.activation)];
+  return text("x = {}; {}; {}", x, norm, last ? text("Transpose({}, perm=[0,2,1])", y) : y);
+}
+
 std::string spell(const ConvForm& c) {
   // Full-range operands have a deviation of 74 each. This scale gives the output one of 32 steps,
   // so that it uses its range and seldom saturates, which would hide errors.
@@ -92,6 +136,11 @@ std::string spell(const Int4Form& f) {
 std::optional<ShortForm> parse_short_form(std::string_view body) {
   if (Scanner scanner(body); scanner.accept_word("conv") && scanner.accept("(")) return read_conv(scanner);
   if (Scanner scanner(body); scanner.accept_word("int4") && scanner.accept("(")) return read_int4(scanner);
+  for (const auto& [name, kind] :
+       {std::pair{"group_norm", NormKind::Group}, {"batch_norm", NormKind::Batch}}) {
+    if (Scanner scanner(body); scanner.accept_word(name) && scanner.accept("("))
+      return read_norm(scanner, kind);
+  }
   return std::nullopt;
 }
 

@@ -1,4 +1,4 @@
-// The bodies `conv(...)` and `int4(...)`, which stand for longer ones.
+// The bodies `conv(...)`, `int4(...)`, `group_norm(...)` and `batch_norm(...)`, which stand for longer ones.
 #pragma once
 
 #include <cstdint>
@@ -6,6 +6,8 @@
 #include <string>
 #include <string_view>
 #include <variant>
+
+#include "kernels/norm.h"
 
 namespace nybble::harness {
 
@@ -22,7 +24,13 @@ struct Int4Form {
   int64_t m = 1, k = 0, n = 0, group = 32, level = 0;
 };
 
-using ShortForm = std::variant<ConvForm, Int4Form>;
+// A norm in training, on square images. The model is its forward pass.
+struct NormForm {
+  NormProblem problem;
+  bool backward = false;  // A benchmark times the backward pass too.
+};
+
+using ShortForm = std::variant<ConvForm, Int4Form, NormForm>;
 
 std::optional<ShortForm> parse_short_form(std::string_view body);
 std::string spell_out(const ShortForm& form);

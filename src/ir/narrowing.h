@@ -11,14 +11,16 @@ constexpr int64_t kOptionalRounding = 1;  // As the `integer` of a Cast instruct
 inline bool is_half(DType dtype) { return dtype == DType::F16 || dtype == DType::BF16; }
 
 inline NodeId narrow(Graph& graph, NodeId x, DType half) {
-  return graph.add(Elementwise{{{Opcode::Load, DType::F32}, {Opcode::Cast, half, {}, kOptionalRounding}}}, {x});
+  return graph.add(Elementwise{{{Opcode::Load, DType::F32}, {Opcode::Cast, half, {}, kOptionalRounding}}},
+                   {x});
 }
 
 // The x of narrow(x), or kAbsent.
 inline NodeId before_narrowing(const Graph& graph, NodeId id) {
   const auto* op = graph[id].as<Elementwise>();
   const bool narrows = op != nullptr && op->expression.size() == 2 &&
-                       op->expression[1].opcode == Opcode::Cast && op->expression[1].integer == kOptionalRounding;
+                       op->expression[1].opcode == Opcode::Cast &&
+                       op->expression[1].integer == kOptionalRounding;
   return narrows ? graph[id].operands[0] : kAbsent;
 }
 

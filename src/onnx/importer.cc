@@ -12,7 +12,6 @@
 namespace nybble::onnx {
 namespace {
 
-
 std::string qualified_name(const std::string& domain, const std::string& op_type) {
   return domain.empty() ? op_type : text("{}.{}", domain, op_type);
 }
@@ -130,7 +129,8 @@ class Importer {
       fail(ErrorKind::Unsupported, "functions are nested more than {} deep", kMaxNesting);
     for (size_t position : execution_order(nodes)) {
       const NodeProto& node = nodes[position];
-      if (scope.body != nullptr) scope.graph->set_origin(scope.graph->add_origin({node.label(), node.op_type}));
+      if (scope.body != nullptr)
+        scope.graph->set_origin(scope.graph->add_origin({node.label(), node.op_type}));
       lower_node(with_references_resolved(node, scope), scope);
     }
   }
@@ -148,17 +148,18 @@ class Importer {
 
   void lower_node(const NodeProto& node, Scope& scope) try {
     throw_if_cancelled();
-    if (++lowered_ > kMaxNodes)
-      fail(ErrorKind::Unsupported, "the graph has over {} nodes", kMaxNodes);
+    if (++lowered_ > kMaxNodes) fail(ErrorKind::Unsupported, "the graph has over {} nodes", kMaxNodes);
     std::vector<Binding> inputs;
     for (const std::string& name : node.inputs) inputs.push_back(scope.find(name));
     const auto opset = scope.opsets->find(node.domain);
     if (opset == scope.opsets->end() && node.domain.empty())
       fail(ErrorKind::InvalidModel, "the model names no opset for its domain");
-    Lowering lowering(*scope.graph, node, opset == scope.opsets->end() ? 1 : opset->second, inputs,
-                      [&](const GraphProto& proto, const std::vector<Binding>& arguments, Subgraph* body) {
-                        return inline_graph(proto, arguments, scope, body);
-                      }, scope.graph != &graph_);
+    Lowering lowering(
+        *scope.graph, node, opset == scope.opsets->end() ? 1 : opset->second, inputs,
+        [&](const GraphProto& proto, const std::vector<Binding>& arguments, Subgraph* body) {
+          return inline_graph(proto, arguments, scope, body);
+        },
+        scope.graph != &graph_);
 
     const std::string name = qualified_name(node.domain, node.op_type);
     if (const auto lower = lowerings().find(name); lower != lowerings().end()) {
@@ -180,7 +181,12 @@ class Importer {
     if (arguments.size() != body.inputs.size())
       fail(ErrorKind::InvalidModel, "the body takes {} inputs, but is given {}", body.inputs.size(),
            arguments.size());
-    Scope scope{into != nullptr ? &into->graph() : outer.graph, &outer, outer.opsets, outer.call, outer.depth + 1, into};
+    Scope scope{into != nullptr ? &into->graph() : outer.graph,
+                &outer,
+                outer.opsets,
+                outer.call,
+                outer.depth + 1,
+                into};
     add_initializers(body, scope);
     for (size_t i = 0; i < arguments.size(); ++i) scope.names[body.inputs[i].name] = arguments[i];
     lower_nodes(body.nodes, scope);
@@ -211,14 +217,15 @@ class Importer {
 const Lowerings& lowerings() {
   static const Lowerings kTable = [] {
     Lowerings table;
-    for (auto add : {add_activation_lowerings, add_arithmetic_lowerings,   add_attention_lowerings,
-                     add_control_lowerings,    add_conv_lowerings,         add_einsum_lowerings,
-                     add_fused_lowerings, add_grouped_lowerings,    add_host_lowerings,         add_indexing_lowerings,
-                     add_integer_lowerings,    add_loss_lowerings,         add_matmul_lowerings,
-                     add_norm_lowerings,       add_pool_lowerings,         add_quantized_lowerings,
-                     add_recurrent_lowerings,  add_reduce_lowerings,       add_region_lowerings, add_resample_lowerings,
-                     add_rotary_lowerings,     add_sequence_lowerings,     add_shape_lowerings,
-                     add_signal_lowerings,     add_trigonometric_lowerings}) {
+    for (auto add : {add_activation_lowerings,   add_arithmetic_lowerings, add_attention_lowerings,
+                     add_control_lowerings,      add_conv_lowerings,       add_einsum_lowerings,
+                     add_fused_lowerings,        add_grouped_lowerings,    add_host_lowerings,
+                     add_indexing_lowerings,     add_integer_lowerings,    add_loss_lowerings,
+                     add_matmul_lowerings,       add_norm_lowerings,       add_pool_lowerings,
+                     add_quantized_lowerings,    add_recurrent_lowerings,  add_reduce_lowerings,
+                     add_region_lowerings,       add_resample_lowerings,   add_rotary_lowerings,
+                     add_sequence_lowerings,     add_shape_lowerings,      add_signal_lowerings,
+                     add_trigonometric_lowerings}) {
       add(table);
     }
     return table;

@@ -43,11 +43,13 @@ NodeId move_softmax_guard(Graph& graph, NodeId id) {
   std::vector<NodeId> operands = node.operands;
   operands[0] = weights;
   const NodeId mixed = graph.add(node.op, operands);
-  const NodeId sees_nothing = apply(graph, Opcode::Equal, reduce(graph, Reduction::Max, mask, {3}), -HUGE_VAL);
+  const NodeId sees_nothing =
+      apply(graph, Opcode::Equal, reduce(graph, Reduction::Max, mask, {3}), -HUGE_VAL);
   if (is_all_false(graph, sees_nothing)) return mixed;
   // Tokens come before heads in Attention's output, and in what reads it.
   auto swapped = [&](NodeId x) { return transpose(graph, x, {0, 2, 1, 3}); };
-  return swapped(apply(graph, Opcode::Select, {swapped(sees_nothing), add_scalar(graph, DType::F32, 0), swapped(mixed)}));
+  return swapped(apply(graph, Opcode::Select,
+                       {swapped(sees_nothing), add_scalar(graph, DType::F32, 0), swapped(mixed)}));
 }
 
 // Reshape(Copy(Reshape(x))), where the batch axes are merged only for the view and then parted again.

@@ -14,7 +14,7 @@ target_link_libraries(nybble_python PRIVATE nybble_quantize nybble_harness)
 nybble_make_portable(nybble_python)
 
 # The build folder holds an importable package: the module, beside links to the Python files.
-file(GLOB scripts CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/python/nybble/*.py*)
+file(GLOB scripts CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/python/nybble/*.py* ${PROJECT_SOURCE_DIR}/python/nybble/torch)
 file(MAKE_DIRECTORY ${package})
 foreach(script ${scripts})
   cmake_path(GET script FILENAME name)

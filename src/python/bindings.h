@@ -35,6 +35,7 @@ nb::list list_from(const std::vector<Placement>& placement);
 nb::str string_from(std::string_view bytes);
 
 void bind_decoder(nb::module_& module);
+void bind_norm(nb::module_& module);
 void bind_quantize(nb::module_& module);
 void bind_session(nb::module_& module);
 

@@ -86,6 +86,7 @@ NB_MODULE(_native, module) {
   module.attr("version") = NYBBLE_VERSION;
   module.def("devices", list_devices);
   bind_decoder(module);
+  bind_norm(module);
   bind_quantize(module);
   bind_session(module);
 }

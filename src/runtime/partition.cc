@@ -42,7 +42,8 @@ const Backend& backend_named(const std::string& name, BackendChain& backends, co
 
 }  // namespace
 
-std::vector<Assignment> assign_backends(Graph& graph, BackendChain& backends, const Backend& control, const BackendOptions& options) {
+std::vector<Assignment> assign_backends(Graph& graph, BackendChain& backends, const Backend& control,
+                                        const BackendOptions& options) {
   const Backend& chosen = *backends.front();
   for (NodeId id : nodes_for_backends(graph)) fit_to(chosen, graph, id);
   graph.remove_unused();

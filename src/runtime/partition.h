@@ -30,7 +30,8 @@ struct Section {
 
 // By NodeId. Tries the node on the chosen backend, its decomposition there, the CPU, then the reference.
 // Branches and loops go to `control`.
-std::vector<Assignment> assign_backends(Graph& graph, BackendChain& backends, const Backend& control, const BackendOptions& options);
+std::vector<Assignment> assign_backends(Graph& graph, BackendChain& backends, const Backend& control,
+                                        const BackendOptions& options);
 
 // In the order in which they run.
 std::vector<Section> make_sections(const Graph& graph, const Phases& phases,

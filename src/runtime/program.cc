@@ -176,7 +176,9 @@ class Program::RunState {
 };
 
 Program::Program(Graph graph, std::shared_ptr<Backend> backend, const SessionOptions& options)
-    : graph_(std::move(graph)), backends_{std::move(backend)}, control_(std::make_unique<ControlBackend>(graph_, backends_.front(), options)) {
+    : graph_(std::move(graph)),
+      backends_{std::move(backend)},
+      control_(std::make_unique<ControlBackend>(graph_, backends_.front(), options)) {
   const std::string chosen = backends_.front()->device().backend;
   const std::vector<Assignment> assignments = assign_backends(graph_, backends_, *control_, options);
   report_fallbacks(graph_, assignments, chosen, options);

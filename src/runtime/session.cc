@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <set>
+#include <utility>
 
 #include "backends/reference/evaluate.h"
 #include "backends/registry.h"

@@ -48,7 +48,8 @@ NormCase seeded_case(Random& random) {
     problem.batch = pick<int64_t>(random, {1, 1, 2, 3, 5, 19, 70});
     problem.groups = pick<int64_t>(random, {1, 2, 3, 4, 8, 13});
     problem.channels = problem.groups * pick<int64_t>(random, {1, 1, 2, 3, 4, 8, 10, 24, 41, 520});
-    problem.positions = one_in(2) ? pick<int64_t>(random, {1, 2, 7, 8, 49, 64, 1024, 1089, 5003}) : random_between(random, 1, 300);
+    problem.positions = one_in(2) ? pick<int64_t>(random, {1, 2, 7, 8, 49, 64, 1024, 1089, 5003})
+                                  : random_between(random, 1, 300);
   } while (problem.elements() > 24'000 || problem.statistics() > (problem.layout == kLayouts[0] ? 40 : 600));
 
   NormCase seeded(problem, random);
@@ -81,11 +82,15 @@ TEST_F(CudaNorm, SeededProblemsMatchFloat64OnEveryPathAndRepeatExactly) {
 
     const Device& next = *devices_[(device.index() + 1) % devices_.size()];
     NormCase second = first;
-    second.run(next.target().largest_cluster >= target.largest_cluster && next.description().emulated ? next : device, target);
+    second.run(next.target().largest_cluster >= target.largest_cluster && next.description().emulated
+                   ? next
+                   : device,
+               target);
     ASSERT_TRUE(first.has_same_bits(second));
   }
   for (const std::string layout : {"planes_", "columns_"}) {
-    for (const char* phase : {"block", "reduce", "apply", "frozen"}) EXPECT_TRUE(launched.contains(layout + phase));
+    for (const char* phase : {"block", "reduce", "apply", "frozen"})
+      EXPECT_TRUE(launched.contains(layout + phase));
     EXPECT_TRUE(launched.contains(layout + "cluster") || devices_[0]->target().largest_cluster == 1);
   }
 }
@@ -100,12 +105,13 @@ TEST_F(CudaNorm, FillsTheLargestBlocksAndClusters) {
 }
 
 TEST_F(CudaNorm, KeepsASmallVarianceBesideALargeMean) {
-  for_each_path({.batch = 2, .channels = 4, .positions = 8192, .epsilon = 0}, [&](auto problem, auto& device, auto target) {
-    NormCase offset(problem, random_, 100, 0.01 * std::sqrt(3));
-    offset.run(device, target);
-    EXPECT_TRUE(offset.matches_float64());
-    EXPECT_NEAR(offset.arrays[Inverse].real(0), 100, 2);
-  });
+  for_each_path({.batch = 2, .channels = 4, .positions = 8192, .epsilon = 0},
+                [&](auto problem, auto& device, auto target) {
+                  NormCase offset(problem, random_, 100, 0.01 * std::sqrt(3));
+                  offset.run(device, target);
+                  EXPECT_TRUE(offset.matches_float64());
+                  EXPECT_NEAR(offset.arrays[Inverse].real(0), 100, 2);
+                });
 }
 
 TEST_F(CudaNorm, GivesExactlyTheBiasForAConstant) {
@@ -132,7 +138,8 @@ TEST_F(CudaNorm, StaysAccurateInALongSet) {
 }
 
 TEST_F(CudaNorm, KeepsANanWithinItsSet) {
-  const NormProblem shape{.batch = 2, .channels = 8, .positions = 37, .groups = 4, .activation = NormActivation::Relu};
+  const NormProblem shape{
+      .batch = 2, .channels = 8, .positions = 37, .groups = 4, .activation = NormActivation::Relu};
   for_each_path(shape, [&](auto problem, auto& device, auto target) {
     NormCase tainted(problem, random_);
     tainted.arrays[X].set_real(101, NAN);
@@ -169,11 +176,14 @@ TEST_F(CudaNorm, WritesTheResultsOfNoElements) {
 
 TEST_F(CudaNorm, UpdatesARunningVarianceInPlaceByEitherConvention) {
   for (const Device* device : devices_) {
-    for (const auto& [convention, expected] : {std::pair{RunningVariance::Biased, 2.091667}, {RunningVariance::Unbiased, 2.2}}) {
-      const GuardedArray x(*device, Tensor::of_reals(DType::F32, {12}, {{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11}}), 0, false);
+    for (const auto& [convention, expected] :
+         {std::pair{RunningVariance::Biased, 2.091667}, {RunningVariance::Unbiased, 2.2}}) {
+      const GuardedArray x(
+          *device, Tensor::of_reals(DType::F32, {12}, {{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11}}), 0, false);
       const GuardedArray variance(*device, Tensor::of_reals(DType::F32, {1}, {{1}}), 0, false);
       NormForward forward{{.kind = NormKind::Batch, .batch = 2, .channels = 1, .positions = 6}, x.address()};
-      forward.running = {.variance = variance.address(), .new_variance = variance.address(), .convention = convention};
+      forward.running = {
+          .variance = variance.address(), .new_variance = variance.address(), .convention = convention};
       const Owned workspace = allocate(*device, norm_workspace_bytes(forward.problem, device->index()));
       forward.workspace = workspace.get();
       const Stream stream(*device);

@@ -12,8 +12,9 @@ constexpr Target kT4{.multiprocessors = 40, .cache_bytes = 4 << 20};
 
 std::array<NormPlan, 2> plans_for(const NormProblem& problem, const Target& target) {
   alignas(16) static float any;
-  return {plan_norm(NormForward{.problem = problem, .x = &any, .y = &any}, target),
-          plan_norm(NormBackward{.problem = problem, .x = &any, .dy = &any, .dx = &any, .dscale = &any}, target)};
+  return {
+      plan_norm(NormForward{.problem = problem, .x = &any, .y = &any}, target),
+      plan_norm(NormBackward{.problem = problem, .x = &any, .dy = &any, .dx = &any, .dscale = &any}, target)};
 }
 
 std::string launches_for(const NormProblem& problem, const Target& target) {
@@ -26,7 +27,8 @@ std::string launches_for(const NormProblem& problem, const Target& target) {
   return join(directions, "; ");
 }
 
-NormProblem shaped(NormKind kind, NormLayout layout, DType dtype, int64_t batch, int64_t channels, int64_t positions) {
+NormProblem shaped(NormKind kind, NormLayout layout, DType dtype, int64_t batch, int64_t channels,
+                   int64_t positions) {
   return {kind, layout, dtype, DType::F32, batch, channels, positions, 32};
 }
 
@@ -65,9 +67,12 @@ TEST(CudaPlan, FillsTheDeviceWithFewSets) {
 
 TEST(CudaPlan, StaysWithinTheLimitsAndCoversEveryRow) {
   Random random(1);
-  auto up_to = [&](int bits) { return random_between(random, 1, int64_t{1} << random_between(random, 0, bits)); };
+  auto up_to = [&](int bits) {
+    return random_between(random, 1, int64_t{1} << random_between(random, 0, bits));
+  };
   for (int trial = 0; trial < 20'000; ++trial) {
-    NormProblem problem = shaped(kKinds[trial % 2], kLayouts[trial / 2 % 2], kDTypes[trial % 3], up_to(12), 0, up_to(32));
+    NormProblem problem =
+        shaped(kKinds[trial % 2], kLayouts[trial / 2 % 2], kDTypes[trial % 3], up_to(12), 0, up_to(32));
     problem.groups = up_to(6);
     problem.channels = problem.groups * up_to(10);
     if (problem.elements() > int64_t{1} << 33) continue;

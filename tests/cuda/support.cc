@@ -16,18 +16,34 @@ constexpr int64_t kGuardBytes = 256;
 constexpr std::byte kPoison{0xFF};
 
 NormForward forward_of(const NormCase& of, const Pointers& p) {
-  return {of.problem, p[X], p[Scale], p[Bias], p[Y], static_cast<float*>(p[Mean]), static_cast<float*>(p[Inverse]),
-          {p[OldMean], p[OldVariance], p[NewMean], p[NewVariance], of.running.batch_weight, of.running.convention}};
+  return {of.problem,
+          p[X],
+          p[Scale],
+          p[Bias],
+          p[Y],
+          static_cast<float*>(p[Mean]),
+          static_cast<float*>(p[Inverse]),
+          {p[OldMean], p[OldVariance], p[NewMean], p[NewVariance], of.running.batch_weight,
+           of.running.convention}};
 }
 
 NormBackward backward_of(const NormCase& of, const Pointers& p) {
-  return {of.problem, p[X], p[Dy], p[Scale], p[Bias], static_cast<float*>(p[Mean]), static_cast<float*>(p[Inverse]),
-          p[Dx], p[Dscale], p[Dbias]};
+  return {of.problem,
+          p[X],
+          p[Dy],
+          p[Scale],
+          p[Bias],
+          static_cast<float*>(p[Mean]),
+          static_cast<float*>(p[Inverse]),
+          p[Dx],
+          p[Dscale],
+          p[Dbias]};
 }
 
 // Goes through a graph, whose nodes show that nothing is launched but the planned kernels.
 template <class Call>
-void run_call(Call call, const Device& device, const Target& target, bool is_padded, std::vector<std::string>& names) {
+void run_call(Call call, const Device& device, const Target& target, bool is_padded,
+              std::vector<std::string>& names) {
   validate(call);
   const NormPlan plan = plan_norm(call, target);
   ASSERT_LE(plan.workspace_bytes, workspace_bytes(call.problem, target));
@@ -93,7 +109,8 @@ NormCase::NormCase(const NormProblem& of, Random& random, double mean, double sp
   const Shape all = {problem.elements()}, channels = {problem.channels};
   arrays[X] = random_tensor(random, problem.dtype, all, mean - spread, mean + spread);
   arrays[Dy] = random_tensor(random, problem.dtype, all, -0.8, 1);
-  for (const Array array : {Scale, Bias}) arrays[array] = random_tensor(random, problem.parameter_dtype, channels, -2, 2);
+  for (const Array array : {Scale, Bias})
+    arrays[array] = random_tensor(random, problem.parameter_dtype, channels, -2, 2);
   for (const Array array : {Y, Dx}) arrays[array] = poisoned(problem.dtype, all);
   for (const Array array : {Mean, Inverse}) arrays[array] = poisoned(DType::F32, {problem.statistics()});
   for (const Array array : {Dscale, Dbias}) arrays[array] = poisoned(problem.parameter_dtype, channels);
@@ -101,7 +118,8 @@ NormCase::NormCase(const NormProblem& of, Random& random, double mean, double sp
   for (const Array array : {OldMean, OldVariance})
     arrays[array] = random_tensor(random, problem.parameter_dtype, channels, 0.5, 2);
   if (problem.frozen) return;
-  for (const Array array : {NewMean, NewVariance}) arrays[array] = poisoned(problem.parameter_dtype, channels);
+  for (const Array array : {NewMean, NewVariance})
+    arrays[array] = poisoned(problem.parameter_dtype, channels);
   if (problem.elements_per_statistic() == 1) running.convention = RunningVariance::Biased;
 }
 
@@ -134,7 +152,8 @@ testing::AssertionResult NormCase::matches_float64() const {
     if (runs_backward) judge.add(backward_of(*this, pointers), group);
   }
   const std::string fault = judge.verdict().problem;
-  return fault.empty() ? testing::AssertionSuccess() : testing::AssertionFailure() << fault << " in " << description();
+  return fault.empty() ? testing::AssertionSuccess()
+                       : testing::AssertionFailure() << fault << " in " << description();
 }
 
 testing::AssertionResult NormCase::has_same_bits(const NormCase& other) const {
@@ -146,10 +165,11 @@ testing::AssertionResult NormCase::has_same_bits(const NormCase& other) const {
 }
 
 std::string NormCase::description() const {
-  return text("{} {} {}x{}x{}{}, activation {}{}", problem.kind == NormKind::Group ? text("{} groups", problem.groups) : "batch",
+  return text("{} {} {}x{}x{}{}, activation {}{}",
+              problem.kind == NormKind::Group ? text("{} groups", problem.groups) : "batch",
               name_of(problem.dtype), problem.batch, problem.channels, problem.positions,
-              problem.layout == NormLayout::ChannelsLast ? " channels last" : "", static_cast<int>(problem.activation),
-              problem.frozen ? ", frozen" : "");
+              problem.layout == NormLayout::ChannelsLast ? " channels last" : "",
+              static_cast<int>(problem.activation), problem.frozen ? ", frozen" : "");
 }
 
 Target forced(const Device& device, Path path, int largest_block) {

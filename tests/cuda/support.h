@@ -40,7 +40,23 @@ Tensor poisoned(DType dtype, const Shape& shape);
 
 // Both directions of one problem. A default tensor stands for an absent input or an unwanted output.
 struct NormCase {
-  enum Array { X, Dy, Scale, Bias, OldMean, OldVariance, Y, Mean, Inverse, NewMean, NewVariance, Dx, Dscale, Dbias, kArrays };
+  enum Array {
+    X,
+    Dy,
+    Scale,
+    Bias,
+    OldMean,
+    OldVariance,
+    Y,
+    Mean,
+    Inverse,
+    NewMean,
+    NewVariance,
+    Dx,
+    Dscale,
+    Dbias,
+    kArrays
+  };
 
   NormProblem problem;
   RunningStatistics running;  // Without the pointers.

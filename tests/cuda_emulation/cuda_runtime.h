@@ -36,7 +36,9 @@ inline void __syncthreads() { emulation::block_barrier(); }
 inline float __shfl_sync(unsigned /*all*/, float value, int lane) { return emulation::shuffle(value, lane); }
 inline void __cluster_barrier_arrive() { emulation::cluster_arrive(); }
 inline void __cluster_barrier_wait() { emulation::cluster_wait(); }
-inline void* __cluster_map_shared_rank(const void* own, unsigned rank) { return emulation::in_block(own, rank); }
+inline void* __cluster_map_shared_rank(const void* own, unsigned rank) {
+  return emulation::in_block(own, rank);
+}
 
 enum cudaError_t {
   cudaSuccess,
@@ -47,7 +49,12 @@ enum cudaError_t {
   cudaErrorInvalidResourceHandle,
   cudaErrorStreamCaptureUnsupported,
 };
-enum { cudaLaunchAttributeClusterDimension, cudaStreamNonBlocking, cudaMemcpyDefault, cudaStreamCaptureModeThreadLocal };
+enum {
+  cudaLaunchAttributeClusterDimension,
+  cudaStreamNonBlocking,
+  cudaMemcpyDefault,
+  cudaStreamCaptureModeThreadLocal
+};
 
 using cudaStream_t = struct EmulatedStream*;
 using cudaEvent_t = struct EmulatedEvent*;

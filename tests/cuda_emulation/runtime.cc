@@ -85,9 +85,12 @@ cudaError_t emulation::launch(const cudaLaunchConfig_t& config, std::function<vo
 }
 
 const char* cudaGetErrorString(cudaError_t error) {
-  constexpr const char* kWords[] = {"no error",          "invalid argument",
-                                    "out of memory",     "invalid device ordinal",
-                                    "invalid launch",    "a stream of another device",
+  constexpr const char* kWords[] = {"no error",
+                                    "invalid argument",
+                                    "out of memory",
+                                    "invalid device ordinal",
+                                    "invalid launch",
+                                    "a stream of another device",
                                     "not allowed during capture"};
   return kWords[error];
 }
@@ -97,7 +100,8 @@ cudaError_t cudaDriverGetVersion(int* version) { return give(version, 13000); }
 cudaError_t cudaGetDevice(int* device) { return give(device, current_device); }
 
 cudaError_t cudaSetDevice(int device) {
-  return device >= 0 && device < std::ssize(kDevices) ? give(&current_device, device) : cudaErrorInvalidDevice;
+  return device >= 0 && device < std::ssize(kDevices) ? give(&current_device, device)
+                                                      : cudaErrorInvalidDevice;
 }
 
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device) {
@@ -112,7 +116,8 @@ cudaError_t cudaMalloc(void** memory, size_t bytes) {
   if (is_capturing) return cudaErrorStreamCaptureUnsupported;
   const size_t page = sysconf(_SC_PAGESIZE);
   const size_t usable = (bytes + page - 1) / page * page;
-  auto* start = static_cast<char*>(mmap(nullptr, usable + 2 * page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+  auto* start =
+      static_cast<char*>(mmap(nullptr, usable + 2 * page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
   if (start == MAP_FAILED) return cudaErrorMemoryAllocation;
   if (mprotect(start + page, usable, PROT_READ | PROT_WRITE) != 0) {
     munmap(start, usable + 2 * page);

@@ -168,7 +168,8 @@ void run_cluster(unsigned first_block) {
     switch_between(machine.scheduler, current->context);
   }
   for (unsigned rank = 0; rank < grid.cluster; ++rank)
-    require(machine.blocks[rank].running == 0, "threads wait at a barrier or shuffle that others never reach");
+    require(machine.blocks[rank].running == 0,
+            "threads wait at a barrier or shuffle that others never reach");
 }
 
 }  // namespace

@@ -14,6 +14,7 @@ from graphs import literal_session, make_model, normal
 ROOT = Path(__file__).parents[2]
 BUILD = Path(shutil.which("nybble")).parents[1]
 HAS_CUDA_MODULE = (BUILD / "lib" / "libnybble_cuda.so").exists()
+EMULATED_CUDA = {"NYBBLE_CUDA_MODULE": str(BUILD / "lib" / "libnybble_cuda_emulated.so")}
 RUNS_SLOW_TESTS = bool(os.environ.get("NYBBLE_TEST_ALL"))
 
 # Nothing of ./dev's: no toolchain, no build and no software Vulkan.

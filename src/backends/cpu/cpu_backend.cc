@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <chrono>
-#include <cstdlib>
 #include <unordered_map>
 
 #include "backends/cpu/operator.h"
@@ -12,8 +11,6 @@
 namespace nybble {
 namespace cpu {
 namespace {
-
-constexpr int kMostThreads = 1024;
 
 // Below both of these, a step takes about as long as handing it to other threads.
 constexpr int64_t kParallelBytes = 48 << 10;
@@ -196,16 +193,10 @@ class CpuExecutor : public Executor {
 
 std::unique_ptr<Executor> CpuPartition::make_executor() const { return std::make_unique<CpuExecutor>(*this); }
 
-DeviceInfo describe_device(std::string variant) {
+DeviceInfo describe_device(std::string_view variant) {
   DeviceInfo device{.backend = "cpu", .name = cpu_name(), .threads = usable_cores()};
   for (const InstructionSet& isa : instruction_sets()) device.variants.emplace_back(isa.name);
-  if (const char* forced = std::getenv("NYBBLE_CPU_ISA"); variant.empty() && forced != nullptr)
-    variant = forced;
-  device.variant = variant.empty() ? device.variants.back() : variant;
-  if (std::ranges::find(device.variants, device.variant) == device.variants.end()) {
-    fail(ErrorKind::InvalidArgument, "this CPU has no instruction set '{}'; choose from {}", variant,
-         join(device.variants, ", "));
-  }
+  device.variant = instruction_set_named(variant).name;
   return device;
 }
 
@@ -213,7 +204,7 @@ class CpuBackend : public Backend {
  public:
   CpuBackend(DeviceInfo device, Precision precision)
       : device_(std::move(device)),
-        isa_(*std::ranges::find(instruction_sets(), device_.variant, &InstructionSet::name)),
+        isa_(instruction_set_named(device_.variant)),
         precision_(precision),
         pool_(device_.threads) {}
 
@@ -242,8 +233,8 @@ std::vector<DeviceInfo> list_cpu_devices() { return {cpu::describe_device("")}; 
 std::shared_ptr<Backend> make_cpu_backend(const BackendOptions& options) {
   if (options.device.value_or(0) != 0)
     fail(ErrorKind::InvalidArgument, "the cpu backend has only device 0, not {}", *options.device);
-  if (options.threads > cpu::kMostThreads)
-    fail(ErrorKind::InvalidArgument, "threads must be at most {}, but is {}", cpu::kMostThreads,
+  if (options.threads > ThreadPool::kLargest)
+    fail(ErrorKind::InvalidArgument, "threads must be at most {}, but is {}", ThreadPool::kLargest,
          options.threads);
   DeviceInfo device = cpu::describe_device(options.variant);
   if (options.threads > 0) device.threads = options.threads;

@@ -32,7 +32,7 @@ PeakKernel on_all_threads(Resource resource, const std::shared_ptr<ThreadPool>& 
 
 std::vector<PeakKernel> make_cpu_peaks(const BackendOptions& options, int64_t memory_bytes) {
   const DeviceInfo device = make_cpu_backend(options)->device();
-  const auto& isa = *std::ranges::find(cpu::instruction_sets(), device.variant, &cpu::InstructionSet::name);
+  const auto& isa = cpu::instruction_set_named(device.variant);
   const auto pool = std::make_shared<ThreadPool>(device.threads);
   std::vector<PeakKernel> kernels;
   for (const auto& [resource, peaks] :

@@ -158,9 +158,11 @@ std::optional<std::vector<Expected>> expected_rows(const onnx::Model& model, con
   return std::nullopt;
 }
 
-Expected expected_samples(const harness::ShortForm& form, const onnx::Model& model, const Feeds& feeds) {
-  const Operands operands(model, feeds);
-  return std::visit([&](const auto& alternative) { return sample(alternative, operands); }, form);
+std::optional<Expected> expected_samples(const harness::ShortForm& form, const onnx::Model& model,
+                                         const Feeds& feeds) {
+  if (const auto* conv = std::get_if<harness::ConvForm>(&form)) return sample(*conv, Operands(model, feeds));
+  if (const auto* int4 = std::get_if<harness::Int4Form>(&form)) return sample(*int4, Operands(model, feeds));
+  return {};
 }
 
 }  // namespace nybble::bench

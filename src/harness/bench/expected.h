@@ -22,8 +22,9 @@ std::vector<Expected> expected_in_full(const onnx::Model& model, const Feeds& fe
 // cut so. Rows may also depend on each other, so only a match with this means anything.
 std::optional<std::vector<Expected>> expected_rows(const onnx::Model& model, const Feeds& feeds,
                                                    std::span<const Tensor> outputs, double share);
-// Scattered outputs of a short form, straight from the definition of its operator.
-Expected expected_samples(const harness::ShortForm& form, const onnx::Model& model, const Feeds& feeds);
+// Scattered outputs of a short form that is a product, straight from the definition of its operator.
+std::optional<Expected> expected_samples(const harness::ShortForm& form, const onnx::Model& model,
+                                         const Feeds& feeds);
 
 // How far a right result may be from the expected one, given the roundings that the graph allows.
 class Tolerance {

@@ -11,9 +11,7 @@
 namespace nybble::bench {
 namespace {
 
-constexpr int64_t kMostCopies = 256;  // Each may be a compiled program with its device objects.
 constexpr int64_t kAffordableFlops = 10'000'000'000;  // Seconds of the reference's time.
-constexpr std::byte kPoison{0xFF};                    // A NaN in every float type.
 
 struct Subject {
   onnx::Model model;
@@ -153,7 +151,9 @@ class ModelWorkload : public Workload {
   }
 
   std::vector<Expected> find_expected(const Tolerance& tolerance) const {
-    if (subject_.form) return {expected_samples(*subject_.form, subject_.model, subject_.inputs)};
+    if (subject_.form) {
+      if (auto samples = expected_samples(*subject_.form, subject_.model, subject_.inputs)) return {*samples};
+    }
     if (flops_ > kAffordableFlops) {
       const double share = static_cast<double>(kAffordableFlops) / flops_ / 2;
       const auto rows = expected_rows(subject_.model, subject_.inputs, outputs_, share);

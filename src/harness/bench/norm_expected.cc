@@ -24,7 +24,8 @@ struct Set {
       for (int64_t c = first_channel; c < first_channel + channels; ++c) {
         for (int64_t p = 0; p < problem.positions; ++p)
           visit(last ? (n * problem.positions + p) * problem.channels + c
-                     : (n * problem.channels + c) * problem.positions + p, c);
+                     : (n * problem.channels + c) * problem.positions + p,
+                c);
       }
     }
   }
@@ -97,7 +98,8 @@ void NormJudge::add(const NormForward& forward, int64_t group) {
     expect("mean", DType::F32, forward.mean, set.number, mean, error / inverse);
     expect("inverse_deviation", DType::F32, forward.inverse_deviation, set.number, inverse, error * inverse);
 
-    auto expect_running = [&](const char* name, const void* old, const void* updated, double own, double slack) {
+    auto expect_running = [&](const char* name, const void* old, const void* updated, double own,
+                              double slack) {
       const double kept = (1.0 - running.batch_weight) * parameter(problem, old, group, 0);
       expect(name, problem.parameter_dtype, updated, group, kept + running.batch_weight * own,
              kArithmetic * std::abs(kept) + running.batch_weight * slack);
@@ -132,8 +134,10 @@ void NormJudge::add(const NormBackward& backward, int64_t group) {
         const double bias = parameter(problem, backward.bias, c, 0);
         const double z = normal * scale + bias;
         const double dy = load_real(problem.dtype, backward.dy, i);
-        const bool at_kink = problem.activation == NormActivation::Relu && std::abs(z) < 1e-6 * std::abs(bias);
-        visit(i, c, normal, scale, Bounded{dy * slope_of(problem.activation, z), std::abs(dy) * (at_kink ? 1 : kSumming)});
+        const bool at_kink =
+            problem.activation == NormActivation::Relu && std::abs(z) < 1e-6 * std::abs(bias);
+        visit(i, c, normal, scale,
+              Bounded{dy * slope_of(problem.activation, z), std::abs(dy) * (at_kink ? 1 : kSumming)});
       });
     };
     Bounded through_mean, through_variance;

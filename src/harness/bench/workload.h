@@ -11,6 +11,9 @@
 
 namespace nybble::bench {
 
+constexpr int64_t kMostCopies = 256;  // Each may be a compiled program with its device objects.
+constexpr std::byte kPoison{0xFF};    // A NaN in every float type.
+
 struct Verdict {
   std::string problem;  // Empty if the result is right.
   int64_t checked = 0;  // The output values that were compared.

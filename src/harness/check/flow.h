@@ -18,6 +18,7 @@ struct Flow {
 
 inline std::vector<Flow> flows_of(const std::string& backend) {
   using enum quantize::Scheme;
+  if (backend == "cuda") return {{backend}};  // It takes no quantized operator.
   return {{backend}, {backend, StaticInt8}, {backend, DynamicInt8}, {backend, Int4}};
 }
 

@@ -1,6 +1,9 @@
 #include "kernels/cpu/instruction_set.h"
 
+#include <cstdlib>
+
 #include "base/cpu_info.h"
+#include "base/error.h"
 #include "kernels/cpu/tables.h"
 
 NYBBLE_DECLARE_TABLES(baseline)
@@ -57,6 +60,18 @@ ElementKernel InstructionSet::conversion(DType from, DType to) const {
 const std::vector<InstructionSet>& instruction_sets() {
   static const std::vector<InstructionSet> sets = detect_sets();
   return sets;
+}
+
+const InstructionSet& instruction_set_named(std::string_view name) {
+  if (const char* forced = std::getenv("NYBBLE_CPU_ISA"); name.empty() && forced != nullptr) name = forced;
+  if (name.empty()) return instruction_sets().back();
+  std::vector<std::string> names;
+  for (const InstructionSet& set : instruction_sets()) {
+    if (set.name == name) return set;
+    names.emplace_back(set.name);
+  }
+  fail(ErrorKind::InvalidArgument, "this CPU has no instruction set '{}'; choose from {}", name,
+       join(names, ", "));
 }
 
 }  // namespace nybble::cpu

@@ -36,5 +36,7 @@ struct InstructionSet {
 
 // Those that this processor can run, best last.
 const std::vector<InstructionSet>& instruction_sets();
+// An empty name stands for $NYBBLE_CPU_ISA, and else for the best. Throws if the set cannot run here.
+const InstructionSet& instruction_set_named(std::string_view name);
 
 }  // namespace nybble::cpu

@@ -23,7 +23,8 @@ std::string_view setting(const char* name) {
 std::filesystem::path module_path() {
   if (const std::string_view given = setting("NYBBLE_CUDA_MODULE"); !given.empty()) return given;
   const std::filesystem::path folder = own_folder();
-  for (const std::filesystem::path& path : {folder / kModuleFile, folder.parent_path() / "lib" / kModuleFile}) {
+  for (const std::filesystem::path& path :
+       {folder / kModuleFile, folder.parent_path() / "lib" / kModuleFile}) {
     if (std::error_code ignored; path.is_absolute() && std::filesystem::exists(path, ignored)) return path;
   }
   fail(ErrorKind::Device, "{} was not found; nybble builds it only where there is nvcc", kModuleFile);
@@ -34,7 +35,8 @@ const Module& loaded_module() {
     const std::filesystem::path path = module_path();
     void* entry = find_library_symbol(path.c_str(), kModuleEntry);
     if (entry == nullptr)
-      fail(ErrorKind::Device, "{} cannot be loaded as the CUDA module of this version of nybble", path.string());
+      fail(ErrorKind::Device, "{} cannot be loaded as the CUDA module of this version of nybble",
+           path.string());
     return reinterpret_cast<ModuleEntry>(entry)();
   }();
   return *loaded;
@@ -88,16 +90,23 @@ Device::Device(int index) : module_(loaded_module()), index_(index) {
   description_ = describe(index);
   int cluster = 1;
   check(module_.load_kernels(index, cluster), "load the kernels");
-  target_ = {.multiprocessors = description_.multiprocessors,
-             .cache_bytes = description_.cache_bytes,
-             .largest_cluster = static_cast<int>(std::bit_floor<unsigned>(std::clamp(cluster, 1, kLargestCluster))),
-             .path = path_named("")};
+  target_ = {
+      .multiprocessors = description_.multiprocessors,
+      .cache_bytes = description_.cache_bytes,
+      .largest_cluster = static_cast<int>(std::bit_floor<unsigned>(std::clamp(cluster, 1, kLargestCluster))),
+      .path = path_named("")};
+}
+
+Target Device::target_for(std::string_view path_name) const {
+  Target target = target_;
+  target.path = path_named(path_name);
+  return target;
 }
 
 void Device::check(Failure failure, std::string_view attempt) const {
   if (failure == nullptr) return;
-  fail(ErrorKind::Device, "CUDA device {} ({}) cannot {}: {}", index_, std::string_view(description_.name), attempt,
-       failure);
+  fail(ErrorKind::Device, "CUDA device {} ({}) cannot {}: {}", index_, std::string_view(description_.name),
+       attempt, failure);
 }
 
 }  // namespace nybble::cuda

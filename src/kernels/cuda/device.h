@@ -27,6 +27,7 @@ class Device {
   int index() const { return index_; }
   const DeviceDescription& description() const { return description_; }
   const Target& target() const { return target_; }
+  Target target_for(std::string_view path_name) const;
 
   // Throws if there was a failure. `attempt` continues "cannot".
   void check(Failure failure, std::string_view attempt) const;

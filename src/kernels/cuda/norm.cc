@@ -32,6 +32,8 @@ int64_t norm_workspace_bytes(const NormProblem& problem, int device) {
 }
 
 void norm_forward(const NormForward& forward, int device, void* stream) { enqueue(forward, device, stream); }
-void norm_backward(const NormBackward& backward, int device, void* stream) { enqueue(backward, device, stream); }
+void norm_backward(const NormBackward& backward, int device, void* stream) {
+  enqueue(backward, device, stream);
+}
 
 }  // namespace nybble::cuda

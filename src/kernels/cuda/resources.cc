@@ -20,7 +20,8 @@ Owned make_event(const Device& device) {
 double microseconds_between(const Owned& start, const Owned& end) {
   const Device& device = *start.get_deleter().device;
   float milliseconds = 0;
-  device.check(device.module().elapsed(device.index(), start.get(), end.get(), milliseconds), "read its timer");
+  device.check(device.module().elapsed(device.index(), start.get(), end.get(), milliseconds),
+               "read its timer");
   return 1e3 * milliseconds;
 }
 

@@ -78,7 +78,8 @@ bool unroll_loop(Lowering& node, bool must) {
     const std::vector<Binding> results = call_body(node, arguments, nullptr);
     std::copy_n(results.begin(), 1 + carried, arguments.begin() + 1);
     stacks.resize(results.size() - 1 - carried);
-    for (size_t i = 0; i < stacks.size(); ++i) stacks[i].push_back(tensor_of(graph, results[1 + carried + i]));
+    for (size_t i = 0; i < stacks.size(); ++i)
+      stacks[i].push_back(tensor_of(graph, results[1 + carried + i]));
   }
   if (stacks.empty() && node.output_count() > carried) return false;
   for (size_t i = 0; i < carried; ++i) node.bind(i, arguments[2 + i]);
@@ -118,7 +119,8 @@ void keep_loop(Lowering& node) {
   Graph& graph = node.graph();
   Iteration loop{node.has(0) ? node.input(0) : size_scalar(graph, INT64_MAX), {first_condition(node)}};
   std::vector<size_t> order, lists;  // The node's outputs, as add_loop gives them.
-  for (size_t i = 0; i < carried_count(node); ++i) (is_only_appended_to(node, i) ? lists : order).push_back(i);
+  for (size_t i = 0; i < carried_count(node); ++i)
+    (is_only_appended_to(node, i) ? lists : order).push_back(i);
   for (size_t i : order) loop.carried.push_back(tensor_of(graph, node.binding(2 + i)));
   const size_t carried = order.size();
   order.insert(order.end(), lists.begin(), lists.end());

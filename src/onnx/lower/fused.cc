@@ -86,7 +86,8 @@ void lower_quantized_embedding(Lowering& node) {
   if (node.has(1)) x = x + part(4, node.input_of_rank(4, 2).gather(0, node.input(1)));
   const Attribute epsilon{.name = "epsilon", .reals = {node.real("epsilon", 1e-12F)}};
   node.output(node.lower_as("LayerNormalization",
-                            {{x.id()}, {part(5, node.input(5)).id()}, {part(6, node.input(6)).id()}}, {epsilon})[0]);
+                            {{x.id()}, {part(5, node.input(5)).id()}, {part(6, node.input(6)).id()}},
+                            {epsilon})[0]);
   node.output(1, node.has(7) ? node.input_of_rank(7, 2).reduce(Reduction::Sum, {1}).pick(1, 0)
                              : zeros(node.graph(), DType::I32, {ids.dims()[0]}));
 }
@@ -109,9 +110,10 @@ void lower_quantized_lstm(Lowering& node) {
 // bitsandbytes' levels are not evenly spaced, so the weights are widened to floats.
 void lower_matmul_bnb4(Lowering& node) {
   static constexpr std::array<std::array<double, 16>, 2> kLevels = {{
-      {0, 1.0 / 192, 2.0 / 3, 1, 1.0 / 3, 0.5, 1.0 / 6, 0.25, -0.0, -1.0 / 192, -2.0 / 3, -1, -1.0 / 3, -0.5, -1.0 / 6, -0.25},
-      {-1, -0.696192801, -0.525073051, -0.394917488, -0.284441382, -0.184773430, -0.0910500363, 0, 0.0795802996,
-       0.160930201, 0.246112302, 0.337915242, 0.440709829, 0.562617004, 0.722956836, 1},
+      {0, 1.0 / 192, 2.0 / 3, 1, 1.0 / 3, 0.5, 1.0 / 6, 0.25, -0.0, -1.0 / 192, -2.0 / 3, -1, -1.0 / 3, -0.5,
+       -1.0 / 6, -0.25},
+      {-1, -0.696192801, -0.525073051, -0.394917488, -0.284441382, -0.184773430, -0.0910500363, 0,
+       0.0795802996, 0.160930201, 0.246112302, 0.337915242, 0.440709829, 0.562617004, 0.722956836, 1},
   }};
   Graph& graph = node.graph();
   const int64_t kind = node.integer("quant_type");
@@ -121,16 +123,18 @@ void lower_matmul_bnb4(Lowering& node) {
   if (kind < 0 || kind > 1 || block < 2 || block % 2 != 0 || node.input(1).dtype() != DType::U8)
     fail(ErrorKind::InvalidModel, "needs uint8 weights, a quant_type of 0 or 1 and an even block_size");
   Tensor pairs(DType::F32, {256, 2});  // By byte, whose high half comes first.
-  for (int64_t i = 0; i < pairs.size(); ++i) pairs.set_real(i, kLevels[kind][i % 2 == 0 ? i / 32 : i / 2 % 16]);
+  for (int64_t i = 0; i < pairs.size(); ++i)
+    pairs.set_real(i, kLevels[kind][i % 2 == 0 ? i / 32 : i / 2 % 16]);
 
   const int64_t blocks = ceil_div(count, block);
   const Value bytes = node.input(1).reshape({ceil_div(count, 2)});
   const Value whole = bytes.pad(0, 0, Dim(blocks) * (block / 2) - bytes.dims()[0], bytes.scalar(0));
   const Value levels = Value(graph, add_constant(graph, pairs)).gather(0, whole.cast(DType::I32));
-  const Value weights = (levels.reshape({blocks, block}) * node.input(2).cast(DType::F32).reshape({blocks, 1}))
-                            .reshape({Dim(blocks) * block})
-                            .slice(0, 0, count)
-                            .reshape(to_dims(shape));
+  const Value weights =
+      (levels.reshape({blocks, block}) * node.input(2).cast(DType::F32).reshape({blocks, 1}))
+          .reshape({Dim(blocks) * block})
+          .slice(0, 0, count)
+          .reshape(to_dims(shape));
   const Value x = node.float_input(0, 1);
   node.output(matrix_product(x.cast(DType::F32), weights, {.transposed_weights = node.flag("transB", true)})
                   .cast(x.dtype()));
@@ -147,7 +151,9 @@ void lower_bias_split_gelu(Lowering& node) {
 }  // namespace
 
 void add_fused_lowerings(Lowerings& table) {
-  table["com.microsoft.BiasAdd"] = [](Lowering& node) { node.output(node.input(0) + node.input(1) + node.input(2)); };
+  table["com.microsoft.BiasAdd"] = [](Lowering& node) {
+    node.output(node.input(0) + node.input(1) + node.input(2));
+  };
   table["com.microsoft.BiasSplitGelu"] = lower_bias_split_gelu;
   table["com.microsoft.DynamicQuantizeLSTM"] = lower_quantized_lstm;
   table["com.microsoft.FusedConv"] = lower_fused_conv;

@@ -19,7 +19,8 @@ const T& only_value(const Attribute& attribute, const std::vector<T>& values, co
 
 Value Lowering::input(size_t i) const {
   if (!has(i)) fail(ErrorKind::InvalidModel, "input {} is missing", i);
-  if (inputs_[i].tensor == kAbsent) fail(ErrorKind::InvalidModel, "input {} is a sequence, but must be a tensor", i);
+  if (inputs_[i].tensor == kAbsent)
+    fail(ErrorKind::InvalidModel, "input {} is a sequence, but must be a tensor", i);
   return {graph_, inputs_[i].tensor};
 }
 
@@ -44,7 +45,8 @@ std::vector<Value> Lowering::inputs() const {
 }
 
 std::vector<Value> Lowering::sequence(size_t i) const {
-  if (!has(i) || inputs_[i].tensor != kAbsent) fail(ErrorKind::InvalidModel, "input {} must be a sequence", i);
+  if (!has(i) || inputs_[i].tensor != kAbsent)
+    fail(ErrorKind::InvalidModel, "input {} must be a sequence", i);
   if (inputs_[i].sequence) return *inputs_[i].sequence;
   const Value whole(graph_, inputs_[i].stacked);
   const int64_t length = fixed(graph_, whole.dims()[0], "the length of the sequence");
@@ -126,8 +128,8 @@ void Lowering::bind(size_t i, Binding binding) {
   if (i < outputs_.size()) outputs_[i] = std::move(binding);
 }
 
-std::vector<Binding> Lowering::call(std::string_view graph_attribute,
-                                    const std::vector<Binding>& arguments, Subgraph* body) const {
+std::vector<Binding> Lowering::call(std::string_view graph_attribute, const std::vector<Binding>& arguments,
+                                    Subgraph* body) const {
   const Attribute* found = attribute(graph_attribute);
   if (found == nullptr || !found->graph)
     fail(ErrorKind::InvalidModel, "attribute '{}' must be a graph", graph_attribute);

@@ -31,13 +31,15 @@ using Inliner =
 
 class Lowering {
  public:
-  Lowering(Graph& graph, const NodeProto& proto, int64_t opset, std::vector<Binding> inputs, Inliner inliner, bool is_nested)
+  Lowering(Graph& graph, const NodeProto& proto, int64_t opset, std::vector<Binding> inputs, Inliner inliner,
+           bool is_nested)
       : graph_(graph),
         proto_(proto),
         opset_(opset),
         inputs_(std::move(inputs)),
         outputs_(proto.outputs.size()),
-        inliner_(std::move(inliner)), is_nested_(is_nested) {}
+        inliner_(std::move(inliner)),
+        is_nested_(is_nested) {}
 
   Graph& graph() const { return graph_; }
   int64_t opset() const { return opset_; }
@@ -69,7 +71,8 @@ class Lowering {
   float real(std::string_view name, float fallback) const;
   std::string string(std::string_view name, std::string_view fallback) const;
   std::vector<int64_t> integers(std::string_view name, std::vector<int64_t> fallback = {}) const;
-  std::vector<Binding> call(std::string_view graph_attribute, const std::vector<Binding>& arguments, Subgraph* body = nullptr) const;
+  std::vector<Binding> call(std::string_view graph_attribute, const std::vector<Binding>& arguments,
+                            Subgraph* body = nullptr) const;
   // The outputs of another operator on `inputs`. It has `attributes`, and then this node's.
   std::vector<Value> lower_as(const std::string& name, std::vector<Binding> inputs,
                               std::vector<Attribute> attributes = {}, size_t output_count = 1) const;

@@ -25,7 +25,8 @@ Value parameter(const Lowering& node, size_t i, int rank, int direction) {
 // One step in one direction of RNN, GRU or LSTM.
 class Layer {
  public:
-  Layer(const Lowering& node, int direction, const std::vector<std::string>& default_activations, Subgraph* body)
+  Layer(const Lowering& node, int direction, const std::vector<std::string>& default_activations,
+        Subgraph* body)
       : node_(node),
         direction_(direction),
         body_(body),
@@ -102,8 +103,8 @@ struct Kind {
 };
 
 // Gives the last hidden state, the last cell, and every step's hidden state. All are time-first.
-std::vector<Value> run_direction(const Lowering& node, const Kind& kind, int direction, bool backwards, Value x,
-                                 const State& initial) {
+std::vector<Value> run_direction(const Lowering& node, const Kind& kind, int direction, bool backwards,
+                                 Value x, const State& initial) {
   auto in_order = [&](Value all) { return backwards ? all.reversed(0) : all; };
   Value projected = times_transposed(in_order(x), parameter(node, 1, 3, direction));
   if (node.has(3)) projected = projected + parameter(node, 3, 2, direction).slice(0, 0, projected.dims()[2]);
@@ -118,8 +119,11 @@ std::vector<Value> run_direction(const Lowering& node, const Kind& kind, int dir
   std::vector<Value> results =
       add_scan(node, carried, scanned, [&](Subgraph* body, Value, const std::vector<Value>& values) {
         const State state{values[0], values[has_cell ? 1 : 0]};
-        const State next = (Layer(node, direction, kind.activations, body).*kind.step)(values[carried.size()], state);
-        auto unless_ended = [&](Value fresh, Value old) { return node.has(4) ? select(values.back(), fresh, old) : fresh; };
+        const State next =
+            (Layer(node, direction, kind.activations, body).*kind.step)(values[carried.size()], state);
+        auto unless_ended = [&](Value fresh, Value old) {
+          return node.has(4) ? select(values.back(), fresh, old) : fresh;
+        };
         std::vector<Value> outputs = {unless_ended(next.hidden, state.hidden)};
         if (has_cell) outputs.push_back(unless_ended(next.cell, state.cell));
         outputs.push_back(unless_ended(next.hidden, next.hidden.scalar(0)));
@@ -139,8 +143,9 @@ void lower_recurrent(Lowering& node, const Kind& kind) {
   const Dim width = state_dims[1] * kind.gates;
   auto require_shape = [&](size_t i, const Dims& dims) {
     for (int axis = 0; node.has(i) && axis < std::ssize(dims); ++axis) {
-      node.graph().require(Condition::Kind::Equal, node.input_of_rank(i, static_cast<int>(dims.size())).dims()[axis],
-                           dims[axis], "the sizes that a weight has and that the layer needs");
+      node.graph().require(Condition::Kind::Equal,
+                           node.input_of_rank(i, static_cast<int>(dims.size())).dims()[axis], dims[axis],
+                           "the sizes that a weight has and that the layer needs");
     }
   };
   require_shape(1, {directions, width, x.dims()[2]});
@@ -152,7 +157,8 @@ void lower_recurrent(Lowering& node, const Kind& kind) {
   for (int d = 0; d < directions; ++d) {
     auto initial = [&](size_t i) {
       if (!node.has(i)) return zeros(node.graph(), x.dtype(), state_dims);
-      const Value all = time_first(node.input_of_rank(i, 3)).reshape({directions, state_dims[0], state_dims[1]});
+      const Value all =
+          time_first(node.input_of_rank(i, 3)).reshape({directions, state_dims[0], state_dims[1]});
       return all.pick(0, d).widened();
     };
     const std::vector<Value> results =
@@ -183,8 +189,9 @@ void lower_linear_attention(Lowering& node) {
   if (rule.starts_with("gated")) scanned.push_back(by_head(4).apply(Exp));
   if (rule.ends_with("delta")) scanned.push_back(by_head(5));
   const int64_t depth = fixed(node.graph(), scanned[1].dims()[4], "the size of a head");
-  const Value initial = node.has(3) ? node.input_of_rank(3, 4).cast(DType::F32)
-                                    : zeros(node.graph(), DType::F32, {batch, heads, depth, scanned[2].dims()[4]});
+  const Value initial = node.has(3)
+                            ? node.input_of_rank(3, 4).cast(DType::F32)
+                            : zeros(node.graph(), DType::F32, {batch, heads, depth, scanned[2].dims()[4]});
   const std::vector<Value> results =
       add_scan(node, {initial}, scanned, [&](Subgraph*, Value, const std::vector<Value>& values) {
         Value state = values[0];
@@ -196,7 +203,8 @@ void lower_linear_attention(Lowering& node) {
         return std::vector{state, matrix_product(values[1], state).flatten(1)};
       });
   const float scale = node.real("scale", 0);
-  node.output(0, (results[1].move_axis(0, 1) * (scale != 0 ? scale : 1 / std::sqrt(depth))).cast(query.dtype()));
+  node.output(0,
+              (results[1].move_axis(0, 1) * (scale != 0 ? scale : 1 / std::sqrt(depth))).cast(query.dtype()));
   node.output(1, results[0].cast(node.input(node.has(3) ? 3 : 0).dtype()));
 }
 

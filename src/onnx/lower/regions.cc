@@ -30,8 +30,11 @@ std::array<Tap, 2> neighbours(Value position, const Dim& size) {
 // get taps of their own, which keeps the gathered tensors small.
 std::vector<Tap> region_taps(const Lowering& node, Value start, Value end, int64_t bins, const Dim& size) {
   Graph& graph = node.graph();
-  const bool centred = node.string("coordinate_transformation_mode", node.opset() < 16 ? "" : "half_pixel") == "half_pixel";
-  auto scaled = [&](Value x) { return x.along_axis(0, 3) * node.real("spatial_scale", 1) - (centred ? 0.5 : 0); };
+  const bool centred =
+      node.string("coordinate_transformation_mode", node.opset() < 16 ? "" : "half_pixel") == "half_pixel";
+  auto scaled = [&](Value x) {
+    return x.along_axis(0, 3) * node.real("spatial_scale", 1) - (centred ? 0.5 : 0);
+  };
   const Value extent = scaled(end) - scaled(start);
   const Value bin = (centred ? extent : extent.apply(Max, 1)) / static_cast<double>(bins);
   const int64_t ratio = node.integer("sampling_ratio", 0);
@@ -75,21 +78,24 @@ void lower_roi_align(Lowering& node) {
 
   // Terms are [regions, height, width, samples, samples, channels].
   const Value pixels = channels_last(x).flatten(3);
-  const Value first_row = node.input(2).cast(DType::I64).reshape({regions, 1, 1}) * size_scalar(graph, x.dims()[2]);
+  const Value first_row =
+      node.input(2).cast(DType::I64).reshape({regions, 1, 1}) * size_scalar(graph, x.dims()[2]);
   auto down = [](Value y) { return y.unsqueeze(2).unsqueeze(4); };
   auto across = [](Value y) { return y.unsqueeze(1).unsqueeze(3); };
   const auto columns = region_taps(node, boxes.pick(1, 0), boxes.pick(1, 2), width, x.dims()[3]);
   std::optional<Value> total;
   for (const Tap& row : region_taps(node, boxes.pick(1, 1), boxes.pick(1, 3), height, x.dims()[2])) {
     for (const Tap& column : columns) {
-      const Value index = down(first_row + row.index) * size_scalar(graph, x.dims()[3]) + across(column.index);
+      const Value index =
+          down(first_row + row.index) * size_scalar(graph, x.dims()[3]) + across(column.index);
       const Value term = pixels.gather(0, index) * (down(row.weight) * across(column.weight)).unsqueeze(5);
       total = total ? total->apply(mode == "avg" ? Add : Max, term) : term;
     }
   }
   if (total->dims()[3] != 1 || total->dims()[4] != 1)
     total = total->reduce(mode == "avg" ? Reduction::Sum : Reduction::Max, {3, 4});
-  node.output(channels_first(total->reshape({regions, height, width, x.dims()[1]})).cast(node.input(0).dtype()));
+  node.output(
+      channels_first(total->reshape({regions, height, width, x.dims()[1]})).cast(node.input(0).dtype()));
 }
 
 // Gathers each window's displaced pixels side by side, which leaves a 1x1 convolution.
@@ -112,20 +118,24 @@ void lower_deform_conv(Lowering& node) {
   };
   auto taps_along = [&](int axis) {
     const WindowAxis& window = windows[axis];
-    const Value regular = iota(graph, axis == 0 ? height : width).along_axis(1 + axis, 6) * size_scalar(graph, window.stride) +
-                          iota(graph, window.size).along_axis(3 + axis, 6) * size_scalar(graph, window.dilation) -
-                          size_scalar(graph, window.pad_before);
+    const Value regular =
+        iota(graph, axis == 0 ? height : width).along_axis(1 + axis, 6) * size_scalar(graph, window.stride) +
+        iota(graph, window.size).along_axis(3 + axis, 6) * size_scalar(graph, window.dilation) -
+        size_scalar(graph, window.pad_before);
     return neighbours(regular.cast(x.dtype()) + by_position(2, 2, axis), x.dims()[2 + axis]);
   };
-  const Value pieces = channels_last(x).reshape({batch * x.dims()[2] * x.dims()[3] * sets, floor_div(channels, sets)});
+  const Value pieces =
+      channels_last(x).reshape({batch * x.dims()[2] * x.dims()[3] * sets, floor_div(channels, sets)});
   const Value first_row = iota(graph, batch).along_axis(0, 6) * size_scalar(graph, x.dims()[2]);
   const auto columns = taps_along(1);
   std::optional<Value> sampled;
   for (const Tap& row : taps_along(0)) {
     for (const Tap& column : columns) {
       const Value pixel = (first_row + row.index) * size_scalar(graph, x.dims()[3]) + column.index;
-      const Value weight = node.has(4) ? row.weight * column.weight * by_position(4, 1, 0) : row.weight * column.weight;
-      const Value term = pieces.gather(0, pixel * size_scalar(graph, sets) + iota(graph, sets)) * weight.unsqueeze(6);
+      const Value weight =
+          node.has(4) ? row.weight * column.weight * by_position(4, 1, 0) : row.weight * column.weight;
+      const Value term =
+          pieces.gather(0, pixel * size_scalar(graph, sets) + iota(graph, sets)) * weight.unsqueeze(6);
       sampled = sampled ? *sampled + term : term;
     }
   }
@@ -135,7 +145,8 @@ void lower_deform_conv(Lowering& node) {
                             .reshape({batch, height, width, taps * channels});
   const Value flat = channels_last(weights).reshape({weights.dims()[0], 1, 1, taps * weights.dims()[1]});
   const Value y(graph, add_product(graph, Conv{.groups = groups}, patches.id(), flat.id()));
-  node.output(channels_first(node.has(3) ? y + node.input_of_rank(3, 1).cast(y.dtype()) : y).cast(node.input(0).dtype()));
+  node.output(channels_first(node.has(3) ? y + node.input_of_rank(3, 1).cast(y.dtype()) : y)
+                  .cast(node.input(0).dtype()));
 }
 
 }  // namespace

@@ -129,8 +129,11 @@ std::vector<Value> add_loop(const Lowering& node, const Iteration& loop, const S
       types.push_back(ResultType::of(body, piece));
       types.back().sizes.insert(types.back().sizes.begin(), steps);
     }
-    Routine routine{Routine::Kind::Loop, {}, static_cast<int>(loop.carried.size()),
-                    static_cast<int>(loop.scanned.size()), loop.stops_early};
+    Routine routine{Routine::Kind::Loop,
+                    {},
+                    static_cast<int>(loop.carried.size()),
+                    static_cast<int>(loop.scanned.size()),
+                    loop.stops_early};
     routine.bodies.push_back(body.finish(results));
     return add_control(node.graph(), std::move(routine), operands, types);
   }

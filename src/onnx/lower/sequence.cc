@@ -32,7 +32,8 @@ void lower_sequence_at(Lowering& node) {
   if (const auto whole = stacked_input(node)) return node.output(whole->gather(0, position));
   const std::vector<Value> pieces = node.sequence(0);
   auto is_like_first = [&](Value piece) { return piece.dims() == pieces[0].dims(); };
-  const bool stacks = !position.is_constant() && !pieces.empty() && std::ranges::all_of(pieces, is_like_first);
+  const bool stacks =
+      !position.is_constant() && !pieces.empty() && std::ranges::all_of(pieces, is_like_first);
   node.output(stacks ? stack(pieces, 0).gather(0, position) : pieces[position_in(node, 1, false)]);
 }
 

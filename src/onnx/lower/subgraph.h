@@ -43,7 +43,7 @@ class Subgraph {
   std::vector<NodeId>& operands_;
   Body body_;
   std::vector<SharedSize> sizes_;
-  std::map<NodeId, NodeId> captured_;    // By outer node.
+  std::map<NodeId, NodeId> captured_;     // By outer node.
   std::map<std::string, NodeId> passed_;  // Outer nodes, by the names of their inputs.
 };
 

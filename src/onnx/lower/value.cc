@@ -60,9 +60,7 @@ Value Value::cast(DType dtype) const {
   const bool narrows = this->dtype() == DType::F32 && is_half(dtype);
   return with(narrows ? narrow(*graph_, id_, dtype) : nybble::cast(*graph_, id_, dtype));
 }
-Value Value::widened() const {
-  return is_half(dtype()) ? cast(DType::F32) : *this;
-}
+Value Value::widened() const { return is_half(dtype()) ? cast(DType::F32) : *this; }
 
 Value Value::reshape(Dims dims) const { return with(nybble::reshape(*graph_, id_, std::move(dims))); }
 

@@ -19,7 +19,8 @@ class Tile {
     own_channel_ = threadIdx.x % g_.lanes * kSize;
 
     const int64_t first_row = int64_t{part_} * g_.part_rows;
-    const int rows = g_.rows - first_row < g_.part_rows ? static_cast<int>(g_.rows - first_row) : g_.part_rows;
+    const int rows =
+        g_.rows - first_row < g_.part_rows ? static_cast<int>(g_.rows - first_row) : g_.part_rows;
     const bool has_work = level_ < g_.depth && level_ < rows && own_channel_ < width_;
     own_rows_ = has_work ? static_cast<unsigned>(rows - level_ - 1) / g_.depth + 1 : 0;
     start_ = (sample_ * g_.rows + first_row + level_) * g_.row_stride + first_channel_ + own_channel_;
@@ -159,7 +160,8 @@ class Tile {
 };
 
 template <class Pass, class Format, int kSize>
-__global__ void __launch_bounds__(kMostColumnThreads, 2) columns(const Geometry g, const typename Pass::Call call) {
+__global__ void __launch_bounds__(kMostColumnThreads, 2)
+    columns(const Geometry g, const typename Pass::Call call) {
   const Pass pass{g, call};
   const bool adds_up = g.phase == Phase::Whole || g.phase == Phase::Reduce;
   const bool is_cluster = g.phase == Phase::Whole && g.parts > 1;

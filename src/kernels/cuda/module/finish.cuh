@@ -7,7 +7,8 @@ namespace nybble::cuda {
 
 // A block for each set. With no pieces, it only writes the results of an empty set.
 template <class Pass>
-__global__ void __launch_bounds__(kMostFinishThreads) conclude(const Geometry g, const typename Pass::Call call) {
+__global__ void __launch_bounds__(kMostFinishThreads)
+    conclude(const Geometry g, const typename Pass::Call call) {
   const Pass pass{g, call};
   const int set = blockIdx.x;
   const int first_channel = set % g.groups * g.group_channels;
@@ -32,7 +33,8 @@ static __global__ void __launch_bounds__(kMostFinishThreads)
 #pragma unroll 4
   for (int i = threadIdx.x; i < g.samples * g.pieces; i += blockDim.x) {
     const int sample = i / g.pieces;
-    const Sums piece = channel_partials(pass)[(sample * call.problem.channels + channel) * g.pieces + i % g.pieces];
+    const Sums piece =
+        channel_partials(pass)[(sample * call.problem.channels + channel) * g.pieces + i % g.pieces];
     const float inverse_deviation = call.inverse_deviation[sample * g.groups + channel / g.group_channels];
     total = merge(total, {piece.plain, piece.centred * inverse_deviation});
   }

@@ -29,7 +29,9 @@ struct Float16 {
   static NYBBLE_DEVICE float decode(uint32_t word, int i) {
     return __half2float(__ushort_as_half(static_cast<Bits>(word >> (16 * i))));
   }
-  static NYBBLE_DEVICE uint32_t encode(float low, float high) { return word_of(__floats2half2_rn(low, high)); }
+  static NYBBLE_DEVICE uint32_t encode(float low, float high) {
+    return word_of(__floats2half2_rn(low, high));
+  }
 };
 
 struct BFloat16 {

@@ -23,10 +23,13 @@ Entry<Pass> entry_for(const KernelLaunch& launch, DType dtype) {
   }
   if (launch.kernel == Kernel::Conclude) return conclude<Pass>;
   if (dtype == DType::F32) return entry_in_format<Pass, Float32>(launch);
-  return dtype == DType::F16 ? entry_in_format<Pass, Float16>(launch) : entry_in_format<Pass, BFloat16>(launch);
+  return dtype == DType::F16 ? entry_in_format<Pass, Float16>(launch)
+                             : entry_in_format<Pass, BFloat16>(launch);
 }
 
-Failure failure_of(cudaError_t status) { return status == cudaSuccess ? nullptr : cudaGetErrorString(status); }
+Failure failure_of(cudaError_t status) {
+  return status == cudaSuccess ? nullptr : cudaGetErrorString(status);
+}
 
 template <class Action>
 Failure on_device(int device, Action action) {
@@ -94,11 +97,13 @@ class RuntimeModule final : public Module {
     });
   }
 
-  Failure launch(int device, void* stream, const KernelLaunch& shape, const NormForward& call) const override {
+  Failure launch(int device, void* stream, const KernelLaunch& shape,
+                 const NormForward& call) const override {
     return launch_pass<Forward>(device, stream, shape, call);
   }
 
-  Failure launch(int device, void* stream, const KernelLaunch& shape, const NormBackward& call) const override {
+  Failure launch(int device, void* stream, const KernelLaunch& shape,
+                 const NormBackward& call) const override {
     return launch_pass<Backward>(device, stream, shape, call);
   }
 
@@ -131,7 +136,8 @@ class RuntimeModule final : public Module {
   }
 
   Failure copy(int device, void* stream, void* to, const void* from, int64_t bytes) const override {
-    return on_device(device, [&] { return cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, as_stream(stream)); });
+    return on_device(device,
+                     [&] { return cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, as_stream(stream)); });
   }
 
   Failure record(int device, void* stream, void* event) const override {
@@ -143,12 +149,13 @@ class RuntimeModule final : public Module {
   }
 
   Failure elapsed(int device, void* start, void* end, float& milliseconds) const override {
-    return on_device(device, [&] { return cudaEventElapsedTime(&milliseconds, as_event(start), as_event(end)); });
+    return on_device(device,
+                     [&] { return cudaEventElapsedTime(&milliseconds, as_event(start), as_event(end)); });
   }
 
   Failure begin_capture(int device, void* stream) const override {
-    return on_device(device,
-                     [&] { return cudaStreamBeginCapture(as_stream(stream), cudaStreamCaptureModeThreadLocal); });
+    return on_device(
+        device, [&] { return cudaStreamBeginCapture(as_stream(stream), cudaStreamCaptureModeThreadLocal); });
   }
 
   Failure end_capture(int device, void* stream, void*& graph, int64_t& nodes) const override {
@@ -168,7 +175,8 @@ class RuntimeModule final : public Module {
   }
 
   Failure replay(int device, void* stream, void* graph) const override {
-    return on_device(device, [&] { return cudaGraphLaunch(static_cast<cudaGraphExec_t>(graph), as_stream(stream)); });
+    return on_device(device,
+                     [&] { return cudaGraphLaunch(static_cast<cudaGraphExec_t>(graph), as_stream(stream)); });
   }
 };
 

@@ -59,7 +59,8 @@ struct Forward {
   }
   static NYBBLE_DEVICE Moments close(Moments before, Tally tally, float added) {
     const float shift = __fdividef(tally.sum, before.count + added);
-    return {before.count + added, tally.pivot + shift, before.squares + fmaf(-tally.sum, shift, tally.squares)};
+    return {before.count + added, tally.pivot + shift,
+            before.squares + fmaf(-tally.sum, shift, tally.squares)};
   }
 
   // A channel's share of its set's total.
@@ -196,8 +197,8 @@ struct Backward {
   }
 
   template <int kSize, int kChannels, class Packed>
-  NYBBLE_DEVICE void before_activation(const Packed& x, const Packed& dy, const Channel (&channels)[kChannels],
-                                       float (&gradient)[kSize]) const {
+  NYBBLE_DEVICE void before_activation(const Packed& x, const Packed& dy,
+                                       const Channel (&channels)[kChannels], float (&gradient)[kSize]) const {
 #pragma unroll
     for (int i = 0; i < kSize; ++i) gradient[i] = dy[i];
     if (call.problem.activation == NormActivation::Silu) {
@@ -209,7 +210,8 @@ struct Backward {
       }
     } else if (call.problem.activation == NormActivation::Relu) {
 #pragma unroll
-      for (int i = 0; i < kSize; ++i) gradient[i] = channels[i % kChannels].argument(x[i]) <= 0 ? 0 : gradient[i];
+      for (int i = 0; i < kSize; ++i)
+        gradient[i] = channels[i % kChannels].argument(x[i]) <= 0 ? 0 : gradient[i];
     }
   }
 };

@@ -53,7 +53,8 @@ class Slot {
 
   NYBBLE_DEVICE Cut cut_row(const Pass& pass) const {
     const uint64_t length = pass.call.problem.positions;
-    const uint64_t from_zero = reinterpret_cast<uintptr_t>(pass.call.x) / sizeof(typename Format::Bits) + start_;
+    const uint64_t from_zero =
+        reinterpret_cast<uintptr_t>(pass.call.x) / sizeof(typename Format::Bits) + start_;
     const unsigned head = -from_zero % kSize;
     return {head, pass.g.packed && head < length ? static_cast<unsigned>((length - head) / kSize) : 0};
   }
@@ -79,7 +80,8 @@ class Slot {
 };
 
 template <class Pass, class Format>
-__global__ void __launch_bounds__(kMostPlaneThreads, 1) planes(const Geometry g, const typename Pass::Call call) {
+__global__ void __launch_bounds__(kMostPlaneThreads, 1)
+    planes(const Geometry g, const typename Pass::Call call) {
   using Partial = typename Pass::Partial;
   const Pass pass{g, call};
   const unsigned block = block_number(g.phase);
@@ -121,7 +123,8 @@ __global__ void __launch_bounds__(kMostPlaneThreads, 1) planes(const Geometry g,
     return;
   }
   if (is_cluster) total = merge_cluster(total, g.parts);
-  const Summary summary = g.phase == Phase::Frozen ? pass.frozen(set, leads) : pass.conclude(set, total, leads);
+  const Summary summary =
+      g.phase == Phase::Frozen ? pass.frozen(set, leads) : pass.conclude(set, total, leads);
 
 #pragma unroll 1
   for (int round = g.rounds - 1; pass.output() != nullptr;) {
