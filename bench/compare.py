@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import importlib
 import re
 import sys
 import tempfile
@@ -12,12 +13,15 @@ sys.path.append(str(Path(__file__).resolve().parent.parent / "examples"))
 
 from harness import BenchError, Options
 
+ROUNDS = {"cpu": 7, "gpu": 2, "decoder": 5, "norm": 5, "models": 3}
+
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("table", choices=["cpu", "gpu"])
+    parser.add_argument("table", choices=ROUNDS)
+    parser.add_argument("--backend", default="cpu", help="for the decoder and models tables")
     parser.add_argument("--filter", default="*", help="only the rows whose names match this glob")
-    parser.add_argument("--rounds", type=int, help="turns for each side (cpu: 7, gpu: 2)")
+    parser.add_argument("--rounds", type=int, help="turns for each side")
     parser.add_argument("--threads", type=int, default=0, help="for all sides; default: all cores")
     parser.add_argument("--seeded", action="store_true", help="networks with seeded weights")
     parser.add_argument("--write", type=Path, metavar="PAGE", help="replace its table in PAGE")
@@ -38,20 +42,22 @@ def split_page(page: Path, table: str) -> tuple[str, str]:
 
 
 def compare(arguments: argparse.Namespace) -> None:
-    import cpu_table
-    import gpu_table
     from model_zoo import HubUnreachableError
 
     if arguments.write:
         split_page(arguments.write, arguments.table)
-    on_cpu = arguments.table == "cpu"
     with tempfile.TemporaryDirectory() as scratch:
-        rounds = arguments.rounds or (7 if on_cpu else 2)
+        rounds = arguments.rounds or ROUNDS[arguments.table]
         options = Options(
-            arguments.filter, rounds, arguments.threads, not arguments.seeded, Path(scratch)
+            arguments.filter,
+            rounds,
+            arguments.threads,
+            not arguments.seeded,
+            Path(scratch),
+            arguments.backend,
         )
         try:
-            table = cpu_table.measure(options) if on_cpu else gpu_table.measure(options)
+            table = importlib.import_module(f"{arguments.table}_table").measure(options)
         except HubUnreachableError as error:
             raise BenchError(f"{error}; --seeded needs no download") from error
     print(table, end="")

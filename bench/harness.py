@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 import statistics
 import subprocess
 import sys
@@ -37,6 +38,7 @@ class Options:
     threads: int
     pretrained: bool
     scratch: Path
+    backend: str = "cpu"
 
     def wants(self, row: str) -> bool:
         return fnmatchcase(row, self.pattern)
@@ -44,6 +46,11 @@ class Options:
 
 def note(message: str) -> None:
     print(message, file=sys.stderr, flush=True)
+
+
+def megabytes(field: str) -> float:
+    """Of this process: VmRSS now, or VmHWM at its peak."""
+    return int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0]) / 1024
 
 
 def nybble_command(*arguments: object) -> str:
@@ -119,7 +126,7 @@ class Table:
     def __init__(self, *headings: str) -> None:
         self.headings = headings
         self.rows: list[Sequence[str]] = []
-        self.absences: dict[str, None] = {}
+        self.remarks: list[str] = []
 
     def try_peer(self, peer: str, prepare: Callable[..., T], *arguments: Any) -> T | None:
         """A peer that is missing or broken costs its own rows, and is named under the table."""
@@ -127,7 +134,7 @@ class Table:
             return prepare(*arguments)
         except Exception as error:  # Each peer has errors of its own.
             reason = (str(error).strip() or type(error).__name__).splitlines()[0]
-            self.absences[f"{peer} did not run: {reason}"] = None
+            self.remarks.append(f"{peer} did not run: {reason}")
             return None
 
     def add(
@@ -151,4 +158,4 @@ class Table:
         for row in (self.headings, rule, *self.rows):
             cells = [(c.ljust if i < 2 else c.rjust)(widths[i]) for i, c in enumerate(row)]
             lines.append(f"| {' | '.join(cells)} |")
-        return "\n".join([*lines, *(f"\n{absence}" for absence in self.absences), ""])
+        return "\n".join([*lines, *(f"\n{remark}" for remark in dict.fromkeys(self.remarks)), ""])

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import argparse
 import multiprocessing
-import re
 import sys
 import tempfile
 import time
@@ -19,6 +18,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 import nybble
+from harness import megabytes
 
 T = TypeVar("T")
 
@@ -64,11 +64,6 @@ def write_model(name: str, nodes: int, path: Path) -> None:
     for key, value in constants.items():
         model.graph.initializer.append(onnx.numpy_helper.from_array(np.asarray(value), key))
     path.write_bytes(model.SerializeToString())
-
-
-def megabytes(field: str) -> float:
-    found = re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())
-    return int(found[0]) / 1024
 
 
 def run(session: nybble.Session, rows: int, mask_rows: int) -> None:

@@ -73,14 +73,14 @@ CpuFeatures detect_features() {
 
 #endif
 
-std::optional<int> limit_of_group(const fs::path& group) {
+std::optional<int> limit_of_group(const std::string& group) {
   int64_t quota = 0;  // Stays 0 for v2's "max"; v1 writes -1.
   int64_t period = 0;
-  if (std::ifstream unified(group / "cpu.max"); unified) {
+  if (std::ifstream unified(group + "/cpu.max"); unified) {
     unified >> quota >> period;
   } else {
-    std::ifstream(group / "cpu.cfs_quota_us") >> quota;
-    std::ifstream(group / "cpu.cfs_period_us") >> period;
+    std::ifstream(group + "/cpu.cfs_quota_us") >> quota;
+    std::ifstream(group + "/cpu.cfs_period_us") >> period;
   }
   if (quota <= 0 || period <= 0) return {};
   return static_cast<int>(std::min<int64_t>((quota - 1) / period + 1, 1 << 20));
@@ -113,17 +113,18 @@ std::string cpu_name() {
 
 std::optional<int> cgroup_core_limit(const fs::path& root) {
   std::optional<int> limit;
-  std::ifstream memberships(root / "proc/self/cgroup");
+  // Strings, since libstdc++'s path can crash if memory runs out while it appends.
+  std::ifstream memberships(root.string() + "/proc/self/cgroup");
   for (std::string line; std::getline(memberships, line);) {
     std::istringstream fields(line);
     std::string number, controllers, path;
     std::getline(std::getline(std::getline(fields, number, ':'), controllers, ':'), path);
     if (!controllers.empty() && ("," + controllers + ",").find(",cpu,") == std::string::npos) continue;
     // Every ancestor's limit applies. A container may also see its own group at the mount's top.
-    const fs::path mount = root / "sys/fs/cgroup" / (controllers.empty() ? "" : "cpu");
-    for (fs::path group = fs::path(path).relative_path();; group = group.parent_path()) {
-      if (const auto cores = limit_of_group(mount / group)) limit = std::min(*cores, limit.value_or(*cores));
-      if (group.empty()) break;
+    const std::string mount = root.string() + (controllers.empty() ? "/sys/fs/cgroup" : "/sys/fs/cgroup/cpu");
+    for (;; path.erase(path.rfind('/'))) {
+      if (const auto cores = limit_of_group(mount + path)) limit = std::min(*cores, limit.value_or(*cores));
+      if (path.find('/') == std::string::npos) break;
     }
   }
   return limit;

@@ -72,11 +72,12 @@ NodeId unrepeated(Graph& graph, NodeId id) {
   if (!repeated.as<Copy>() || repeated.type.rank() != 5) return kAbsent;
   const NodeId source = repeated.operands[0];
   const Dims& dims = graph.dims(source);
-  Copy repeating = identity_view(dims);
-  repeating.axes[2] = {2, repeated.type.dims[2], 0, 0};
-  if (dims[2] != 1 || *repeated.as<Copy>() != repeating ||
-      graph.dims(id) != Dims{dims[0], dims[1] * repeated.type.dims[2], dims[3], dims[4]})
-    return kAbsent;
+  for (int axis = 0; axis < 5; ++axis) {
+    const Copy::Axis& read = repeated.as<Copy>()->axes[axis];
+    const bool is_whole = read.size == dims[axis] && (read.size == 1 || read.step == 1);
+    if (read.source != axis || !(axis == 2 ? dims[axis] == 1 : is_whole)) return kAbsent;
+  }
+  if (graph.dims(id) != Dims{dims[0], dims[1] * repeated.type.dims[2], dims[3], dims[4]}) return kAbsent;
   return reshape(graph, source, {dims[0], dims[1], dims[3], dims[4]});
 }
 

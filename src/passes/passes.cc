@@ -71,7 +71,7 @@ void optimize(Graph& graph) {
   rewrite(graph, {decompose_conversion});
   merge_common_nodes(graph);
   rewrite(graph, {merge_views, sink_transpose, norm_channels_last});
-  rewrite(graph, {merge_views, fuse_epilogue});
+  rewrite(graph, {merge_views, fuse_epilogue, fold_into_channel_norm});
   rewrite(graph, {join_sibling_products});
   rewrite(graph, {fuse_elementwise});
 }

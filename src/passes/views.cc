@@ -9,12 +9,6 @@ namespace {
 
 constexpr size_t kMaxSiblings = 32;
 
-bool same_view(const Copy& a, const Copy& b) {
-  return std::ranges::equal(a.axes, b.axes, [](const Copy::Axis& x, const Copy::Axis& y) {
-    return x.source == y.source && x.size == y.size && x.start == y.start && x.step == y.step;
-  });
-}
-
 // The axis of a channels-last tensor that holds `axis` of its channels-first form.
 int channels_last_axis(int axis, int rank) { return axis == 0 ? 0 : axis == 1 ? rank - 1 : axis - 1; }
 
@@ -43,7 +37,7 @@ NodeId merge_views(Graph& graph, NodeId id) {
   if (source.as<Copy>()) return view(graph, node.operands[0], *copy);
   for (NodeId sibling : std::span(source.users).first(std::min(source.users.size(), kMaxSiblings))) {
     const auto* twin = graph[sibling].as<Copy>();
-    if (sibling < id && twin != nullptr && same_view(*twin, *copy)) return sibling;
+    if (sibling < id && twin != nullptr && *twin == *copy) return sibling;
   }
   return kAbsent;
 }

@@ -18,6 +18,6 @@ file(GLOB scripts CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/python/nybble/*.py* ${
 file(MAKE_DIRECTORY ${package})
 foreach(script ${scripts})
   cmake_path(GET script FILENAME name)
-  file(CREATE_LINK ${script} ${package}/${name} SYMBOLIC COPY_ON_ERROR)
+  file(CREATE_LINK ${script} ${package}/${name} SYMBOLIC)
 endforeach()
 file(CREATE_LINK ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/nybble ${package}/nybble SYMBOLIC)

@@ -2,82 +2,12 @@
 
 #include <algorithm>
 #include <chrono>
-#include <utility>
 
-#include "base/cancel.h"
 #include "ir/routine.h"
+#include "runtime/routines.h"
 
 namespace nybble {
 namespace {
-
-using Tensors = std::vector<Tensor>;
-
-Tensors call(const Program& program, const Body& body, const Tensors& operands) {
-  Tensors inputs;
-  inputs.reserve(body.slots.size());
-  for (int slot : body.slots) inputs.push_back(operands[slot]);
-  return program.run(inputs);
-}
-
-Tensor slice_of(const Tensor& whole, int64_t index) {
-  return {whole.dtype(),
-          {whole.shape().begin() + 1, whole.shape().end()},
-          whole.data() + index * (whole.byte_size() / whole.shape()[0]),
-          nullptr};
-}
-
-// Grows by one piece for each step.
-class Stack {
- public:
-  explicit Stack(const TensorType& piece) : dtype_(piece.dtype) {
-    for (const Dim& size : piece.dims) shape_.push_back(size.known().value_or(0));
-  }
-
-  void push(const Tensor& piece) {
-    if (count_++ == 0) shape_ = piece.shape();
-    if (piece.shape() != shape_) {
-      fail(ErrorKind::InvalidArgument, "the loop stacks an output whose shape changes from {} to {}",
-           to_string(shape_), to_string(piece.shape()));
-    }
-    bytes_->insert(bytes_->end(), piece.data(), piece.data() + piece.byte_size());
-  }
-
-  Tensor whole() const {
-    Shape shape = shape_;
-    shape.insert(shape.begin(), count_);
-    return {dtype_, shape, bytes_->data(), bytes_};
-  }
-
- private:
-  DType dtype_;
-  Shape shape_;
-  int64_t count_ = 0;
-  std::shared_ptr<std::vector<std::byte>> bytes_ = std::make_shared<std::vector<std::byte>>();
-};
-
-Tensors run_loop(const Routine& routine, const Program& program, const Tensors& operands) {
-  Tensors frame = operands;
-  frame[0] = Tensor(DType::I64, {});
-  const std::span carried = std::span(frame).subspan(1, routine.carried);
-  for (Tensor& value : carried) value = value.clone();  // They are the results if no step runs.
-  std::vector<Stack> stacks;
-  for (const GraphOutput& output : std::span(program.graph().outputs()).subspan(routine.carried))
-    stacks.emplace_back(program.graph()[output.node].type);
-
-  for (int64_t step = 0, limit = operands[0].integer(0); step < limit; ++step) {
-    throw_if_cancelled();
-    if (routine.stops_early && carried[0].integer(0) == 0) break;
-    frame[0].set_integer(0, step);
-    for (int slot = 1 + routine.carried; slot <= routine.carried + routine.scanned; ++slot)
-      frame[slot] = slice_of(operands[slot], step);
-    Tensors outputs = call(program, routine.bodies[0], frame);
-    for (size_t i = 0; i < stacks.size(); ++i) stacks[i].push(outputs[routine.carried + i]);
-    std::move(outputs.begin(), outputs.begin() + routine.carried, carried.begin());
-  }
-  Tensors results(carried.begin(), carried.end());
-  for (const Stack& stack : stacks) results.push_back(stack.whole());
-  return results;
-}
 
 class ControlRecording : public Recording {
  public:
@@ -117,44 +47,27 @@ class ControlRecording : public Recording {
       Tensors operands;
       for (const TensorRef& ref : step.operands) operands.push_back(tensor_of(ref));
       Tensor output = tensor_of(step.output);
-      if (const auto* result = std::get_if<ControlResult>(step.op)) {
-        fetch(operands[0], result->index, output);
-      } else {
-        publish(results_[step.node] = run_routine(step, operands), output);
+      const auto* result = std::get_if<ControlResult>(step.op);
+      if (result == nullptr) values_[step.node] = run_routine(step, operands);
+      const Tensor& value = result != nullptr ? result_of(operands[0], *result) : values_[step.node];
+      if (value.shape() != output.shape()) {
+        fail(ErrorKind::Internal, "a body gave {} where {} was planned", to_string(value.shape()),
+             to_string(output.shape()));
       }
+      std::copy_n(value.data(), value.byte_size(), output.mutable_data());
       if (!times.empty()) times[i] = {start_us, elapsed_us() - start_us};
     }
   }
 
  private:
-  Tensors run_routine(const Step& step, const Tensors& operands) const try {
-    const Routine& routine = *std::get<Control>(*step.op).routine;
-    if (routine.kind == Routine::Kind::Loop) return run_loop(routine, backend_.body(step.node, 0), operands);
-    const size_t taken = operands[0].integer(0) != 0 ? 1 : 0;
-    return call(backend_.body(step.node, taken), routine.bodies[taken], operands);
+  Tensor run_routine(const Step& step, const Tensors& operands) const try {
+    return run_control(std::get<Control>(*step.op), operands, [&](size_t body, const Tensors& inputs) {
+      return backend_.body(step.node, body).run(inputs);
+    });
   } catch (const BrokenAssumption&) {
     throw;
   } catch (const Error& error) {
     throw error.within(graph_.describe(graph_[step.node].origin));
-  }
-
-  // The results wait here until a later phase has room for them. The first element says where.
-  static void publish(Tensors& results, Tensor& header) {
-    Tensor* first = results.data();
-    std::memcpy(header.mutable_data(), static_cast<const void*>(&first), sizeof(void*));
-    int64_t* sizes = header.mutable_data<int64_t>() + 1;
-    for (const Tensor& result : results) sizes = std::ranges::copy(result.shape(), sizes).out;
-  }
-
-  static void fetch(const Tensor& header, int index, Tensor& output) {
-    Tensor* first = nullptr;
-    std::memcpy(static_cast<void*>(&first), header.data(), sizeof(void*));
-    const Tensor result = std::exchange(first[index], {});
-    if (result.shape() != output.shape()) {
-      fail(ErrorKind::Internal, "a body gave {} where {} was planned", to_string(result.shape()),
-           to_string(output.shape()));
-    }
-    std::copy_n(result.data(), result.byte_size(), output.mutable_data());
   }
 
   const ControlBackend& backend_;
@@ -163,7 +76,7 @@ class ControlRecording : public Recording {
   Plan plan_;
   std::vector<std::shared_ptr<std::byte>> arena_;
   std::vector<Launch> launches_;
-  std::map<NodeId, Tensors> results_;
+  TensorsByNode values_;  // Their results wait here until a later phase has room for them.
 };
 
 class ControlPartition : public Partition {

@@ -1,6 +1,26 @@
 #include "runtime/host_values.h"
 
+#include "ir/routine.h"
+#include "runtime/routines.h"
+
 namespace nybble {
+namespace {
+
+Tensor evaluate(const Graph& graph, const Node& node, const Tensors& operands, DimEvaluator& sizes) {
+  if (const auto* result = node.as<ControlResult>()) return result_of(operands[0], *result);
+  const auto* control = node.as<Control>();
+  if (control == nullptr) return graph.evaluator()(node, operands, sizes);
+  return run_control(*control, operands, [&](size_t number, const Tensors& inputs) {
+    const Graph& body = control->routine->bodies[number].graph;
+    const TensorsByNode no_constants;
+    HostValues values(body, no_constants, inputs);
+    Tensors outputs;
+    for (const GraphOutput& output : body.outputs()) outputs.push_back(values.tensor(output.node).clone());
+    return outputs;
+  });
+}
+
+}  // namespace
 
 TensorsByNode collect_host_constants(const Graph& graph) {
   std::vector<NodeId> roots;
@@ -55,7 +75,7 @@ Tensor HostValues::tensor(NodeId id) {
     std::vector<Tensor> operands;
     for (NodeId operand : graph_[step].operands) operands.push_back(ready(operand));
     try {
-      Tensor result = graph_.evaluator()(graph_[step], operands, sizes_);
+      Tensor result = evaluate(graph_, graph_[step], operands, sizes_);
       tensors_[step] = std::move(result);
     } catch (const Error& error) {
       throw error.within(graph_.describe(graph_[step].origin));

@@ -130,7 +130,7 @@ TEST(Verification, LargeCasesAreSampledToTheirLastElement) {
   const char* body = "conv(in=1, out=4, size=250)";
   const harness::Case built = harness::build_case(body, 0);
   const Expected expected =
-      expected_samples(*harness::parse_short_form(body), onnx::read_model_bytes(built.model), built.inputs);
+      *expected_samples(*harness::parse_short_form(body), onnx::read_model_bytes(built.model), built.inputs);
   EXPECT_LT(expected.positions.size(), 250'000);
   EXPECT_EQ(expected.positions.back(), 249'999);
   EXPECT_EQ(std::ranges::adjacent_find(expected.positions, std::greater_equal()), expected.positions.end());

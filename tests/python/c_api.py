@@ -90,7 +90,7 @@ class Handle(c.c_void_p):
         return found
 
 
-def options(kind, **fields):
+def options(kind, /, **fields):
     return c.byref(kind(**{"size": c.sizeof(kind)} | fields))
 
 

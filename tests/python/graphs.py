@@ -69,10 +69,33 @@ def fused_operators(session):
     return [name for name in operators if not name.startswith(("Input", "Reshape"))]
 
 
-def slow_model(at_load=False):
+def with_functions(bodies):
+    """Function i makes the calls in bodies[i], and the graph calls the first."""
+    model = make_model("(float[2,3] x) => (float y) { y = local.F0(x) }")
+    for index, calls in enumerate(bodies):
+        names = [f"t{i}" for i in range(len(calls) + 1)]
+        nodes = [
+            onnx.helper.make_node(
+                call, [names[i]], [names[i + 1]], domain="local" * (call != "Neg")
+            )
+            for i, call in enumerate(calls)
+        ]
+        model.functions.append(
+            onnx.helper.make_function(
+                "local", f"F{index}", names[:1], names[-1:], nodes, model.opset_import
+            )
+        )
+    return model
+
+
+def slow_to_load():
+    """Its functions expand to a million nodes."""
+    return with_functions([[f"F{i + 1}"] * 2 for i in range(20)] + [["Neg"]])
+
+
+def slow_model():
     """Squares a matrix 2,000 times. With 1,000 rows, that takes far longer than a test waits."""
-    first = "s0 = ConstantOfShape(size)" if at_load else "s0 = Identity(x)"
     squares = " ".join(f"s{i + 1} = MatMul(s{i}, s{i})" for i in range(2000))
-    last = "y = Add(x, s2000)" if at_load else "y = Identity(s2000)"
-    graph = f"(float[N,N] x) => (float y) {{ {first} {squares} {last} }}"
-    return make_model(graph, size=np.int64([1000, 1000]))
+    return make_model(
+        f"(float[N,N] s0) => (float y) {{ {squares} y = Identity(s2000) }}".replace("s0", "x")
+    )

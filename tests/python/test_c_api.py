@@ -9,7 +9,7 @@ import pytest
 import c_api
 import nybble
 from c_api import CallError, Handle, call, create, exported, run, run_into
-from graphs import make_model, normal, slow_model
+from graphs import make_model, normal, slow_model, slow_to_load
 
 MODEL = make_model(
     "(float[batch,?,4] x, float[4] b) => (float y, int64 n) { y = Add(x, b) n = Size(x) }",
@@ -295,4 +295,4 @@ def test_a_cancelled_run_leaves_the_session_usable(backend):
 
 def test_a_load_can_be_cancelled():
     with pytest.raises(CallError, match="CANCELLED"):
-        create(slow_model(at_load=True), cancellation=cancel_at(3))
+        create(slow_to_load(), cancellation=cancel_at(3))

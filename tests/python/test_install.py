@@ -1,6 +1,5 @@
 """What `cmake --install` gives, and the wheel's contents. test_wheel.py has pip build the wheel."""
 
-import importlib.util
 import os
 import re
 import shlex
@@ -90,7 +89,7 @@ def test_the_products_are_small_and_need_nothing_else(prefix, library, tmp_path)
 
 
 def test_tensors_have_the_layout_in_dlpacks_own_header(prefix):
-    header = Path(importlib.util.find_spec("torch").origin).parent / "include/ATen/dlpack.h"
+    header = Path(sys.prefix, "include/ATen/dlpack.h")  # PyTorch's copy.
     checks = ["sizeof(nybble_tensor) == sizeof(DLTensor)"]
     fields = [
         "data",

@@ -12,7 +12,7 @@ import onnx
 import pytest
 
 import nybble
-from graphs import make_model, session_for, slow_model
+from graphs import make_model, session_for, slow_model, slow_to_load
 
 PATIENCE = 10
 
@@ -37,7 +37,7 @@ def ctrl_c_is_not_ignored():  # As it is in a shell's background job.
 
 
 def test_python_stops_a_load():
-    model = slow_model(at_load=True)
+    model = slow_to_load()
     assert_interrupted(lambda: session_for(model))
 
 

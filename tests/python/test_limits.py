@@ -6,10 +6,9 @@ import subprocess
 import numpy as np
 import onnx
 import pytest
-from onnx import helper
 
 import nybble
-from graphs import make_model, normal, session_for
+from graphs import make_model, normal, session_for, with_functions
 
 
 def i64(*values):
@@ -29,23 +28,6 @@ def loops(depth, count, condition=""):
     return graph(
         f"u{depth} = Identity(x) {body} y = Identity(v{depth})", n=np.int64(count), yes=True
     )
-
-
-def with_functions(bodies):
-    """Function i makes the calls in bodies[i], and the graph calls the first."""
-    model = graph("y = local.F0(x)")
-    for index, calls in enumerate(bodies):
-        names = [f"t{i}" for i in range(len(calls) + 1)]
-        nodes = [
-            helper.make_node(call, [names[i]], [names[i + 1]], domain="local" * (call != "Neg"))
-            for i, call in enumerate(calls)
-        ]
-        model.functions.append(
-            helper.make_function(
-                "local", f"F{index}", names[:1], names[-1:], nodes, model.opset_import
-            )
-        )
-    return model
 
 
 def field(number, payload):
@@ -95,7 +77,7 @@ CASES = {
     ),
     "huge constant": (
         lambda: graph(f"{HUGE} y = Neg(big)", s=i64(2**16, 2**16)),
-        "node 'big' (ConstantOfShape) would take",
+        "float32[65536,65536] of node 'y' (Neg) would take",
     ),
     "sum of a huge constant": (
         lambda: graph(f"{HUGE} m = ReduceSum(big) y = Add(x, m)", s=i64(2**16, 2**16)),

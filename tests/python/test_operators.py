@@ -1,5 +1,7 @@
 """Against ONNX Runtime: its own operators, and attributes that ONNX's cases leave out."""
 
+import math
+
 import ml_dtypes
 import numpy as np
 import onnx.parser
@@ -358,4 +360,108 @@ def test_gather_block_quantized(backend, dtype, zero_points):
         table=integers(u8, 5, 16 * width).astype(dtype),
         s=normal(5, 2),
         z=integers(u8, 5, width).astype(dtype),
+    )
+
+
+@pytest.mark.parametrize(
+    "activation",
+    [
+        '"Relu"',
+        '"Clip", activation_params=[-1.0,0.5]',
+        '"HardSigmoid", activation_params=[0.3,0.4]',
+    ],
+)
+def test_fused_conv(backend, activation):
+    node = f"y = com.microsoft.FusedConv<pads=[1,1,1,1], activation={activation}>(x, w, b, x)"
+    check(node, {"x": normal(2, 4, 5, 6)}, backend, w=normal(4, 4, 3, 3), b=normal(4))
+
+
+def test_fused_gemm():
+    node = 'y = com.microsoft.FusedGemm<transB=1, activation="LeakyRelu", activation_alpha=0.3>(x, w, b)'
+    check(node, {"x": normal(5, 7)}, w=normal(3, 7), b=normal(3))
+
+
+@pytest.mark.parametrize(
+    ("attributes", "a", "b"),
+    [
+        ("alpha=0.5, transB=1", (2, 5, 7), (2, 3, 7)),
+        ("transA=1", (2, 7, 5), (7, 3)),
+        ("transBatchA=1, transBatchB=1, transB=1", (5, 2, 7), (3, 2, 7)),
+    ],
+)
+def test_fused_matmul(attributes, a, b):
+    check(f"y = com.microsoft.FusedMatMul<{attributes}>(a, b)", {"a": normal(*a), "b": normal(*b)})
+
+
+def test_diffusion_biases():
+    x, skip, bias = normal(2, 3, 8), normal(2, 3, 8, seed=1), normal(8)
+    model = make_model(
+        """(float[2,3,8] x, float[2,3,8] skip) => (float y, float z) {
+            y = com.microsoft.BiasAdd(x, bias, skip) z = com.microsoft.BiasSplitGelu(x, bias) }""",
+        bias=bias,
+    )
+    y, z = session_for(model, strict=True).run(None, {"x": x, "skip": skip})
+    left, right = np.split(x + bias, 2, -1)
+    np.testing.assert_allclose(y, x + bias + skip, atol=1e-6)
+    gelu = right * (1 + np.vectorize(math.erf)(right / math.sqrt(2))) / 2
+    np.testing.assert_allclose(z, left * gelu, atol=1e-5)
+
+
+@pytest.mark.parametrize("kind", [0, 1])
+def test_bitsandbytes_weights(kind):
+    node = f"y = com.microsoft.MatMulBnb4<K=23, N=5, block_size=16, quant_type={kind}>(x, w, most)"
+    check(node, {"x": normal(3, 23)}, w=integers(u8, 58), most=abs(normal(8)))
+
+
+def test_quantized_attention():
+    check(
+        "y = com.microsoft.QAttention<num_heads=2>(x, w, b, step, step, lengths, zero, zero)",
+        {"x": integers(u8, 2, 5, 8), "lengths": i32([5, 3])},
+        w=integers(u8, 8, 24),
+        b=normal(24),
+        step=f32(0.008),
+        zero=u8(120),
+    )
+
+
+def test_quantized_embedding():
+    tables = "ids, kinds, words, places, kinds_table, gamma, beta, mask"
+    check(
+        f"y, n = com.microsoft.QEmbedLayerNormalization({tables}{', step' * 5}{', zero' * 5})",
+        {"ids": i32([[1, 4, 2]]), "kinds": i32([[0, 1, 1]]), "mask": i32([[1, 1, 0]])},
+        outputs="float y, int32 n",
+        words=integers(u8, 5, 8),
+        places=integers(u8, 4, 8),
+        kinds_table=integers(u8, 2, 8),
+        gamma=integers(u8, 8),
+        beta=integers(u8, 8, seed=1),
+        step=f32(0.01),
+        zero=u8(120),
+    )
+
+
+def test_quantized_lstm():
+    """ONNX Runtime also rounds the input and the state to 8 bits."""
+    check(
+        'y = com.microsoft.DynamicQuantizeLSTM<hidden_size=4>(x, w, r, b, "", "", "", "", s, z, s, z)',
+        {"x": normal(6, 2, 3)},
+        tolerance=2e-2,
+        w=integers(u8, 1, 3, 16),
+        r=integers(u8, 1, 4, 16),
+        b=normal(1, 32),
+        s=f32([0.005]),
+        z=u8([125]),
+    )
+
+
+@pytest.mark.parametrize("ratio", [0, 2, 5])
+@pytest.mark.parametrize("mode", ["half_pixel", "output_half_pixel"])
+def test_roi_align(ratio, mode):
+    attributes = (
+        f'sampling_ratio={ratio}, spatial_scale=0.5, coordinate_transformation_mode="{mode}"'
+    )
+    boxes = f32([[1, 2, 14, 17], [-4, -3, 5, 3], [10, 12, 30, 25], [6, 6, 6.5, 6.5]])
+    check(
+        f"y = RoiAlign<output_height=3, output_width=2, {attributes}>(x, boxes, images)",
+        {"x": normal(2, 3, 10, 9), "boxes": boxes, "images": i64([1, 0, 1, 1])},
     )

@@ -88,6 +88,8 @@ def test_seeded_problems_match_float64(seed, device, kernel_calls):
 
     def run(library, x, weight, bias, running, **more):
         if kind == "group":
+            if library is functional and weight is None:  # Its backward fails on a bias alone.
+                weight = x.new_ones(channels)
             return library.group_norm(x, groups, weight, bias, 1e-3, **more)
         return library.batch_norm(x, *running, weight, bias, kind == "training", 0.3, 1e-3, **more)
 

@@ -7,6 +7,7 @@
 #include "harness/compare.h"
 #include "passes/passes.h"
 #include "quantize/source_graph.h"
+#include "runtime/control.h"
 #include "runtime/placement.h"
 
 namespace nybble::harness::check {
@@ -65,7 +66,8 @@ void compare_layers(const onnx::Model& model, const Feeds& feeds, const Row& who
   size_t number = 0;
   for (const NodeId& id : layers) {
     const Node& node = graph[id];
-    if (node.as<Reshape>() || names[id].empty()) continue;
+    // What a branch or a loop computes shows in the last row alone.
+    if (node.as<Reshape>() || is_control(node) || names[id].empty()) continue;
     std::vector<const Placement*> origins;
     for (const std::string& name : names[id]) origins.push_back(placed.at(name));
     Row row = layer_row(whole, node, ++number, origins);

@@ -7,6 +7,8 @@
 #include "backends/norm_problem.h"
 #include "base/text.h"
 #include "harness/compare.h"
+#include "ir/routine.h"
+#include "runtime/control.h"
 
 namespace nybble::harness::check {
 namespace {
@@ -42,6 +44,19 @@ int64_t sum_length(const Graph& graph, const Node& node, DimEvaluator& sizes) {
   if (const auto* scan = node.as<Scan>()) return operand(0)[scan->axis];
   if (!node.as<Reduce>()) return 0;
   return element_count(operand(0)) / std::max<int64_t>(element_count(sizes(node.type.dims)), 1);
+}
+
+// The result of a branch or a loop stands for each node of the bodies, at each step that may be taken.
+double nodes_behind(const Graph& graph, const Node& node, HostValues& values) {
+  constexpr int64_t kMostSteps = 1000;
+  if (!node.as<ControlResult>()) return 1;
+  const Node& control = graph[node.operands[0]];
+  const Routine& routine = *control.as<Control>()->routine;
+  size_t count = 0;
+  for (const Body& body : routine.bodies) count += body.graph.live_nodes().size();
+  const int64_t steps =
+      routine.kind == Routine::Kind::Loop ? operand_value(graph, control.operands[0], values).integer(0) : 1;
+  return static_cast<double>(count * std::clamp<int64_t>(steps, 1, kMostSteps));
 }
 
 int roundings_in(const Node& node) {
@@ -90,6 +105,10 @@ Tensor coarsest_result(const Graph& graph, std::span<const NodeId> nodes, HostVa
   for (NodeId id : nodes) {
     const Node& node = graph[id];
     if (node.stage != Stage::Run || node.as<Input>()) continue;
+    if (is_control(node)) {
+      results[id] = values.tensor(id);
+      continue;
+    }
     const int64_t block_size = int8_block_size(graph, node, precision);
     std::vector<Tensor> operands;
     for (NodeId source : node.operands) {
@@ -170,7 +189,8 @@ Tolerance tolerance_for(const Graph& graph, std::span<const NodeId> nodes, HostV
       may_be_coarse = true;
     }
     const double length = static_cast<double>(sum_length(graph, node, values.sizes()));
-    variance += std::pow(2 * stored + computed * (32 + 8 * std::sqrt(length)), 2);
+    variance +=
+        nodes_behind(graph, node, values) * std::pow(2 * stored + computed * (32 + 8 * std::sqrt(length)), 2);
   }
   tolerance.relative = std::sqrt(variance);
 
