@@ -131,10 +131,10 @@ TEST_F(Arrays, RandomAppends) {
 }
 
 TEST_F(Arrays, RandomAttention) {
-  for (int i = 0; i < 60; ++i) {
-    const int64_t batch = between(1, 2), key_heads = between(1, 2), heads = key_heads * between(1, 2);
-    const int64_t queries = one_of({1, 2, 5, 17, 70}), keys = one_of({1, 6, 70, 201});
-    const int64_t depth = between(1, 20), width = between(1, 20);
+  for (int i = 0; i < 120; ++i) {
+    const int64_t batch = between(1, 2), key_heads = between(1, 2), heads = key_heads * one_of({1, 2, 3, 7});
+    const int64_t queries = one_of({1, 1, 2, 4, 7, 17, 70}), keys = one_of({1, 6, 70, 201, 401});
+    const int64_t depth = between(1, 20), width = sometimes(3) ? between(64, 70) : between(1, 20);
     const auto heads_first = [&](int64_t count, int64_t length, int64_t size) {
       return transpose(graph_, input(DType::F32, {batch, length, count, size}), {0, 2, 1, 3});
     };

@@ -65,6 +65,13 @@ struct AttentionBlock {
   int64_t queries, keys, depth, width;
   int64_t first_query_sees;  // This many keys, and each later query one more.
   float scale;
+
+  struct Total {
+    float maximum;  // Of the scores.
+    float sum;      // Of exp(score - maximum).
+  };
+  // If given, each query's total goes here, and its output is not divided by the sum.
+  Total* totals = nullptr;
 };
 
 struct AttentionKernels {

@@ -137,64 +137,154 @@ class ManyQueries {
   std::array<float, kQueries> maxima_{}, sums_{};
 };
 
-HWY_INLINE float dot(const float* a, const float* b, int64_t count) {
-  Floats sum = splat(0);
-  for_each_vector(count, [&](int64_t i, int64_t part) NYBBLE_LAMBDA {
-    sum = hn::MulAdd(load_up_to(kF32, a + i, part), load_up_to(kF32, b + i, part), sum);
-  });
-  return hn::ReduceSum(kF32, sum);
+// Lane i of the result is the sum of the lanes of vector i.
+template <int64_t kCount = kLanes>
+HWY_INLINE Floats sums_of(const Floats* vectors) {
+  if constexpr (kCount == 1) {
+    return vectors[0];
+  } else {
+    const Floats low = sums_of<kCount / 2>(vectors);
+    const Floats high = sums_of<kCount / 2>(vectors + kCount / 2);
+    return hn::Add(hn::ConcatEven(kF32, high, low), hn::ConcatOdd(kF32, high, low));
+  }
 }
 
-void attend_one(const AttentionBlock& block, int64_t query) {
-  const float* q = block.q.first + query * block.q.stride;
-  float* output = block.output + query * block.output_stride;
-  std::fill_n(output, block.width, 0.0F);
-  float maximum = kFirstMaximum;
-  float sum = 0;
-  const int64_t keys = std::min(block.keys, block.first_query_sees + query);
-  for (int64_t first = 0; first < keys; first += kKeys) {
-    const int64_t count = std::min(kKeys, keys - first);
-    const float old_maximum = maximum;
-    std::array<float, kKeys> weights;
-    weights.fill(-kInfinity);
-    for (int64_t t = 0; t < count; ++t) {
-      weights[t] = dot(q, block.k.first + (first + t) * block.k.stride, block.depth) * block.scale;
-      if (block.mask.first != nullptr)
-        weights[t] +=
-            block.mask.first[query * block.mask.stride + (block.mask_varies_by_key ? first + t : 0)];
-      maximum = std::max(maximum, weights[t]);
-    }
-    Floats sums = splat(0);
-    for (int64_t t = 0; t < count; t += kLanes) {
-      const Floats weight = exp_of_negative(hn::Sub(load<float>(&weights[t]), splat(maximum)));
-      store(weight, &weights[t]);
-      sums = hn::Add(sums, weight);
-    }
-    const Floats decay = exp_of_negative(splat(old_maximum - maximum));
-    sum = sum * hn::GetLane(decay) + hn::ReduceSum(kF32, sums);
-    for_each_vector(block.width, [&](int64_t e, int64_t part) NYBBLE_LAMBDA {
-      const auto add = [&](int64_t t, Floats mixed) NYBBLE_LAMBDA {
-        return hn::MulAdd(splat(weights[t]),
-                          load_up_to(kF32, block.v.first + (first + t) * block.v.stride + e, part), mixed);
-      };
-      Floats even = hn::Mul(load_up_to(kF32, output + e, part), decay);
-      Floats odd = splat(0);
-      for (int64_t t = 0; t < count; t += 2) {
-        even = add(t, even);
-        if (t + 1 < count) odd = add(t + 1, odd);
-      }
-      store_up_to(hn::Add(even, odd), output + e, part);
-    });
+// Each lane holds a part of the depth, and the rows share each load of a key or a value.
+template <int kRows>
+class FewQueries {
+ public:
+  static void run(int64_t first_query, const AttentionBlock& block) {
+    FewQueries(first_query, block).attend();
   }
-  for_each_vector(block.keys == 0 ? 0 : block.width, [&](int64_t e, int64_t part) NYBBLE_LAMBDA {
-    store_up_to(hn::Div(load_up_to(kF32, output + e, part), splat(sum)), output + e, part);
-  });
-}
+
+ private:
+  FewQueries(int64_t first_query, const AttentionBlock& block) : block_(block), first_query_(first_query) {
+    maxima_.fill(kFirstMaximum);
+  }
+
+  void attend() {
+    for (int r = 0; r < kRows; ++r) std::fill_n(output(r), block_.width, 0.0F);
+    const int64_t keys = std::min(block_.keys, block_.first_query_sees + first_query_ + kRows - 1);
+    for (int64_t first = 0; first < keys; first += kKeys) {
+      const int64_t count = std::min(kKeys, keys - first);
+      for (int64_t t = 0; t < count; t += kLanes) score(first + t, first + count - 1, t);
+      for (int r = 0; r < kRows; ++r) weigh(r, first, count);
+      int64_t e = 0;
+      for (; e + kMixed * kLanes <= block_.width; e += kMixed * kLanes) mix<kMixed>(first, count, e, kLanes);
+      for (; e < block_.width; e += kLanes) mix<1>(first, count, e, block_.width - e);
+    }
+    for (int r = 0; r < kRows; ++r) {
+      if (block_.totals != nullptr) {
+        block_.totals[first_query_ + r] = {maxima_[r], sums_[r]};
+        continue;
+      }
+      for_each_vector(block_.keys == 0 ? 0 : block_.width, [&](int64_t e, int64_t part) NYBBLE_LAMBDA {
+        store_up_to(hn::Div(load_up_to(kF32, output(r) + e, part), splat(sums_[r])), output(r) + e, part);
+      });
+    }
+  }
+
+  float* output(int r) const { return block_.output + (first_query_ + r) * block_.output_stride; }
+
+  // One vector of keys, in which those past `last` repeat it.
+  void score(int64_t first, int64_t last, int64_t place) {
+    const float* q = block_.q.first + first_query_ * block_.q.stride;
+    const int64_t q_stride = block_.q.stride;
+    Floats products[kRows][kLanes];
+    for (int64_t t = 0; t < kLanes; t += 2) {
+      const float* keys[2] = {block_.k.first + std::min(first + t, last) * block_.k.stride,
+                              block_.k.first + std::min(first + t + 1, last) * block_.k.stride};
+      const float* values = block_.v.first + std::min(first + t, last) * block_.v.stride;
+      Floats sums[kRows][2];
+      NYBBLE_UNROLLED
+      for (int i = 0; i < 2 * kRows; ++i) sums[i / 2][i % 2] = splat(0);
+      for_each_vector(block_.depth, [&](int64_t d, int64_t part) NYBBLE_LAMBDA {
+        const Floats pair[2] = {load_up_to(kF32, keys[0] + d, part), load_up_to(kF32, keys[1] + d, part)};
+        // A decoder's cache comes from memory, which is idle unless the values are asked for now.
+        __builtin_prefetch(values + 2 * d);
+        if constexpr (kLanes == 16) __builtin_prefetch(values + 2 * d + kLanes);
+        NYBBLE_UNROLLED
+        for (int r = 0; r < kRows; ++r) {
+          const Floats query = load_up_to(kF32, q + r * q_stride + d, part);
+          NYBBLE_UNROLLED
+          for (int i = 0; i < 2; ++i) sums[r][i] = hn::MulAdd(query, pair[i], sums[r][i]);
+        }
+      });
+      NYBBLE_UNROLLED
+      for (int i = 0; i < 2 * kRows; ++i) products[i / 2][t + i % 2] = sums[i / 2][i % 2];
+    }
+    for (int r = 0; r < kRows; ++r) store(sums_of(products[r]), &weights_[r][place]);
+  }
+
+  // Turns one row's scores into weights.
+  void weigh(int r, int64_t first, int64_t count) {
+    const int64_t query = first_query_ + r;
+    const int64_t seen = std::min(count, block_.first_query_sees + query - first);
+    const float* mask =
+        block_.mask.first == nullptr ? nullptr : block_.mask.first + query * block_.mask.stride;
+    float* weights = weights_[r].data();
+    Floats maximum = splat(maxima_[r]);
+    for (int64_t t = 0; t < count; t += kLanes) {
+      const Floats added = mask == nullptr             ? splat(0)
+                           : block_.mask_varies_by_key ? load_up_to(kF32, mask + first + t, count - t)
+                                                       : splat(*mask);
+      const Floats score =
+          hn::IfThenElse(hn::FirstN(kF32, std::clamp<int64_t>(seen - t, 0, kLanes)),
+                         hn::MulAdd(load<float>(weights + t), splat(block_.scale), added), splat(-kInfinity));
+      store(score, weights + t);
+      maximum = hn::Max(score, maximum);
+    }
+    maximum = hn::MaxOfLanes(kF32, maximum);
+    Floats sum = splat(0);
+    for (int64_t t = 0; t < count; t += kLanes) {
+      const Floats weight = exp_of_negative(hn::Sub(load<float>(weights + t), maximum));
+      store(weight, weights + t);
+      sum = hn::Add(sum, weight);
+    }
+    decays_[r] = hn::GetLane(exp_of_negative(hn::Sub(splat(maxima_[r]), maximum)));
+    maxima_[r] = hn::GetLane(maximum);
+    sums_[r] = sums_[r] * decays_[r] + hn::ReduceSum(kF32, sum);
+  }
+
+  template <int kVectors>
+  HWY_INLINE void mix(int64_t first, int64_t count, int64_t column, int64_t part) {
+    Floats mixed[kRows][kVectors];
+    NYBBLE_UNROLLED
+    for (int i = 0; i < kRows * kVectors; ++i) {
+      const int r = i / kVectors, v = i % kVectors;
+      mixed[r][v] = hn::Mul(load_up_to(kF32, output(r) + column + v * kLanes, part), splat(decays_[r]));
+    }
+    const int64_t stride = block_.v.stride;
+    const float* values = block_.v.first + first * stride + column;
+    const float* next_keys = block_.k.first + (first + kKeys) * block_.k.stride + column;
+    for (int64_t t = 0; t < count; ++t, values += stride, next_keys += block_.k.stride) {
+      NYBBLE_UNROLLED
+      for (int v = 0; v < kVectors; ++v) {
+        if (v * kLanes % 16 == 0) __builtin_prefetch(next_keys + v * kLanes, 0, 2);
+        const Floats value = load_up_to(kF32, values + v * kLanes, part);
+        NYBBLE_UNROLLED
+        for (int r = 0; r < kRows; ++r) mixed[r][v] = hn::MulAdd(splat(weights_[r][t]), value, mixed[r][v]);
+      }
+    }
+    NYBBLE_UNROLLED
+    for (int i = 0; i < kRows * kVectors; ++i)
+      store_up_to(mixed[i / kVectors][i % kVectors], output(i / kVectors) + column + i % kVectors * kLanes,
+                  part);
+  }
+
+  static constexpr int kMixed = kHas32Registers || kRows < 3 ? 4 : 2;
+
+  const AttentionBlock& block_;
+  int64_t first_query_;
+  std::array<float, kRows> maxima_, sums_{}, decays_{};
+  std::array<std::array<float, kKeys>, kRows> weights_;
+};
 
 void attend(const AttentionBlock& block, void* scratch) {
   // The product kernel cannot step through values that are broadcast along the keys.
-  if (block.queries * 4 > kLanes && block.v.stride != 0) return ManyQueries(block, scratch).run();
-  for (int64_t query = 0; query < block.queries; ++query) attend_one(block, query);
+  if (block.queries * 2 > kLanes && block.v.stride != 0 && block.totals == nullptr)
+    return ManyQueries(block, scratch).run();
+  for_each_tile<FewQueries, 4>(block.queries, block);
 }
 
 }  // namespace
