@@ -109,7 +109,7 @@ def test_tensors_have_the_layout_in_dlpacks_own_header(prefix):
         name.upper().replace("_", ""): name for name in re.findall(r"kDL\w+", header.read_text())
     }
     ours = (prefix / "include/nybble/common.h").read_text()
-    for kind, name in re.findall(r"NYBBLE_(DTYPE|DEVICE)_(\w+) =", ours):
+    for kind, name in re.findall(r"NYBBLE_(DTYPE|DEVICE)_(?!ERROR)(\w+) =", ours):
         checks.append(f"+NYBBLE_{kind}_{name} == +{numbers['KDL' + name.replace('_', '')]}")
     source = "".join(f"static_assert({check});\n" for check in checks)
     headers = ["-include", header, "-include", "nybble/nybble.h", f"-I{prefix}/include"]
