@@ -114,7 +114,7 @@ def measure(options: Options) -> str:
             MAX_LENGTH,
             options.threads,
             strict=True,
-            **more,  # noqa: B023
+            **more,
         )
         if kind == "int8":
             table.remarks.append(memory_while_generating(load()))

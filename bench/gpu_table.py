@@ -69,14 +69,18 @@ def measure_kernels(names: list[str], options: Options, table: Table) -> dict[st
                 turns[name, peer] = turn
 
     times: dict[str, dict[str, list[float]]] = {name: defaultdict(list) for name in names}
+    ours: dict[str, list[str]] = {"nybble": []}
+    if any(name.startswith("int4") for name in names):
+        ours = {"nybble, textures": ["--variant", "+texture", "--filter", "int4*"]} | ours
     for number in range(1, options.rounds + 1):
         note(f"kernels, round {number}/{options.rounds}")
         arguments = ["--suite", suite, "--precision", "fast", "--time-limit", 0.25]
-        report = nybble_bench(options, *arguments, *ON_VULKAN)
-        for case in report["cases"]:
-            # A peer's one call holds all of its helper kernels, so ours count too.
-            launches = [k["median_us"] for k in case["kernels"] if k["role"] != "transfer"]
-            times[case["name"]]["nybble"].append(sum(launches))
+        for side, more in ours.items():
+            report = nybble_bench(options, *arguments, *ON_VULKAN, *more)
+            for case in report["cases"]:
+                # A peer's one call holds all of its helper kernels, so ours count too.
+                launches = [k["median_us"] for k in case["kernels"] if k["role"] != "transfer"]
+                times[case["name"]][side].append(sum(launches))
         for (name, peer), turn in turns.items():
             times[name][peer].append(turn())
     for name, sides in times.items():

@@ -27,7 +27,9 @@ void SessionArguments::declare(std::vector<Option>& options) {
            &precision_,
            false,
            {"exact", "fast"}},
-          {"--variant", "Force one of the kernel sets that `nybble devices` lists", &options_.variant},
+          {"--variant",
+           "Force a kernel set that `nybble devices` lists; on vulkan, +texture keeps int4 weights in images",
+           &options_.variant},
       });
 }
 

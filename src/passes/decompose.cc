@@ -70,29 +70,6 @@ NodeId decompose_conversion(Graph& graph, Opcode opcode, const QuantizationLayou
                node.type.dtype);
 }
 
-// Expands the weights to float32, which costs eight times their memory.
-NodeId decompose_quantized_matmul(Graph& graph, const QuantizedMatMul& op, std::vector<NodeId> operands) {
-  const Dims packed = graph.dims(operands[kProductWeights]);
-  Tensor divisors(DType::I32, {8 / op.bits});
-  for (int64_t i = 0; i < divisors.size(); ++i) divisors.set_integer(i, 1 << (i * op.bits));
-  NodeId weights = reshape(graph, cast(graph, operands[kProductWeights], DType::I32),
-                           {packed[0], packed[1], packed[2], 1});
-  weights = apply(graph, Opcode::And, apply(graph, Opcode::Div, {weights, add_constant(graph, divisors)}),
-                  (1 << op.bits) - 1);
-  auto per_group = [&](NodeId x) {
-    return reshape(graph, cast(graph, x, DType::F32), {packed[0], packed[1], 1, 1});
-  };
-  const NodeId zero_points = operands[kProductZeroPoints] == kAbsent
-                                 ? add_scalar(graph, DType::F32, 1 << (op.bits - 1))
-                                 : per_group(operands[kProductZeroPoints]);
-  weights =
-      apply(graph, Opcode::Dequantize, {weights, per_group(operands[kProductGroupScales]), zero_points});
-  weights = reshape(graph, weights, {packed[0], packed[1] * op.group_size});
-  operands[kProductWeights] = slice(graph, weights, 1, 0, graph.dims(operands[kProductInput]).back());
-  operands[kProductZeroPoints] = operands[kProductGroupScales] = kAbsent;
-  return graph.add(MatMul{.transposed_weights = true, .epilogue = op.epilogue}, operands);
-}
-
 }  // namespace
 
 NodeId decompose(Graph& graph, NodeId id) {
@@ -105,8 +82,6 @@ NodeId decompose(Graph& graph, NodeId id) {
   if (const auto* op = node.as<Quantize>()) return decompose_conversion(graph, Opcode::Quantize, *op, node);
   if (const auto* op = node.as<Dequantize>())
     return decompose_conversion(graph, Opcode::Dequantize, *op, node);
-  if (const auto* op = node.as<QuantizedMatMul>())
-    return decompose_quantized_matmul(graph, *op, node.operands);
   return kAbsent;
 }
 

@@ -52,11 +52,7 @@ TEST(Program, RefusedCompositesRunAsTheirDecompositions) {
   graph.add_output(
       "layer", graph.add(Norm{}, {q, constant(graph, DType::F32, {23}), constant(graph, DType::F32, {23})}));
   graph.add_output("rms", graph.add(Norm{Normalization::Rms}, {q, kAbsent, kAbsent}));
-  graph.add_output(
-      "int4", graph.add(QuantizedMatMul{4, 16},
-                        {q, constant(graph, DType::U8, {5, 2, 8}), kAbsent, constant(graph, DType::F32, {5}),
-                         kAbsent, kAbsent, constant(graph, DType::F32, {5, 2})}));
-  const auto backend = refusing({"Attention", "Softmax", "Norm", "QuantizedMatMul"});
+  const auto backend = refusing({"Attention", "Softmax", "Norm"});
   auto inputs = [&](int64_t queries) {
     return std::vector{random_tensor(random, DType::F32, {2, 4, queries, 23}),
                        random_tensor(random, DType::F32, {2, 2, 9, 23})};

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cmath>
 
 #include "backends/vulkan/tiling.h"
@@ -238,6 +239,41 @@ TEST(QuantizedMatMul, Int8Input) {
     }
   }
   EXPECT_TRUE(test.matches({backend_for("", Precision::Fast)}));
+}
+
+TEST(QuantizedMatMul, TexturesGiveTheSameBitsAsBuffers) {
+  for (const std::string& variant : variants_of("vulkan")) {
+    const Precision precision = variant == "dot" || variant == "matrix" ? Precision::Fast : Precision::Exact;
+    Case test;
+    for (const int64_t rows : {1, 19}) {
+      const bool has_own_shader = variant == "baseline" || (variant == "matrix") == (rows > 1);
+      if (has_own_shader) add_every_format(test, rows);
+    }
+    const auto textured = backend_for(variant + "+texture", precision);
+    EXPECT_TRUE(
+        test.matches({textured}, precision == Precision::Fast ? Tolerance{.relative = 1e-2} : Tolerance{}));
+    const std::vector<Tensor> expected = test.run(backend_for(variant, precision));
+    for (size_t i = 0; const Tensor& output : test.run(textured))
+      EXPECT_TRUE(is_close(output, expected[i++], {.relative = 0}));
+
+    std::vector<ProfiledLaunch> launches;
+    Program(test.graph, textured, strict()).run(test.inputs, {}, &launches);
+    EXPECT_TRUE(std::ranges::any_of(
+        launches, [](const auto& entry) { return entry.launch.name.starts_with("Texture"); }));
+  }
+}
+
+TEST(QuantizedMatMul, IsDeclinedPastTheLargestTexture) {
+  const auto small =
+      backend_with("+texture", [](Capabilities& capabilities) { capabilities.largest_image = 8; });
+  for (const auto& [depth, columns] : {std::pair{64, 32}, {64, 33}, {65, 32}}) {
+    Case test;
+    add_quantized(test, {1, depth, columns, 4, 32, {}});
+    EXPECT_TRUE(depth + columns == 96
+                    ? test.matches({small})
+                    : fails_with(ErrorKind::Unsupported, "texels, over the Vulkan device's limit of 8",
+                                 [&] { test.run(small); }));
+  }
 }
 
 TEST(QuantizedMatMul, ManyRowsAndColumns) {

@@ -26,7 +26,8 @@ namespace nybble::vulkan {
   X(GetDeviceQueue) X(GetPhysicalDeviceCooperativeMatrixPropertiesKHR) X(GetPhysicalDeviceFeatures2)  \
   X(GetPhysicalDeviceProperties) X(GetPhysicalDeviceProperties2)                                      \
   X(GetPhysicalDeviceQueueFamilyProperties) X(GetPipelineCacheData) X(GetQueryPoolResults)            \
-  X(GetFenceStatus) X(QueueSubmit) X(ResetFences) X(UpdateDescriptorSets) X(WaitForFences)
+  X(GetFenceStatus) X(QueueSubmit) X(ResetFences) X(UpdateDescriptorSets) X(WaitForFences)            \
+  X(CmdCopyBufferToImage) X(CreateImageView) X(DestroyImageView)
 // clang-format on
 
 struct Api {

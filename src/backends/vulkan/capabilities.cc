@@ -105,6 +105,7 @@ void describe(const Api& api, Adapter& adapter) {
   // Shaders index with 32 bits, sometimes signed.
   offer.largest_range =
       std::min<int64_t>(limits.maxStorageBufferRange, int64_t{1} << 31) / kAlignment * kAlignment;
+  offer.largest_image = limits.maxImageDimension2D;
   offer.shared_bytes = limits.maxComputeSharedMemorySize;
   offer.threads = std::bit_floor(
       std::min({limits.maxComputeWorkGroupInvocations, limits.maxComputeWorkGroupSize[0], 1024U}));
@@ -204,8 +205,10 @@ Adapter choose_adapter(std::vector<Adapter> adapters, const BackendOptions& opti
   }
   Adapter adapter = std::move(options.device ? adapters[*options.device]
                                              : *std::ranges::max_element(adapters, {}, preference_for));
-  std::string& variant = adapter.info.variant;
-  if (!options.variant.empty()) variant = options.variant;
+  constexpr std::string_view kTexture = "+texture";
+  const bool textures = options.variant.ends_with(kTexture);
+  std::string variant = options.variant.substr(0, options.variant.size() - (textures ? kTexture.size() : 0));
+  if (variant.empty()) variant = adapter.info.variant;
   if (std::ranges::count(adapter.info.variants, variant) == 0) {
     fail(ErrorKind::InvalidArgument, "{} has no Vulkan variant '{}'; choose from {}", adapter.info.name,
          variant, join(adapter.info.variants, ", "));
@@ -214,8 +217,13 @@ Adapter choose_adapter(std::vector<Adapter> adapters, const BackendOptions& opti
   if (variant != "matrix") used.int8_matrix = used.half_matrix = std::nullopt;
   if (variant == "subgroup") used.integer_dot = false;
   if (variant == "baseline") {
-    used = {.largest_range = used.largest_range, .cores = used.cores, .software = used.software};
+    used = {.largest_range = used.largest_range,
+            .cores = used.cores,
+            .software = used.software,
+            .largest_image = used.largest_image};
   }
+  used.textures = textures;
+  adapter.info.variant = variant + std::string(textures ? kTexture : "");
   return adapter;
 }
 

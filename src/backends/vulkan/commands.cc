@@ -32,10 +32,12 @@ std::vector<Access> accesses_of(const Command& command) {
   if (const auto* dispatch = std::get_if<Dispatch>(&command)) {
     for (size_t i = 0; i < dispatch->buffers.size(); ++i)
       add(dispatch->buffers[i], (dispatch->written >> i & 1) != 0);
-    return accesses;
+  } else if (const auto* transfer = std::get_if<Transfer>(&command)) {
+    add(transfer->source, false);
+    add(transfer->destination, true);
+  } else {
+    add(std::get<TextureFill>(command).source, false);
   }
-  add(std::get<Transfer>(command).source, false);
-  add(std::get<Transfer>(command).destination, true);
   return accesses;
 }
 
@@ -52,6 +54,43 @@ void record_transfer(const Api& api, VkCommandBuffer buffer, const Transfer& tra
                             static_cast<VkDeviceSize>(round_up(source.size, 4))};
   if (region.size > 0)
     api.CmdCopyBuffer(buffer, source.buffer->handle(), destination.buffer->handle(), 1, &region);
+}
+
+void record_fill(const Api& api, VkCommandBuffer buffer, const TextureFill& fill) {
+  auto change_layout = [&](VkImageLayout from, VkImageLayout to) {
+    const VkImageMemoryBarrier barrier{VK_STRUCTURE_TYPE_IMAGE_MEMORY_BARRIER,
+                                       nullptr,
+                                       kWrites,
+                                       kReads | kWrites,
+                                       from,
+                                       to,
+                                       VK_QUEUE_FAMILY_IGNORED,
+                                       VK_QUEUE_FAMILY_IGNORED,
+                                       fill.texture->handle(),
+                                       Texture::kWhole};
+    api.CmdPipelineBarrier(buffer, kStages, kStages, 0, 0, nullptr, 0, nullptr, 1, &barrier);
+  };
+  const VkBufferImageCopy region{
+      .bufferOffset = static_cast<VkDeviceSize>(fill.source.offset),
+      .imageSubresource = {VK_IMAGE_ASPECT_COLOR_BIT, 0, 0, 1},
+      .imageExtent = {fill.texture->extent().width, fill.texture->extent().height, 1}};
+  change_layout(VK_IMAGE_LAYOUT_UNDEFINED, VK_IMAGE_LAYOUT_TRANSFER_DST_OPTIMAL);
+  api.CmdCopyBufferToImage(buffer, fill.source.buffer->handle(), fill.texture->handle(),
+                           VK_IMAGE_LAYOUT_TRANSFER_DST_OPTIMAL, 1, &region);
+  change_layout(VK_IMAGE_LAYOUT_TRANSFER_DST_OPTIMAL, VK_IMAGE_LAYOUT_SHADER_READ_ONLY_OPTIMAL);
+}
+
+void bind_textures(const Device& device, VkDescriptorSet set, const Textures& textures) {
+  std::vector<VkDescriptorImageInfo> images;
+  for (const auto& texture : textures)
+    images.push_back({{}, texture->view(), VK_IMAGE_LAYOUT_SHADER_READ_ONLY_OPTIMAL});
+  const VkWriteDescriptorSet write{.sType = VK_STRUCTURE_TYPE_WRITE_DESCRIPTOR_SET,
+                                   .dstSet = set,
+                                   .dstBinding = kBufferBindings,
+                                   .descriptorCount = static_cast<uint32_t>(images.size()),
+                                   .descriptorType = VK_DESCRIPTOR_TYPE_SAMPLED_IMAGE,
+                                   .pImageInfo = images.data()};
+  if (!images.empty()) device.api().UpdateDescriptorSets(device.handle(), 1, &write, 0, nullptr);
 }
 
 }  // namespace
@@ -92,12 +131,13 @@ CommandList::CommandList(const Device& device, std::vector<Command> commands)
 void CommandList::bind_buffers() {
   const Api& api = device_.api();
   const auto count = static_cast<uint32_t>(pipelines_.size());
-  const VkDescriptorPoolSize size{VK_DESCRIPTOR_TYPE_STORAGE_BUFFER, count * kBufferBindings};
+  const VkDescriptorPoolSize sizes[] = {{VK_DESCRIPTOR_TYPE_STORAGE_BUFFER, count * kBufferBindings},
+                                        {VK_DESCRIPTOR_TYPE_SAMPLED_IMAGE, count * kTextureBindings}};
   descriptor_pool_ = device_.create(api.CreateDescriptorPool, api.DestroyDescriptorPool,
                                     {.sType = VK_STRUCTURE_TYPE_DESCRIPTOR_POOL_CREATE_INFO,
                                      .maxSets = count,
-                                     .poolSizeCount = 1,
-                                     .pPoolSizes = &size});
+                                     .poolSizeCount = device_.capabilities().textures ? 2U : 1U,
+                                     .pPoolSizes = sizes});
   const std::vector<VkDescriptorSetLayout> layouts(count, device_.pipelines().set_layout());
   const VkDescriptorSetAllocateInfo allocation{VK_STRUCTURE_TYPE_DESCRIPTOR_SET_ALLOCATE_INFO, nullptr,
                                                descriptor_pool_, count, layouts.data()};
@@ -115,6 +155,7 @@ void CommandList::bind_buffers() {
       buffers[i] = {range.buffer->handle(), static_cast<VkDeviceSize>(range.offset),
                     static_cast<VkDeviceSize>(bound_size(range))};
     }
+    bind_textures(device_, *set, dispatch->textures);
     const VkWriteDescriptorSet write{.sType = VK_STRUCTURE_TYPE_WRITE_DESCRIPTOR_SET,
                                      .dstSet = *set++,
                                      .descriptorCount = kBufferBindings,
@@ -154,8 +195,10 @@ VkCommandBuffer CommandList::record(bool timed) {
                            dispatch->parameters.data());
       const int64_t lines = ceil_div(dispatch->groups, kLargestGroupCount);
       api.CmdDispatch(buffer, ceil_div(dispatch->groups, lines), lines, 1);
+    } else if (const auto* transfer = std::get_if<Transfer>(&commands_[i])) {
+      record_transfer(api, buffer, *transfer);
     } else {
-      record_transfer(api, buffer, std::get<Transfer>(commands_[i]));
+      record_fill(api, buffer, std::get<TextureFill>(commands_[i]));
     }
   }
   record_barrier(api, buffer, VK_PIPELINE_STAGE_HOST_BIT, VK_ACCESS_HOST_READ_BIT);
@@ -206,6 +249,15 @@ Range upload(const Device& device, const void* data, int64_t bytes) {
     CommandList(device, {Transfer{staging.part(0, piece), destination.part(done, piece)}}).run();
   }
   return destination;
+}
+
+std::shared_ptr<Texture> upload_texture(const Device& device, const void* data, int64_t bytes,
+                                        int64_t width) {
+  const VkExtent2D extent{static_cast<uint32_t>(width),
+                          static_cast<uint32_t>(bytes / Texture::kTexelBytes / width)};
+  std::shared_ptr<Texture> texture = device.allocator().allocate(device, extent);
+  CommandList(device, {TextureFill{upload(device, data, bytes), texture}}).run();
+  return texture;
 }
 
 }  // namespace nybble::vulkan

@@ -36,19 +36,28 @@ class Parameters {
   size_t count_ = 0;
 };
 
+using Textures = std::vector<std::shared_ptr<Texture>>;
+
 struct Dispatch {
   PipelineKey pipeline;
   int64_t groups = 0;
   Parameters parameters;
   std::vector<Range> buffers;  // By binding. Those that are absent or empty are never accessed.
   uint32_t written = 1;        // A bit for each binding that the shader writes.
+  Textures textures;           // None, or one for each binding.
 };
 
 struct Transfer {
   Range source, destination;
 };
 
-using Command = std::variant<Dispatch, Transfer>;
+// Writes all of a new texture, row by row, and leaves it ready for shaders.
+struct TextureFill {
+  Range source;
+  std::shared_ptr<Texture> texture;
+};
+
+using Command = std::variant<Dispatch, Transfer, TextureFill>;
 
 // Shaders access four elements at a time, so a binding reaches this far past a tensor's last byte.
 int64_t bound_size(const Range& range);
@@ -84,5 +93,7 @@ class CommandList {
 
 // Copies host memory to a new buffer on the device.
 Range upload(const Device& device, const void* data, int64_t bytes);
+// The same to a new texture, whose rows have `width` texels.
+std::shared_ptr<Texture> upload_texture(const Device& device, const void* data, int64_t bytes, int64_t width);
 
 }  // namespace nybble::vulkan

@@ -69,7 +69,9 @@ void encode_gemm(const Gemm& gemm, const Task& task, const View& output, Encoder
        {window, epilogue_parameters(task), gemm.rows, gemm.columns, gemm.depth, gemm.batches, gemm.groups,
         group_channels, inverse_of(group_channels), inverse_of(window.size[1]), format},
        {output.range, gemm.channels, task.operands[kProductResidual].range, gemm.input.range, gemm.weights,
-        gemm.column_values, gemm.zero_points, gemm.batch_table}});
+        gemm.column_values, gemm.zero_points, gemm.batch_table},
+       1,
+       gemm.textures});
 }
 
 }  // namespace nybble::vulkan

@@ -29,6 +29,7 @@ struct Gemm {
   int64_t group_shift = 0;
   ZeroPoints zero_point_kind = ZeroPoints::Absent;
   Range zero_points;
+  Textures textures;  // In place of the weights and their scales.
 };
 
 // The epilogue and the residual are the task's.

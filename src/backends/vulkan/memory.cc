@@ -51,6 +51,30 @@ void Buffer::read(int64_t offset, void* destination, int64_t bytes) const {
   check(vmaCopyAllocationToMemory(allocator_, allocation_, offset, destination, bytes), "read a buffer");
 }
 
+Texture::Texture(const Device& device, VmaAllocator allocator, VkExtent2D extent) : extent_(extent) {
+  constexpr VkFormat kFormat = VK_FORMAT_R32G32B32A32_UINT;  // Every device can sample it.
+  const VkImageCreateInfo info{.sType = VK_STRUCTURE_TYPE_IMAGE_CREATE_INFO,
+                               .imageType = VK_IMAGE_TYPE_2D,
+                               .format = kFormat,
+                               .extent = {extent.width, extent.height, 1},
+                               .mipLevels = 1,
+                               .arrayLayers = 1,
+                               .samples = VK_SAMPLE_COUNT_1_BIT,
+                               .usage = VK_IMAGE_USAGE_SAMPLED_BIT | VK_IMAGE_USAGE_TRANSFER_DST_BIT};
+  const VmaAllocationCreateInfo wanted = allocation_for(Memory::Device);
+  VkImage image{};
+  VmaAllocation allocation = nullptr;
+  check(vmaCreateImage(allocator, &info, &wanted, &image, &allocation, nullptr),
+        text("allocate an image of {} by {} texels", extent.width, extent.height));
+  image_ = {image, [=](VkImage done) { vmaDestroyImage(allocator, done, allocation); }};
+  view_ = device.create(device.api().CreateImageView, device.api().DestroyImageView,
+                        {.sType = VK_STRUCTURE_TYPE_IMAGE_VIEW_CREATE_INFO,
+                         .image = image,
+                         .viewType = VK_IMAGE_VIEW_TYPE_2D,
+                         .format = kFormat,
+                         .subresourceRange = kWhole});
+}
+
 Allocator::Allocator(const Device& device) {
   const VmaVulkanFunctions functions{.vkGetInstanceProcAddr = device.api().GetInstanceProcAddr,
                                      .vkGetDeviceProcAddr = device.api().GetDeviceProcAddr};
@@ -68,6 +92,10 @@ Allocator::Allocator(const Device& device) {
 
 Range Allocator::allocate(Memory memory, int64_t bytes) const {
   return {std::make_shared<Buffer>(allocator_, memory, bytes), 0, bytes};
+}
+
+std::shared_ptr<Texture> Allocator::allocate(const Device& device, VkExtent2D extent) const {
+  return std::make_shared<Texture>(device, allocator_, extent);
 }
 
 Range GrowingBuffer::take(const Allocator& allocator, Memory memory, int64_t bytes) {

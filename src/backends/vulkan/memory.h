@@ -47,11 +47,30 @@ struct Range {
   Range part(int64_t start, int64_t bytes) const { return {buffer, offset + start, bytes}; }
 };
 
+// An image that shaders only read, with four 32-bit words in each texel.
+class Texture {
+ public:
+  static constexpr int64_t kTexelBytes = 16;
+  static constexpr VkImageSubresourceRange kWhole = {VK_IMAGE_ASPECT_COLOR_BIT, 0, 1, 0, 1};
+
+  Texture(const Device& device, VmaAllocator_T* allocator, VkExtent2D extent);
+
+  VkImage handle() const { return image_; }
+  VkImageView view() const { return view_; }
+  VkExtent2D extent() const { return extent_; }
+
+ private:
+  VkExtent2D extent_;
+  Owned<VkImage> image_;
+  Owned<VkImageView> view_;
+};
+
 class Allocator {
  public:
   explicit Allocator(const Device& device);
 
   Range allocate(Memory memory, int64_t bytes) const;
+  std::shared_ptr<Texture> allocate(const Device& device, VkExtent2D extent) const;
   // Stands in for an absent or empty operand. Nothing writes it.
   const Range& placeholder() const { return placeholder_; }
 

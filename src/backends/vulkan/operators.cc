@@ -82,6 +82,7 @@ std::optional<std::string> refusal_of(const Capabilities& capabilities, const Gr
     return text("there is no Vulkan shader for {} on {}", entry->name, name_of(*refused));
   }
 
+  if (auto reason = texture_refusal(capabilities, graph, node)) return reason;
   if (entry->splits_large_tensors) return {};
   for (NodeId operand : node.operands) {
     if (operand == kAbsent) continue;

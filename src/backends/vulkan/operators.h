@@ -48,6 +48,9 @@ void encode_softmax(const Task& task, Encoder& encoder);
 void encode_norm(const Task& task, Encoder& encoder);
 void encode_attention(const Task& task, Encoder& encoder);
 Kernel prepare_product(const Preparation& preparation);
+// Why the node's weights cannot be kept as textures, if they should be and cannot.
+std::optional<std::string> texture_refusal(const Capabilities& capabilities, const Graph& graph,
+                                           const Node& node);
 Kernel prepare_quantized_matmul(const Preparation& preparation);
 
 }  // namespace nybble::vulkan

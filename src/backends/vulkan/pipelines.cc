@@ -1,7 +1,6 @@
 #include "backends/vulkan/pipelines.h"
 
 #include <algorithm>
-#include <array>
 #include <future>
 #include <thread>
 
@@ -13,13 +12,15 @@ namespace nybble::vulkan {
 
 Pipelines::Pipelines(const Device& device) : device_(device) {
   const Api& api = device.api();
-  std::array<VkDescriptorSetLayoutBinding, kBufferBindings> bindings{};
-  for (uint32_t i = 0; i < kBufferBindings; ++i) {
-    bindings[i] = {i, VK_DESCRIPTOR_TYPE_STORAGE_BUFFER, 1, VK_SHADER_STAGE_COMPUTE_BIT};
+  std::vector<VkDescriptorSetLayoutBinding> bindings;
+  for (uint32_t i = 0; i < kBufferBindings + (device.capabilities().textures ? kTextureBindings : 0); ++i) {
+    bindings.push_back(
+        {i, i < kBufferBindings ? VK_DESCRIPTOR_TYPE_STORAGE_BUFFER : VK_DESCRIPTOR_TYPE_SAMPLED_IMAGE, 1,
+         VK_SHADER_STAGE_COMPUTE_BIT});
   }
   set_layout_ = device.create(api.CreateDescriptorSetLayout, api.DestroyDescriptorSetLayout,
                               {.sType = VK_STRUCTURE_TYPE_DESCRIPTOR_SET_LAYOUT_CREATE_INFO,
-                               .bindingCount = bindings.size(),
+                               .bindingCount = static_cast<uint32_t>(bindings.size()),
                                .pBindings = bindings.data()});
   const VkDescriptorSetLayout set_layout = set_layout_;
   const VkPushConstantRange push_constants{VK_SHADER_STAGE_COMPUTE_BIT, 0, kPushConstantBytes};

@@ -11,21 +11,28 @@ namespace {
 
 // Turns [columns, length] into [panel, length, column]. `value(column, position)` gives each element.
 template <class T, class Value>
-Range upload_panels(const Device& device, int64_t columns, int64_t length, Value value) {
-  std::vector<T> panels(round_up(columns, kPanelColumns) * length);
+Tensor in_panels(int64_t columns, int64_t length, int64_t panel_columns, Value value) {
+  Tensor panels(DType::U8, {round_up(columns, panel_columns) * length * int64_t{sizeof(T)}});
+  std::fill_n(panels.mutable_data(), panels.byte_size(), std::byte{});
   for (int64_t column = 0; column < columns; ++column) {
-    T* first = panels.data() + column / kPanelColumns * length * kPanelColumns + column % kPanelColumns;
-    for (int64_t i = 0; i < length; ++i) first[i * kPanelColumns] = value(column, i);
+    T* first =
+        panels.mutable_data<T>() + column / panel_columns * length * panel_columns + column % panel_columns;
+    for (int64_t i = 0; i < length; ++i) first[i * panel_columns] = value(column, i);
   }
-  return upload(device, panels.data(), std::ssize(panels) * sizeof(T));
+  return panels;
 }
 
 template <class T>
-Range upload_group_values(const Device& device, const Tensor& values) {
+Tensor group_values_in_panels(const Tensor& values, int64_t panel_columns) {
   const int64_t groups = values.shape()[1];
-  return upload_panels<T>(device, values.shape()[0], groups, [&](int64_t column, int64_t group) {
+  return in_panels<T>(values.shape()[0], groups, panel_columns, [&](int64_t column, int64_t group) {
     return values.data<T>()[column * groups + group];
   });
+}
+
+// The texels along x and y of the weights' texture. That of the scales is no larger.
+std::array<int64_t, 2> texture_extent(const QuantizedMatMul& op, const Shape& weights) {
+  return {round_up(weights[0], kPanelColumns) / 4, weights[1] * op.group_size * std::max(op.bits, 4) / 32};
 }
 
 // One word of stored weights from the file's bytes. Values of 2 bits are widened to 4.
@@ -42,11 +49,12 @@ uint32_t stored_word(const uint8_t* bytes) {
 }
 
 template <int kBits>
-Range upload_weights(const Device& device, const Tensor& weights, int64_t depth) {
+Tensor weights_in_panels(const Tensor& weights, int64_t depth, int64_t panel_columns) {
   constexpr int64_t kFileBytes = kBits == 2 ? 2 : 4;  // For each stored word.
   const int64_t column_bytes = weights.shape()[1] * weights.shape()[2];
-  return upload_panels<uint32_t>(
-      device, weights.shape()[0], ceil_div(depth, 8) * kBits / kFileBytes, [&](int64_t column, int64_t word) {
+  return in_panels<uint32_t>(
+      weights.shape()[0], ceil_div(depth, 8) * kBits / kFileBytes, panel_columns,
+      [&](int64_t column, int64_t word) {
         return stored_word<kBits>(weights.data<uint8_t>() + column * column_bytes + word * kFileBytes);
       });
 }
@@ -63,16 +71,13 @@ class QuantizedProduct {
     const bool half = preparation.precision == Precision::Fast && device.capabilities().half_matrix;
     int8_rows_ = (preparation.precision == Precision::Fast || op.allow_int8_input) && op.group_size >= 32 &&
                  device.capabilities().integer_dot && device.capabilities().subgroup_size >= 4;
-    gemm_.shader = half ? Shader::QuantizedTilesMatrix : Shader::QuantizedTiles;
     gemm_.operand_type = half ? DType::F16 : DType::F32;
     gemm_.columns = weights.shape()[0];
     gemm_.bits = std::max(op.bits, 4);
     gemm_.group_shift = std::countr_zero<uint64_t>(op.group_size);
-    const int64_t padded_depth = weights.shape()[1] * op.group_size;
-    gemm_.weights = (op.bits == 2   ? upload_weights<2>
-                     : op.bits == 4 ? upload_weights<4>
-                                    : upload_weights<8>)(device, weights, padded_depth);
-    gemm_.column_values = upload_group_values<float>(device, preparation.constant(kProductGroupScales));
+    upload_weights(device, op, weights, preparation.constant(kProductGroupScales));
+    gemm_.shader = half ? for_storage(Shader::QuantizedTilesMatrix, Shader::TextureTilesMatrix)
+                        : for_storage(Shader::QuantizedTiles, Shader::TextureTiles);
 
     Tensor zero_points = preparation.constant(kProductZeroPoints);
     if (zero_points.size() == 0 && op.bits == 2) {
@@ -82,8 +87,9 @@ class QuantizedProduct {
     if (zero_points.size() == 0) return;
     const bool bytes = zero_points.dtype() == DType::U8;
     gemm_.zero_point_kind = bytes ? ZeroPoints::Bytes : ZeroPoints::Floats;
-    gemm_.zero_points =
-        (bytes ? upload_group_values<uint8_t> : upload_group_values<float>)(device, zero_points);
+    const Tensor panels =
+        (bytes ? group_values_in_panels<uint8_t> : group_values_in_panels<float>)(zero_points, kPanelColumns);
+    gemm_.zero_points = upload(device, panels.data(), panels.byte_size());
   }
 
   void operator()(const Task& task, Encoder& encoder) const {
@@ -103,6 +109,28 @@ class QuantizedProduct {
   }
 
  private:
+  // A texture is one panel of all the columns. No image can be empty.
+  void upload_weights(const Device& device, const QuantizedMatMul& op, const Tensor& weights,
+                      const Tensor& scales) {
+    const bool as_textures = device.capabilities().textures && weights.size() > 0;
+    const int64_t width = texture_extent(op, weights.shape())[0];
+    const int64_t panel_columns = as_textures ? 4 * width : kPanelColumns;
+    auto keep = [&](const Tensor& panels, Range& buffer) {
+      if (as_textures)
+        return gemm_.textures.push_back(upload_texture(device, panels.data(), panels.byte_size(), width));
+      buffer = upload(device, panels.data(), panels.byte_size());
+    };
+    const auto arrange = op.bits == 2   ? weights_in_panels<2>
+                         : op.bits == 4 ? weights_in_panels<4>
+                                        : weights_in_panels<8>;
+    keep(arrange(weights, weights.shape()[1] * op.group_size, panel_columns), gemm_.weights);
+    keep(group_values_in_panels<float>(scales, panel_columns), gemm_.column_values);
+  }
+
+  Shader for_storage(Shader buffers, Shader textures) const {
+    return gemm_.textures.empty() ? buffers : textures;
+  }
+
   void encode_rows(const Gemm& gemm, const Task& task, Encoder& encoder) const {
     const Capabilities& capabilities = encoder.capabilities();
     const int64_t rows = std::min<int64_t>(std::bit_ceil<uint64_t>(gemm.rows), 4);
@@ -116,8 +144,10 @@ class QuantizedProduct {
                                           std::min<int64_t>(capabilities.threads, 256));
     threads = std::max(capabilities.software ? 16 : threads, capabilities.subgroup_size);
 
-    Shader shader = capabilities.subgroup_size != 0 ? Shader::QuantizedRowsSubgroup : Shader::QuantizedRows;
-    if (int8_rows_) shader = Shader::QuantizedRowsDot;
+    const Shader shader = int8_rows_ ? for_storage(Shader::QuantizedRowsDot, Shader::TextureRowsDot)
+                          : capabilities.subgroup_size != 0
+                              ? for_storage(Shader::QuantizedRowsSubgroup, Shader::TextureRowsSubgroup)
+                              : for_storage(Shader::QuantizedRows, Shader::TextureRows);
     encoder.dispatch({{shader,
                        threads,
                        {gemm.columns % 4 == 0, fixed_bits(task, capabilities), rows, gemm.bits,
@@ -127,7 +157,9 @@ class QuantizedProduct {
                       {epilogue_parameters(task), gemm.rows, gemm.columns, gemm.depth, gemm.group_shift,
                        (1 << gemm.bits) - 1},
                       {task.output.range, gemm.channels, task.operands[kProductResidual].range,
-                       gemm.input.range, gemm.weights, gemm.column_values, gemm.zero_points}});
+                       gemm.input.range, gemm.weights, gemm.column_values, gemm.zero_points},
+                      1,
+                      gemm.textures});
   }
 
   ChannelTable channels_;
@@ -136,6 +168,18 @@ class QuantizedProduct {
 };
 
 }  // namespace
+
+std::optional<std::string> texture_refusal(const Capabilities& capabilities, const Graph& graph,
+                                           const Node& node) {
+  const auto* op = node.as<QuantizedMatMul>();
+  if (op == nullptr || !capabilities.textures) return {};
+  const auto [width, height] = texture_extent(*op, *known_shape(graph.dims(node.operands[kProductWeights])));
+  if (std::max(width, height) <= capabilities.largest_image) return {};
+  return text(
+      "its weights need an image of {} by {} texels, over the Vulkan device's limit of {}; use a variant "
+      "without +texture",
+      width, height, capabilities.largest_image);
+}
 
 Kernel prepare_quantized_matmul(const Preparation& preparation) { return QuantizedProduct(preparation); }
 

@@ -6,6 +6,9 @@
 #ifdef SUBGROUPS
 #extension GL_KHR_shader_subgroup_shuffle : require
 #endif
+#ifdef TEXTURE
+#extension GL_EXT_samplerless_texture_functions : require
+#endif
 
 #include "enums.glsl"
 

@@ -3,14 +3,20 @@
 //   weights      [panel, word along the depth, column]
 //   scales       [panel, group, column], float32
 //   zero points  [panel, group, column], bytes or float32
+// With TEXTURE, the first two are images instead, with a texel for each quad along x.
 // An octet is eight values along the depth: one word of 4 bits, or two of 8. Values 2i and 2i + 1 of
 // a word are 16 bits apart, so that one mask yields a pair of float16.
 //
 // The shader's parameters give `group_shift`, the logarithm of the group size, and `value_mask`,
 // 2^BITS - 1. Were that a constant, masking and setting an exponent would be two instructions.
 
+#ifdef TEXTURE
+layout(binding = 8) uniform utexture2D weights;
+layout(binding = 9) uniform utexture2D scales;
+#else
 layout(binding = 4) readonly buffer Weights { uvec4 weights[]; };
 layout(binding = 5) readonly buffer Scales { vec4 scales[]; };
+#endif
 INPUT_TENSOR(6, zero_points)
 
 const uint OCTET_WORDS = BITS / 4;
@@ -24,12 +30,18 @@ struct Octets {  // One of each column of a quad.
 
 Octets fetch_octets(uint quad, uint octet) {
   uint group_count = ((depth - 1) >> group_shift) + 1, octets = group_count << (group_shift - 3);
-  uint word = (quad / 4 * octets + octet) * OCTET_WORDS * 4 + quad % 4;
   uint group = (quad / 4 * group_count + (octet >> (group_shift - 3))) * 4 + quad % 4;
   Octets result;
+#ifdef TEXTURE
+  result.low = texelFetch(weights, ivec2(quad, octet * OCTET_WORDS), 0);
+  result.high = BITS == 8 ? texelFetch(weights, ivec2(quad, 2 * octet + 1), 0) : uvec4(0);
+  result.scale = uintBitsToFloat(texelFetch(scales, ivec2(quad, octet >> (group_shift - 3)), 0));
+#else
+  uint word = (quad / 4 * octets + octet) * OCTET_WORDS * 4 + quad % 4;
   result.low = weights[word];
   result.high = BITS == 8 ? weights[word + 4] : uvec4(0);
   result.scale = scales[group];
+#endif
   result.zero_bits = uvec4(0);
   if (ZERO_POINTS == ZeroPoints_Bytes) result.zero_bits.x = zero_points_words[group];
   if (ZERO_POINTS == ZeroPoints_Floats) result.zero_bits = zero_points_quads[group];

@@ -22,6 +22,7 @@ const ShaderModule& module_of(Shader shader);
 
 // All shaders fit one pipeline layout.
 constexpr uint32_t kBufferBindings = 8;
+constexpr uint32_t kTextureBindings = 2;  // They follow, where the variant uses any.
 constexpr uint32_t kPushConstantBytes = 128;
 
 }  // namespace nybble::vulkan
