@@ -1,10 +1,11 @@
-"""SmolLM2-135M in int4: tokens a second beside ONNX Runtime, once their logits are seen to agree."""
+"""SmolLM2-135M in int4: tokens a second beside ONNX Runtime, once their logits agree."""
 
 from __future__ import annotations
 
 import statistics
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -108,13 +109,8 @@ def measure(options: Options) -> str:
     for kind in filter(options.wants, ["float32", "int8"]):
         note(f"{kind} activations")
         model = smollm2(kind == "int8", options.pretrained)
-        load: Callable[..., nybble.Decoder] = lambda **more: nybble.Decoder(  # noqa: E731
-            model,
-            options.backend,
-            MAX_LENGTH,
-            options.threads,
-            strict=True,
-            **more,
+        load = partial(
+            nybble.Decoder, model, options.backend, MAX_LENGTH, options.threads, strict=True
         )
         if kind == "int8":
             table.remarks.append(memory_while_generating(load()))
@@ -125,7 +121,7 @@ def measure(options: Options) -> str:
         table.remarks.append(f"With {kind} activations, the logits differ by {error:.0e} at most.")
 
         for start, steps in [(0, [TOKENS[:PROMPT]]), (PROMPT, None), (1024, None), (1984, None)]:
-            sides = {"peer": peer, "nybble": ours}
+            sides: dict[str, Any] = {"peer": peer, "nybble": ours}
             for decoder in sides.values() if start else ():
                 decoder.rewind(0)
                 decoder.step(TOKENS[:start])

@@ -19,16 +19,11 @@ from harness import BenchError, Options, Run, Table, alternate, host_turn, note,
 TRAINING_STEPS = 50
 # Layer, shape, whether channels are last, and the target over eager PyTorch.
 LAYERS = {
-    "group_norm_128x128x64x64_nchw": (
-        lambda: nn.GroupNorm(32, 128),
-        (128, 128, 64, 64),
-        False,
-        1.3,
-    ),
-    "group_norm_128x128x64x64_nhwc": (lambda: nn.GroupNorm(32, 128), (128, 128, 64, 64), True, 2.0),
-    "batch_norm_16x32x256x256_nchw": (lambda: nn.BatchNorm2d(32), (16, 32, 256, 256), False, 1.5),
-    "group_norm_2x8x4x4": (lambda: nn.GroupNorm(2, 8), (2, 8, 4, 4), False, 0),
-    "batch_norm_2x8x4x4": (lambda: nn.BatchNorm2d(8), (2, 8, 4, 4), False, 0),
+    "group_norm_128x128x64x64_nchw": (nn.GroupNorm(32, 128), (128, 128, 64, 64), False, 1.3),
+    "group_norm_128x128x64x64_nhwc": (nn.GroupNorm(32, 128), (128, 128, 64, 64), True, 2.0),
+    "batch_norm_16x32x256x256_nchw": (nn.BatchNorm2d(32), (16, 32, 256, 256), False, 1.5),
+    "group_norm_2x8x4x4": (nn.GroupNorm(2, 8), (2, 8, 4, 4), False, 0),
+    "batch_norm_2x8x4x4": (nn.BatchNorm2d(8), (2, 8, 4, 4), False, 0),
 }
 
 
@@ -48,13 +43,13 @@ def forward_alone(layer: Any, x: Any) -> Run:
 
 
 def measure_layer(name: str, options: Options, table: Table) -> None:
-    make, shape, last, target = LAYERS[name]
+    original, shape, last, target = LAYERS[name]
     layout = torch.channels_last if last else torch.contiguous_format
     x, dy = (torch.randn(shape).contiguous(memory_format=layout) for _ in range(2))
     x.requires_grad_()
-    layers = {"PyTorch": make(), "nybble": converted(make())}
+    layers = {"PyTorch": original, "nybble": converted(original)}
     if target:
-        layers["torch.compile"] = torch.compile(make())
+        layers["torch.compile"] = torch.compile(copy.deepcopy(original))
     runs = {side: both_passes(layer, x, dy) for side, layer in layers.items()}
     for ours, theirs in zip(runs["nybble"](), runs["PyTorch"](), strict=True):
         if not (ours - theirs).norm() <= 1e-3 * theirs.norm():

@@ -36,8 +36,9 @@ BLOCKS = {
     " c{i} = DequantizeLinear(levels, half) {y} = MatMul(b{i}, c{i})",
     "convolutions": "a{i} = Reshape({p}, image) b{i} = Conv(a{i}, taps) c{i} = Relu(b{i})"
     " {y} = Flatten(c{i})",
-    "shape arithmetic": "a{i} = Shape({p}) b{i} = Gather(a{i}, first) c{i} = Concat<axis=0>(b{i}, rest)"
-    " d{i} = Reshape({p}, c{i}) e{i} = Add(d{i}, mask) {y} = Softmax(e{i})",
+    "shape arithmetic": "a{i} = Shape({p}) b{i} = Gather(a{i}, first)"
+    " c{i} = Concat<axis=0>(b{i}, rest) d{i} = Reshape({p}, c{i})"
+    " e{i} = Add(d{i}, mask) {y} = Softmax(e{i})",
     "wide concat": "{y} = Softmax(x)",
     "many outputs": "a{i} = Neg(x) {y} = Tanh(a{i})",
 }

@@ -40,7 +40,7 @@ def export_with(
     varying: Mapping[str, Sequence[str | None]],
     path: Path,
 ) -> None:
-    """Writes `call(module, *inputs)`. `varying` names the leading axes of inputs that may change."""
+    """Writes `call(module, *inputs)`. `varying` names the leading axes that may change."""
     import torch
 
     class Wrapper(torch.nn.Module):  # type: ignore[misc]

@@ -100,7 +100,7 @@ class _Writer:
         return self.linear(gated, f"{name}.down_proj", hidden, width)
 
     def positions(self) -> None:
-        config, one = self.config, self.constant("one", np.int64([1]))
+        config, one = self.config, self.constant("one", np.array([1], np.int64))
         rates = config.rotary_base ** -(np.arange(0, config.head_size, 2) / config.head_size)
         angles = np.outer(np.arange(config.positions), rates)
         self.constant("cos", np.cos(angles).astype(np.float32))
@@ -143,7 +143,8 @@ def seeded_weights(seed: int = 0) -> Weights:
 
     def draw(name: str, shape: tuple[int, ...]) -> NDArray[np.float32]:
         values = random.standard_normal(shape, np.float32)
-        return 1 + values / 10 if len(shape) == 1 else values / np.float32(shape[1] ** 0.5)
+        scaled = 1 + values / 10 if len(shape) == 1 else values / shape[1] ** 0.5
+        return np.asarray(scaled, np.float32)
 
     return draw
 

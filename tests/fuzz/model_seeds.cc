@@ -16,8 +16,7 @@ constexpr size_t kLargestSeed = 6000;
 
 constexpr const char* kBodies[] = {
     "x = f32[n=2,m=2]; s = Shape(x); Reshape(Add(x, f32[k=2]), Concat(Gather(s, [1]), [-1], axis=0))",
-    "x = f32[n=2,3]; s = Shape(x); Expand(ConstantOfShape(Mul(s, [1,2])), Concat([2], Div(s, [2,3]), "
-    "axis=0))",
+    "s = Shape(f32[n=2,3]); Expand(ConstantOfShape(Mul(s, [1,2])), Concat([2], Div(s, [2,3]), axis=0))",
     "s = SequenceInsert(SequenceConstruct(f32[2], f32[3]), f32[1], 1); SequenceAt(SequenceErase(s), 0)",
     "SequenceLength(SequenceEmpty()), OptionalHasElement(f32[1]), OptionalGetElement(f32[2])",
     "Bernoulli(f32[3]), RandomNormal(shape=[2,2], seed=1.0), RandomUniformLike(f32[2], dtype=f16)",

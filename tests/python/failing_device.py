@@ -10,11 +10,11 @@ import nybble
 
 OUT_OF_DEVICE_MEMORY, DEVICE_LOST = -2, -4
 # In the order in which they first happen, since a device is opened only once.
-CALLS = """CreateInstance EnumeratePhysicalDevices CreateDevice AllocateMemory CreateDescriptorSetLayout
-    CreatePipelineLayout CreatePipelineCache MapMemory CreateShaderModule CreateComputePipelines
-    CreateBuffer BindBufferMemory CreateDescriptorPool AllocateDescriptorSets CreateCommandPool
-    CreateFence AllocateCommandBuffers BeginCommandBuffer EndCommandBuffer QueueSubmit WaitForFences
-    ResetFences"""
+CALLS = """CreateInstance EnumeratePhysicalDevices CreateDevice AllocateMemory
+    CreateDescriptorSetLayout CreatePipelineLayout CreatePipelineCache MapMemory CreateShaderModule
+    CreateComputePipelines CreateBuffer BindBufferMemory CreateDescriptorPool AllocateDescriptorSets
+    CreateCommandPool CreateFence AllocateCommandBuffers BeginCommandBuffer EndCommandBuffer
+    QueueSubmit WaitForFences ResetFences"""
 
 loader_path, model_path = sys.argv[1:]
 loader = ctypes.CDLL(loader_path)  # From now on, this is libvulkan.so.1.

@@ -16,7 +16,7 @@ class Tensor:
 
 
 class RandomGraph:
-    """Each step takes a tensor, and gives an expression and its shape, or None if it does not fit."""
+    """A step takes a tensor, and gives an expression and its shape, or None if it does not fit."""
 
     def __init__(self, seed):
         self.random = random.Random(seed)

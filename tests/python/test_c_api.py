@@ -179,7 +179,7 @@ def test_a_fallback_is_reported_placed_and_refused_under_strict():
     [node] = placement.items("placement_get", c_api.NodeInfo)
     assert (node.op_type, node.backend, node.folded) == (b"Sqrt", b"cpu", False)
     assert b"float64" in node.reason
-    with pytest.raises(CallError, match="UNSUPPORTED: .*strict"):
+    with pytest.raises(CallError, match=r"UNSUPPORTED: .*strict"):
         create(model, backend=b"vulkan", strict=True)
 
 
@@ -208,7 +208,7 @@ def test_options_of_older_and_newer_versions(tmp_path):
     newer.known.size = c.sizeof(newer)
     Handle("session", "session_create", bytes(path), c.byref(newer))
     newer.added = 1
-    with pytest.raises(CallError, match="UNSUPPORTED: .*newer nybble"):
+    with pytest.raises(CallError, match=r"UNSUPPORTED: .*newer nybble"):
         Handle("session", "session_create", bytes(path), c.byref(newer))
 
 

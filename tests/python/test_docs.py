@@ -2,7 +2,8 @@
 
 `sh` blocks run line by line, a page's `python` blocks are one script, and `c` and `cpp` blocks are
 built against the installed library. A comment on the line before a fence changes that:
-`<!-- slow -->` needs NYBBLE_TEST_ALL=1, `<!-- gpu -->` needs a GPU, `<!-- not run: WHY -->` is skipped.
+`<!-- slow -->` needs NYBBLE_TEST_ALL=1, `<!-- gpu -->` needs a GPU, and `<!-- not run: WHY -->`
+is skipped.
 """
 
 import functools
@@ -20,6 +21,7 @@ import onnx
 import pytest
 
 import nybble
+from decoders import fused_llama
 from graphs import make_model, normal
 from installed import ROOT, RUNS_SLOW_TESTS, classifier, output_of
 
@@ -67,6 +69,7 @@ def stand_ins(tmp_path_factory):
         onnx.save(classifier(), folder / name)
     encoder = "(float[1,64] x) => (float y) { y = MatMul(x, w) }"
     onnx.save(make_model(encoder, w=normal(64, 64)), folder / "minilm.onnx")
+    onnx.save(fused_llama(), folder / "llm.onnx")
     np.save(folder / "photo.npy", normal(1, 3, 224, 224))
     (folder / "photographs").mkdir()
     for seed in range(2):

@@ -1,4 +1,4 @@
-"""Faults of the machine: no memory, a lost device, a full disk, a damaged cache, a killed process."""
+"""Machine faults: no memory, a lost device, a full disk, a damaged cache, a killed process."""
 
 import os
 import resource
@@ -115,7 +115,7 @@ def test_a_run_that_needs_too_much_memory_fails_and_the_next_works(any_backend):
     graph = "(float[N,1] a, float[1,M] b) => (float y) { y = Add(a, b) }"
     session = session_for(make_model(graph), any_backend)
     huge = np.zeros(1 << 23, np.float32)  # The sum would take more than the address space.
-    with pytest.raises((MemoryError, nybble.DeviceError), match="out of (host |device )?memory"):
+    with pytest.raises((MemoryError, nybble.DeviceError), match=r"out of (host |device )?memory"):
         session.run(None, {"a": huge[:, None], "b": huge[None, :]})
     a, b = normal(2, 1), normal(1, 3)
     np.testing.assert_array_equal(session.run(None, {"a": a, "b": b})[0], a + b)

@@ -23,7 +23,8 @@ def loops(depth, count, condition=""):
     body = "v0 = Neg(u0)"
     for level in range(depth):
         body = f"""v{level + 1} = Loop(n, {condition or '""'}, u{level + 1})
-            <body = b (int64 i{level}, bool c{level}, float u{level}) => (bool c{level}, float v{level})
+            <body = b (int64 i{level}, bool c{level}, float u{level})
+                => (bool c{level}, float v{level})
             {{ {body} }}>"""
     return graph(
         f"u{depth} = Identity(x) {body} y = Identity(v{depth})", n=np.int64(count), yes=True

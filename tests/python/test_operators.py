@@ -377,7 +377,8 @@ def test_fused_conv(backend, activation):
 
 
 def test_fused_gemm():
-    node = 'y = com.microsoft.FusedGemm<transB=1, activation="LeakyRelu", activation_alpha=0.3>(x, w, b)'
+    attributes = 'transB=1, activation="LeakyRelu", activation_alpha=0.3'
+    node = f"y = com.microsoft.FusedGemm<{attributes}>(x, w, b)"
     check(node, {"x": normal(5, 7)}, w=normal(3, 7), b=normal(3))
 
 
@@ -443,7 +444,8 @@ def test_quantized_embedding():
 def test_quantized_lstm():
     """ONNX Runtime also rounds the input and the state to 8 bits."""
     check(
-        'y = com.microsoft.DynamicQuantizeLSTM<hidden_size=4>(x, w, r, b, "", "", "", "", s, z, s, z)',
+        "y = com.microsoft.DynamicQuantizeLSTM<hidden_size=4>"
+        '(x, w, r, b, "", "", "", "", s, z, s, z)',
         {"x": normal(6, 2, 3)},
         tolerance=2e-2,
         w=integers(u8, 1, 3, 16),

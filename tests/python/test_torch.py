@@ -32,8 +32,9 @@ def kernel_calls(monkeypatch):
     """So that no test passes on PyTorch's own operators unnoticed."""
     calls = []
     for name in ("forward", "backward"):
+        original = getattr(_kernels, name)
 
-        def counted(*arguments, name=name, original=getattr(_kernels, name)):
+        def counted(*arguments, name=name, original=original):
             calls.append(name)
             return original(*arguments)
 

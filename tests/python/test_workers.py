@@ -46,7 +46,7 @@ def test_a_model_with_external_data_is_pickled_by_its_path(tmp_path, monkeypatch
     pickled = pickle.dumps(session)
     assert_right(pickle.loads(pickled).run(None, FEEDS))
     (tmp_path / "model.onnx").unlink()
-    with pytest.raises(FileNotFoundError, match="model.onnx"):
+    with pytest.raises(FileNotFoundError, match=r"model\.onnx"):
         pickle.loads(pickled)
 
 
@@ -65,7 +65,7 @@ def test_workers_get_sessions_and_return_errors(method):
         for session in sessions:
             session.run(None, FEEDS)
             assert_right(pool.apply_async(session.run, (None, FEEDS)).get(60))
-        with pytest.raises(nybble.InvalidArgumentError, match="'x' .* is missing"):
+        with pytest.raises(nybble.InvalidArgumentError, match=r"'x' .* is missing"):
             pool.apply_async(sessions[0].run, (None, {})).get(60)
 
 

@@ -13,7 +13,10 @@ namespace {
 
 std::atomic<int64_t> allocations_left = -1;  // The one that finds 0 fails.
 
-bool is_last_allocation() { return allocations_left.load() >= 0 && allocations_left-- == 0; }
+bool is_last_allocation() {
+  if (allocations_left < 0) return false;
+  return allocations_left-- == 0;
+}
 
 }  // namespace
 

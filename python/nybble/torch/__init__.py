@@ -1,4 +1,4 @@
-"""GroupNorm and BatchNorm for PyTorch, on the CPU and on CUDA, with an optional fused activation."""
+"""GroupNorm and BatchNorm for PyTorch, on the CPU and CUDA, with an optional fused activation."""
 
 from .functional import batch_norm, group_norm
 from .modules import BatchNorm1d, BatchNorm2d, BatchNorm3d, GroupNorm, convert
