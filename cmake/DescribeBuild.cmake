@@ -6,7 +6,8 @@ endif()
 string(STRIP "nybble ${VERSION} ${commit}" product)
 string(STRIP "${product}, ${TOOLCHAIN}" description)
 file(CONFIGURE OUTPUT ${OUTPUT} CONTENT [[
+#include <string>
 namespace nybble::bench {
-extern const char* const kBuildDescription = "@description@";
+std::string build_description() { return "@description@"; }
 }
 ]])

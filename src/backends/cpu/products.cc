@@ -1,6 +1,7 @@
 // Conv and MatMul: packs constant weights, and states each as a ProductProblem.
 #include <algorithm>
 
+#include "backends/cpu/clipped_product.h"
 #include "backends/cpu/depthwise.h"
 #include "backends/cpu/winograd.h"
 
@@ -24,8 +25,13 @@ class Product {
     raw.zero_points.assign(zero_points.data<int32_t>(), zero_points.data<int32_t>() + zero_points.size());
   }
 
-  void pack(Compilation& context, const Tensor& weights, const PanelLayout& layout, int64_t matrices) {
+  void pack(Compilation& context, const Tensor& weights, const PanelLayout& layout, int64_t matrices,
+            bool may_clip = true) {
     raw.matrices = matrices;
+    if (may_clip && ClippedWeights::suit(isa, raw, layout)) {
+      clipped.emplace(context, weights, raw, layout);
+      return;
+    }
     std::byte* memory = context.store.allocate(layout.packed_bytes(matrices));
     pack_panels(weights.data(), raw, layout, isa.layout, context.pool, memory);
     packed = memory;
@@ -34,10 +40,18 @@ class Product {
   Kernel bind(const char* family, ProductProblem problem, int64_t matrices) const {
     const PanelLayout layout = problem.layout;
     problem.has_weight_zero_points = raw.has_zero_points();
-    const TiledProduct product(std::move(problem), finisher, threads);
+    const TiledProduct product(problem, finisher, threads);
     Kernel kernel{text("{}_{}", std::string_view(family), layout.is_integer() ? "int8" : "f32"),
                   {},
                   product.scratch_bytes()};
+    if (clipped) {
+      const ClippedProduct faster(std::move(problem), *clipped, finisher, threads);
+      return {kernel.name,
+              [faster, product, weights = *clipped](const Call& call) {
+                if (!faster.try_to_run(call)) product.run(call, weights);
+              },
+              std::max(faster.scratch_bytes(), product.scratch_bytes())};
+    }
     if (packed) {
       kernel.run = [product, panels = PackedPanels(layout, *packed)](const Call& call) {
         product.run(call, panels);
@@ -60,6 +74,7 @@ class Product {
   RawWeights raw;
   Finisher finisher;
   std::optional<const std::byte*> packed;
+  std::optional<ClippedWeights> clipped;
 };
 
 bool has_constant_weights(const Compilation& context) {
@@ -100,8 +115,8 @@ Binder compile_conv(Compilation& context) {
     if (op.groups > 1 && shape[0] == op.groups && shape[3] == 1)
       return compile_depthwise(context, product.raw, product.form, product.finisher);
     const Tensor weights = context.take(kProductWeights);
-    product.pack(context, weights, conv_layout(op, shape, product.form), op.groups);
-    allows_winograd = winograd_is_exact(weights, product.raw, product.form);
+    allows_winograd = suits_winograd(op, weights, product.raw, product.form);
+    product.pack(context, weights, conv_layout(op, shape, product.form), op.groups, !allows_winograd);
   }
   return [op, product, allows_winograd](const Step& step) {
     ProductProblem problem{ConvShape::of(op, step), product.form,

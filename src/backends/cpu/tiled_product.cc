@@ -200,8 +200,7 @@ int64_t TiledProduct::flat_stride() const {
 }
 
 Patch TiledProduct::make_patch(const PixelBlocks& blocks) const {
-  const bool joins_taps = problem_.layout.segments == problem_.shape.down.window.size;
-  return {problem_.shape, problem_.form, joins_taps, blocks.largest()};
+  return {problem_.shape, problem_.form, problem_.joins_taps(), blocks.largest()};
 }
 
 PixelBlocks TiledProduct::choose_blocks(int threads) const {

@@ -24,6 +24,8 @@ struct ProductProblem {
   PanelLayout layout;
   std::vector<Slice> slices = {Slice{}};
   bool has_weight_zero_points = false;
+
+  bool joins_taps() const { return layout.segments == shape.down.window.size; }
 };
 
 class TiledProduct {

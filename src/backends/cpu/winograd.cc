@@ -187,12 +187,17 @@ class WinogradRun {
 
 }  // namespace
 
-bool winograd_is_exact(const Tensor& weights, const RawWeights& raw, const InputForm& form) {
-  if (raw.dtype == DType::F32) return true;
-  if (form.kernels->winograd == nullptr || raw.has_zero_points() || weights.shape()[1] != 3 ||
-      weights.shape()[2] != 3)
+bool suits_winograd(const Conv& op, const Tensor& weights, const RawWeights& raw, const InputForm& form) {
+  const ProductKernels& kernels = *form.kernels;
+  const int64_t channels = weights.shape()[3];
+  if (kernels.winograd == nullptr || channels == 0 || channels % (kernels.lanes * kernels.lane_depth) != 0)
     return false;
-  const int64_t depth = weights.shape()[3] * kTaps;
+  for (const WindowAxis& window : op.window) {
+    if (window.size != 3 || window.stride != 1 || window.dilation != 1) return false;
+  }
+  if (raw.dtype == DType::F32) return true;
+  if (raw.has_zero_points()) return false;
+  const int64_t depth = channels * kTaps;
   const uint8_t flip = ByteFlip(raw.dtype, true).mask;
   const int64_t reach =
       std::max(form.zero_point, 255 - form.zero_point);  // Of the input, on its longer side.
@@ -211,12 +216,6 @@ bool winograd_is_exact(const Tensor& weights, const RawWeights& raw, const Input
 
 std::optional<Kernel> bind_winograd(const ProductProblem& problem, const PackedPanels& weights,
                                     const Finisher& finisher, int threads) {
-  const ProductKernels& kernels = *problem.layout.kernels;
-  const int64_t channels = problem.shape.group_channels;
-  if (channels == 0 || channels % (kernels.lanes * kernels.lane_depth) != 0) return {};
-  for (const WindowAxis& window : {problem.shape.down.window, problem.shape.across.window}) {
-    if (window.size != 3 || window.stride != 1 || window.dilation != 1) return {};
-  }
   const WinogradRun run(problem, weights, finisher, threads);
   if (!run.beats_direct()) return {};
   return Kernel{problem.layout.is_integer() ? "winograd_int8" : "winograd_f32", run, run.scratch_bytes()};

@@ -8,10 +8,10 @@
 
 namespace nybble::cpu {
 
-// Whether integer sums of these [N,3,3,C] weights stay within the range in which the result is exact.
-bool winograd_is_exact(const Tensor& weights, const RawWeights& raw, const InputForm& form);
+// Whether the form fits, and integer sums of these [N,3,3,C] weights stay within the exact range.
+bool suits_winograd(const Conv& op, const Tensor& weights, const RawWeights& raw, const InputForm& form);
 
-// Nothing if the problem does not suit it, or is faster done directly.
+// Nothing if the problem is faster done directly.
 std::optional<Kernel> bind_winograd(const ProductProblem& problem, const PackedPanels& weights,
                                     const Finisher& finisher, int threads);
 

@@ -5,8 +5,6 @@
 
 namespace nybble::bench {
 
-extern const char* const kBuildDescription;  // The build generates it.
-
 // Judged by arithmetic, since the memory's bandwidth varies with whatever else the machine does.
 bool CaseResult::disturbed(const Ceilings& best) const {
   constexpr double kLeastShare = 0.75;
@@ -92,7 +90,5 @@ std::string_view name_of(Change change) {
 }
 
 std::string_view name_of(Precision precision) { return precision == Precision::Fast ? "fast" : "exact"; }
-
-std::string build_description() { return kBuildDescription; }
 
 }  // namespace nybble::bench

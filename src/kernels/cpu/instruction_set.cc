@@ -4,6 +4,7 @@
 
 #include "base/cpu_info.h"
 #include "base/error.h"
+#include "kernels/cpu/clipped_kernels.h"
 #include "kernels/cpu/tables.h"
 
 NYBBLE_DECLARE_TABLES(baseline)
@@ -36,7 +37,10 @@ std::vector<InstructionSet> detect_sets() {
   std::vector<InstructionSet> sets = {NYBBLE_SET("baseline", baseline, baseline, baseline)};
 #endif
 #if defined(__x86_64__) && !defined(NYBBLE_BASELINE_ONLY)
-  if (has.avx2) sets.push_back(NYBBLE_SET("avx2", avx2, avx2, avx2));
+  if (has.avx2) {
+    sets.push_back(NYBBLE_SET("avx2", avx2, avx2, avx2));
+    sets.back().clipped_products = &avx2::kClippedProducts;
+  }
   if (has.avx_vnni) sets.push_back(NYBBLE_SET("avx_vnni", avx2, avx_vnni, avx_vnni));
   if (has.avx512) sets.push_back(NYBBLE_SET("avx512", avx512, avx512, avx512));
   if (has.avx512_vnni) sets.push_back(NYBBLE_SET("avx512_vnni", avx512, avx512_vnni, avx512_vnni));

@@ -11,6 +11,7 @@
 
 namespace nybble::cpu {
 
+struct ClippedKernels;
 struct NormKernels;
 
 // The kernels for one kind of processor. Float and integer kernels have vectors of the same length.
@@ -28,6 +29,7 @@ struct InstructionSet {
   const PackedProductKernels& integer_groups;
   const PeakKernels& float_peaks;
   const PeakKernels& integer_peaks;
+  const ClippedKernels* clipped_products = nullptr;
 
   // Both return null if the types have no kernel.
   ElementKernel function(Function function, DType arguments) const;
