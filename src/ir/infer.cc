@@ -106,7 +106,7 @@ class Inference {
 
   TensorType operator()(const Conv& op) const {
     TensorType result = slide(op.window);
-    expect(kProductWeights, type(kProductWeights).dtype, 4);
+    expect(kProductWeights, weight_type(), 4);
     const Dims& weights = type(kProductWeights).dims;
     equal(result.dims[3], weights[3] * op.groups, "the input's channels and those that the weights expect");
     equal(weights[0], floor_div(weights[0], op.groups) * op.groups,
@@ -122,7 +122,7 @@ class Inference {
     const TensorType& weights = type(kProductWeights);
     const int rank = result.rank();
     if (rank < 2) fail(ErrorKind::InvalidModel, "a matrix product needs an input of rank 2 or more");
-    if (weights.rank() != 2) expect(kProductWeights, weights.dtype, rank);
+    expect(kProductWeights, weight_type(), weights.rank() == 2 ? 2 : rank);
     const Dim& rows = weights.dims[weights.rank() - 2];
     const Dim& columns = weights.dims.back();
     equal(result.dims.back(), op.transposed_weights ? columns : rows, "the inner sizes of the product");
@@ -134,7 +134,9 @@ class Inference {
 
   TensorType operator()(const QuantizedMatMul& op) const {
     TensorType result = type(0);
+    expect(kProductInput, DType::F32, result.rank());
     expect(kProductWeights, DType::U8, 3);
+    expect(kProductGroupScales, DType::F32, 2);
     const Dims& weights = type(kProductWeights).dims;
     equal(floor_div(result.dims.back() + op.group_size - 1, op.group_size), weights[1],
           "the groups in input and weights");
@@ -242,7 +244,16 @@ class Inference {
     return result;
   }
 
+  // That of the input, but for the sign of 8-bit types.
+  DType weight_type() const {
+    const DType input = type(kProductInput).dtype, weights = type(kProductWeights).dtype;
+    return is_8bit(input) && is_8bit(weights) ? weights : input;
+  }
+
   TensorType finish_product(TensorType result, const Epilogue& epilogue) const {
+    for (const size_t slot : {kProductScale, kProductBias}) {
+      if (has(slot)) expect(slot, DType::F32, 1);
+    }
     same_dims(kProductScale, {result.dims.back()});
     same_dims(kProductBias, {result.dims.back()});
     same_dims(kProductResidual, result.dims);

@@ -108,6 +108,15 @@ CASES = {
         lambda: graph("y = Reshape(x, sizes)", sizes=np.ones(90_000, np.int64)),
         "node 'y' (Reshape): rank 90000 is over the limit",
     ),
+    "weights of another type": (
+        lambda: graph(
+            "s = Reshape(x, sizes) y = RNN<hidden_size=2>(s, w, r)",
+            sizes=np.array([-1, 1, 1]),
+            w=np.ones((1, 2, 1), np.uint8),
+            r=normal(1, 2, 2),
+        ),
+        "node 'y' (RNN): an operand is uint8",
+    ),
     "long list of axes": (
         lambda: graph("axes = Range(a, b, c) y = Unsqueeze(x, axes)", a=0, b=2**26, c=1),
         "node 'y' (Unsqueeze): input 1 has 67108864 values",
