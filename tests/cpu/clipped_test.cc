@@ -96,7 +96,7 @@ TEST_F(CrowdedInput, AnOddLastStepBoundsTheWindowToo) {
 TEST_F(CrowdedInput, AMisleadingSampleCostsOnlyTime) {
   Tensor x = random_tensor(random_, DType::U8, {300, 400}, 200, 255);
   const auto window = [&] {
-    return cpu::choose_window({x.data(), static_cast<size_t>(x.size())}, 0, 100, 64);
+    return cpu::choose_window({x.data(), static_cast<size_t>(x.size())}, 0, 100, 300, 64);
   };
   for (int64_t i = 0; i < x.size(); ++i) {
     if (i % 5000 < 4100) x.set_integer(i, i % 7);
@@ -108,7 +108,7 @@ TEST_F(CrowdedInput, AMisleadingSampleCostsOnlyTime) {
 TEST_F(CrowdedInput, TheWindowFollowsTheValues) {
   const auto window_for = [&](int low, int high, uint8_t flip) {
     const Tensor x = random_tensor(random_, DType::U8, {5000}, low, high);
-    return cpu::choose_window({x.data(), 5000}, flip, 90, 64).value_or(cpu::InputWindow{});
+    return cpu::choose_window({x.data(), 5000}, flip, 90, 300, 64).value_or(cpu::InputWindow{});
   };
   EXPECT_TRUE(window_for(0, 80, 0).joins_steps);
   EXPECT_EQ(window_for(165, 255, 0).low, 165);

@@ -122,6 +122,17 @@ TEST_F(Products, RandomDepthwiseConvolutions) {
     ASSERT_TRUE(matches(random_conv(i % 3 != 0, between(2, i % 4 == 0 ? 150 : 40), 1, 1), kTies)) << i;
 }
 
+TEST_F(Products, DepthwiseWindowsThreeWide) {
+  for (int i = 0; i < 60; ++i) {
+    const int64_t channels = between(2, 40), step = one_of({1, 1, 2});
+    const Shape shape = {one_of({1, 2}), between(1, 9), between(12, 30), channels};
+    const WindowAxis across{.size = 3, .stride = step, .dilation = step, .pad_before = between(0, 2)};
+    ASSERT_TRUE(
+        matches(conv(i % 3 != 0, shape, channels, {random_window_axis(shape[1]), across}, channels), kTies))
+        << i;
+  }
+}
+
 TEST_F(Products, ConvolutionsOfManyBlocks) {
   const WindowAxis same{.size = 3, .pad_before = 1, .pad_after = 1};
   for (const bool integer : {false, true, true}) {

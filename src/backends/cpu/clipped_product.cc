@@ -150,7 +150,7 @@ bool ClippedProduct::try_to_run(const Call& call) const {
   const int64_t size = shape.images * shape.down.input * shape.across.input * shape.channels;
   const std::optional<InputWindow> window =
       choose_window(std::span(call.operands[kProductInput], size), problem_.form.flip, weights_.joined_span(),
-                    problem_.layout.columns);
+                    blocks_.largest().pixels(), problem_.layout.columns);
   if (!window) return false;
   call.pool.run(blocks_.count() * std::ssize(problem_.slices) * strips_, [&](Tasks& tasks) {
     Worker worker(*this, call, *window, call.scratch_for(tasks));

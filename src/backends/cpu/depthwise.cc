@@ -150,6 +150,7 @@ class DepthwiseRun {
 
   void convolve(const Call& call, const PixelBlock& block, std::byte* scratch) const {
     const WindowAxis& down = shape_.down.window;
+    const WindowAxis& across = shape_.across.window;
     const int64_t stack_step = form_.kernels->lane_depth * down.dilation;
     const auto taps =
         std::span(reinterpret_cast<const std::byte**>(scratch + taps_at_), weights_.taps.size());
@@ -173,12 +174,12 @@ class DepthwiseRun {
       }
       for (size_t t = 0; t < taps.size(); ++t) {
         const auto [stack, column] = weights_.taps[t];
-        taps[t] = stacks[stack] + column * shape_.across.window.dilation * shape_.channels * kLaneBytes;
+        taps[t] = stacks[stack] + column * across.dilation * shape_.channels * kLaneBytes;
       }
-      form_.kernels->depthwise({taps.data(), std::ssize(taps), shape_.across.window.stride * shape_.channels,
-                                block.columns, weights_.channels,
-                                weights_.lanes + phase * weights_.phase_lanes() * kLaneBytes,
-                                weights_.offsets, scratch + sums_at_});
+      form_.kernels->depthwise(
+          {taps.data(), std::ssize(taps), across.stride * shape_.channels, block.columns, weights_.channels,
+           weights_.lanes + phase * weights_.phase_lanes() * kLaneBytes, weights_.offsets, scratch + sums_at_,
+           across.size == 3 && across.stride == across.dilation});
       const int64_t first_pixel =
           (block.image * shape_.down.output + row) * shape_.across.output + block.column;
       finisher_(call, {scratch + sums_at_, weights_.channels, block.columns, shape_.channels, first_pixel, 0,

@@ -18,11 +18,12 @@ constexpr double kJoinedCost = 0.66;
 constexpr double kSingleCost = 0.76;
 constexpr double kExcessCost = 3.5;  // For each column.
 constexpr double kListingCost = 200;
+constexpr double kWideningCost = 2;  // For each weight.
 
 }  // namespace
 
 std::optional<InputWindow> choose_window(std::span<const std::byte> input, uint8_t flip, int32_t joined_span,
-                                         int64_t columns) {
+                                         int64_t rows, int64_t columns) {
   std::array<int32_t, kLevels + 1> below{};  // How many samples are under each level.
   const size_t spacing = std::max(input.size() / kRuns, kRunLength);
   for (size_t run = 0; run < kRuns && run * spacing < input.size(); ++run) {
@@ -35,7 +36,7 @@ std::optional<InputWindow> choose_window(std::span<const std::byte> input, uint8
   const double excess_cost = (kExcessCost + kListingCost / columns) / std::max(samples, 1);
 
   std::optional<InputWindow> best;
-  double least = 1;
+  double least = 1 + kWideningCost / rows;
   for (const bool joins : {true, false}) {
     const int32_t span = joins ? joined_span : InputWindow::kSafeSpan;
     for (int32_t low = 0; low < kLevels - span + kLowStep - 1; low += kLowStep) {

@@ -46,6 +46,7 @@ struct DepthwiseProduct {
   const std::byte* weights;
   const void* start;
   void* sums;
+  bool slides;  // Taps come in threes, each a pixel stride after the last.
 };
 
 // Runs of `count` elements, `stride` elements apart.

@@ -1,5 +1,6 @@
 // Without a byte dot product, operands are widened to int16: the shortcut through vpmaddubsw saturates.
 #include "kernels/cpu/integer/dot.h"
+#include "kernels/cpu/simd/depthwise.h"
 #include "kernels/cpu/simd/register_tile.h"
 #include "kernels/cpu/simd/winograd.h"
 

@@ -1,3 +1,4 @@
+#include "kernels/cpu/simd/depthwise.h"
 #include "kernels/cpu/simd/register_tile.h"
 #include "kernels/cpu/simd/winograd.h"
 

@@ -92,38 +92,5 @@ void multiply(const PanelProduct& product) {
                                                                                     product, prefetch);
 }
 
-template <class Form>
-struct DepthwiseTiles {
-  using Lane = typename Form::Lane;
-
-  template <int kPixels>
-  struct Tile {
-    static void run(int64_t first, const DepthwiseProduct& product) {
-      const auto [taps, tap_count, pixel_stride, pixels, channels, weights, start, output] = product;
-      for (int64_t c = 0; c < channels; c += kLanes) {
-        Vector<Lane> sums[kPixels];
-        NYBBLE_UNROLLED
-        for (int p = 0; p < kPixels; ++p) sums[p] = load<Lane>(static_cast<const Lane*>(start) + c);
-        int64_t t = 0;
-        do {
-          const Vector<Lane> weight = load<Lane>(weights + (t * channels + c) * kLaneBytes);
-          const Lane* input = reinterpret_cast<const Lane*>(taps[t]) + first * pixel_stride + c;
-          NYBBLE_UNROLLED
-          for (int p = 0; p < kPixels; ++p)
-            sums[p] = Form::add_product(sums[p], load<Lane>(input + p * pixel_stride), weight);
-        } while (++t != tap_count);
-        NYBBLE_UNROLLED
-        for (int p = 0; p < kPixels; ++p)
-          store(sums[p], static_cast<Lane*>(output) + (first + p) * channels + c);
-      }
-    }
-  };
-};
-
-template <class Form>
-void depthwise(const DepthwiseProduct& product) {
-  for_each_tile<DepthwiseTiles<Form>::template Tile, 8>(product.pixels, product);
-}
-
 }  // namespace nybble::cpu::NYBBLE_BUILD
 NYBBLE_END_KERNELS
