@@ -117,6 +117,15 @@ CASES = {
         ),
         "node 'y' (RNN): an operand is uint8",
     ),
+    "state of too low a rank": (
+        lambda: graph(
+            's = Reshape(x, sizes) y, p = CausalConvWithState(s, w, "", state)',
+            sizes=np.array([1, 1, -1]),
+            w=normal(1, 1, 3),
+            state=normal(1, 2),
+        ),
+        "an operand of rank 2 has no axis 2",
+    ),
     "long list of axes": (
         lambda: graph("axes = Range(a, b, c) y = Unsqueeze(x, axes)", a=0, b=2**26, c=1),
         "node 'y' (Unsqueeze): input 1 has 67108864 values",

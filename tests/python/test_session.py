@@ -37,6 +37,14 @@ def test_outputs_come_in_the_order_asked_for_and_outlive_the_session(any_backend
     np.testing.assert_array_equal(y, -FEEDS["x"])
 
 
+@pytest.mark.parametrize("outputs", ["float y, float flat", "float flat, float y"])
+def test_an_output_and_its_reshaped_twin_come_in_either_order(any_backend, outputs):
+    model = make_model(f"(float[2,3] x) => ({outputs}) {{ y = Neg(x) flat = Flatten<axis=0>(y) }}")
+    y, flat = session_for(model, any_backend).run(["y", "flat"], {"x": FEEDS["x"]})
+    np.testing.assert_array_equal(y, -FEEDS["x"])
+    np.testing.assert_array_equal(flat, y.reshape(1, 6))
+
+
 def test_outputs_may_be_inputs_constants_or_each_other(any_backend):
     model = make_model(
         """(float[N] x) => (float same, float stored, int64 size, float y, float twin, float part) {

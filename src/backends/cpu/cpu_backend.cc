@@ -20,7 +20,7 @@ class CpuPartition : public Partition {
  public:
   CpuPartition(const Graph& graph, std::span<const NodeId> nodes, const InstructionSet& isa,
                Precision precision, ThreadPool& pool)
-      : graph_(graph), pool_(pool) {
+      : graph_(graph), isa_(isa), pool_(pool) {
     for (NodeId id : nodes) {
       Compilation context{graph, graph[id], isa, precision, pool, store_};
       binders_[id] = compile_node(context);
@@ -35,7 +35,10 @@ class CpuPartition : public Partition {
 
   const Graph& graph() const { return graph_; }
   ThreadPool& pool() const { return pool_; }
-  Kernel bind(const Step& step) const { return binders_.at(step.node)(step); }
+  Kernel bind(const Step& step) const {
+    return std::holds_alternative<Copy>(*step.op) ? bind_copy(step, isa_.layout)
+                                                  : binders_.at(step.node)(step);
+  }
 
   // Null if every user packed it.
   const std::byte* constant(NodeId id) const {
@@ -53,6 +56,7 @@ class CpuPartition : public Partition {
   }
 
   const Graph& graph_;
+  const InstructionSet& isa_;
   ThreadPool& pool_;
   WeightStore store_;
   std::unordered_map<NodeId, Binder> binders_;

@@ -78,16 +78,18 @@ void gather(const Call& call, int64_t outer, int64_t size, int64_t count, int64_
 
 }  // namespace
 
+Kernel bind_copy(const Step& step, const LayoutKernels& kernels) {
+  const StridedLoops loops(step.operands[0].shape, step.operands);
+  const Shape& strides = loops.strides[0];
+  const int64_t size = size_of(step.output.dtype);
+  const auto contiguous = std::ranges::find(strides, 1);
+  if (contiguous == strides.end() || strides.back() == 0 || strides.back() == 1)
+    return bind_strided_copy(loops, size);
+  return bind_transposition(loops, contiguous - strides.begin(), size, kernels);
+}
+
 Binder compile_copy(Compilation& context) {
-  return [&kernels = context.isa.layout](const Step& step) {
-    const StridedLoops loops(step.operands[0].shape, step.operands);
-    const Shape& strides = loops.strides[0];
-    const int64_t size = size_of(step.output.dtype);
-    const auto contiguous = std::ranges::find(strides, 1);
-    if (contiguous == strides.end() || strides.back() == 0 || strides.back() == 1)
-      return bind_strided_copy(loops, size);
-    return bind_transposition(loops, contiguous - strides.begin(), size, kernels);
-  };
+  return [&kernels = context.isa.layout](const Step& step) { return bind_copy(step, kernels); };
 }
 
 Binder compile_concat(Compilation& context) {

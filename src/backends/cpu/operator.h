@@ -102,6 +102,8 @@ constexpr int64_t spread_stride(int64_t bytes) { return (ceil_div(bytes, kCacheL
 // Enough that a thread which falls behind can be helped.
 constexpr int64_t tasks_wanted(int threads) { return threads > 1 ? 4 * threads : 1; }
 
+Kernel bind_copy(const Step& step, const LayoutKernels& kernels);
+
 Binder compile_copy(Compilation& context);
 Binder compile_concat(Compilation& context);
 Binder compile_append(Compilation& context);

@@ -8,6 +8,14 @@
 #include "onnx/importer.h"
 
 namespace nybble::onnx {
+namespace {
+
+void expect_axis(const Value& x, int axis) {
+  if (axis < 0 || axis >= x.rank())
+    fail(ErrorKind::InvalidModel, "an operand of rank {} has no axis {}", x.rank(), axis);
+}
+
+}  // namespace
 
 Tensor Value::constant(const std::string& subject) const {
   if (is_constant()) return graph_->constant(id_);
@@ -65,6 +73,7 @@ Value Value::widened() const { return is_half(dtype()) ? cast(DType::F32) : *thi
 Value Value::reshape(Dims dims) const { return with(nybble::reshape(*graph_, id_, std::move(dims))); }
 
 Value Value::flatten(int axis) const {
+  if (axis != rank()) expect_axis(*this, axis);
   const std::span<const Dim> all = dims();
   return reshape({product(all.first(axis)), product(all.subspan(axis))});
 }
@@ -73,23 +82,31 @@ Value Value::along_axis(int axis, int rank) const {
   return with(nybble::along_axis(*graph_, id_, axis, rank));
 }
 Value Value::transpose(const std::vector<int>& permutation) const {
+  for (const int axis : permutation) expect_axis(*this, axis);
   return with(nybble::transpose(*graph_, id_, permutation));
 }
-Value Value::move_axis(int from, int to) const { return with(nybble::move_axis(*graph_, id_, from, to)); }
+Value Value::move_axis(int from, int to) const {
+  for (const int axis : {from, to}) expect_axis(*this, axis);
+  return with(nybble::move_axis(*graph_, id_, from, to));
+}
 
 Value Value::slice(int axis, const Dim& start, const Dim& size, const Dim& step) const {
+  expect_axis(*this, axis);
   return with(nybble::slice(*graph_, id_, axis, start, size, step));
 }
 
 Value Value::expand(const Dims& dims) const { return with(nybble::expand(*graph_, id_, dims)); }
 Value Value::gather(int axis, Value indices) const {
+  expect_axis(*this, axis);
   return with(graph_->add(Gather{axis}, {id_, indices.id_}));
 }
 Value Value::reduce(Reduction reduction, std::vector<int> axes) const {
+  for (const int axis : axes) expect_axis(*this, axis);
   return with(nybble::reduce(*graph_, reduction, id_, std::move(axes)));
 }
 
 Value Value::pad(int axis, const Dim& before, const Dim& after, Value fill) const {
+  expect_axis(*this, axis);
   auto margin = [&](const Dim& size) {
     Dims margin_dims = dims();
     margin_dims[axis] = size;
@@ -110,6 +127,7 @@ Value concat(const std::vector<Value>& pieces, int axis) {
   for (const Value& piece : pieces) {
     if (piece.rank() != pieces[0].rank())
       fail(ErrorKind::InvalidModel, "the pieces have ranks {} and {}", pieces[0].rank(), piece.rank());
+    expect_axis(piece, axis);
     if (piece.dims()[axis] != 0) operands.push_back(piece.id());
   }
   Graph& graph = pieces[0].graph();
