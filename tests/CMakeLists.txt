@@ -1,4 +1,10 @@
-find_package(GTest REQUIRED)
+if(NYBBLE_GTEST_SOURCE)  # For a cross build.
+  set(BUILD_GMOCK OFF)
+  set(INSTALL_GTEST OFF)
+  add_subdirectory(${NYBBLE_GTEST_SOURCE} googletest EXCLUDE_FROM_ALL SYSTEM)
+else()
+  find_package(GTest REQUIRED)
+endif()
 add_custom_target(tests)
 
 nybble_layer(test_support support nybble_runtime GTest::gtest)

@@ -7,6 +7,7 @@ import os
 import sys
 from pathlib import Path
 
+from .arm import test_arm
 from .environment import PREFIX, PYTHON, set_up, variables
 from .fuzz import TARGETS, fuzz
 from .shell import ROOT, DevError, announce, core_count, run
@@ -74,7 +75,7 @@ def parse(arguments: list[str]) -> argparse.Namespace:
     commands = parser.add_subparsers(dest="command", required=True)
     commands.add_parser("demo", help="run pretrained models on each backend present")
     tester = commands.add_parser("test", help="run the C++ and Python tests")
-    tester.add_argument("--preset", choices=PRESETS, default="release")
+    tester.add_argument("--preset", choices=(*PRESETS, "arm"), default="release")
     builder = commands.add_parser("build", help="make the optimised build")
     builder.add_argument("--preset", choices=PRESETS, default="release")
     builder.add_argument("targets", nargs="*", default=["all"])
@@ -93,6 +94,8 @@ def dispatch(options: argparse.Namespace) -> None:
 
     if options.command == "demo":
         run([PYTHON, ROOT / "examples" / "demo.py"], build())
+    elif options.command == "test" and options.preset == "arm":
+        test_arm(build_folder("arm"))
     elif options.command == "test":
         test_threads() if options.preset == "threads" else test(options.preset)
     elif options.command == "fuzz":
