@@ -43,8 +43,11 @@ class RandomGraph:
                 exact = step in moves and all(tensor.exact for tensor in self.used)
                 self.tensors.append(Tensor(f"t{len(self.tensors)}", made[1], exact))
                 self.statements.append(f"{self.tensors[-1].name} = {made[0]}")
-        outputs = {self.tensors[-1].name, self.pick(self.tensors).name}
-        return "; ".join([*self.statements, ", ".join(sorted(outputs))])
+        outputs = sorted({self.tensors[-1].name, self.pick(self.tensors).name})
+        if self.chance(0.3):  # A second name for an output's memory.
+            outputs.append(f"Reshape({self.pick(outputs)}, [-1])")
+        self.random.shuffle(outputs)
+        return "; ".join([*self.statements, ", ".join(outputs)])
 
     def chance(self, probability):
         return self.random.random() < probability
