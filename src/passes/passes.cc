@@ -70,7 +70,7 @@ void optimize(Graph& graph) {
   rewrite(graph, {match_group_norm, fold_into_channel_norm});
   rewrite(graph, {decompose_conversion});
   merge_common_nodes(graph);
-  rewrite(graph, {merge_views, sink_transpose, norm_channels_last});
+  rewrite(graph, {merge_views, sink_transpose, norm_channels_last, drop_unseen_taps});
   rewrite(graph, {merge_views, fuse_epilogue, fold_into_channel_norm});
   rewrite(graph, {join_sibling_products});
   rewrite(graph, {fuse_elementwise});

@@ -10,6 +10,9 @@ using Rule = NodeId (*)(Graph& graph, NodeId id);
 // common_nodes.cc
 void merge_common_nodes(Graph& graph);
 
+// unseen_taps.cc
+NodeId drop_unseen_taps(Graph& graph, NodeId id);
+
 // halves.cc
 NodeId delay_narrowing(Graph& graph, NodeId id);
 

@@ -343,3 +343,20 @@ def test_an_intermediate_that_is_an_output_is_kept(backend):
         {"x": normal(4, 4, seed=1)},
         ["MatMul", "Elementwise<Max>", "Elementwise<Exp>"],
     )
+
+
+@pytest.mark.parametrize(
+    ("attributes", "taps"),
+    [
+        ("dilations=[5,6], pads=[5,6,5,6]", "1,1"),
+        ("dilations=[4,5], pads=[4,5,4,5]", "3,3"),
+        ("dilations=[5,6], pads=[10,0,0,12]", "1,1"),
+        ("dilations=[5,1], pads=[5,1,5,1], strides=[2,2]", "1,3"),
+    ],
+)
+def test_taps_that_meet_only_padding_are_dropped(backend, attributes, taps):
+    text = f"(float[N,4,5,6] x) => (float y) {{ y = Conv<{attributes}>(x, w) }}"
+    model = make_model(text, w=normal(7, 4, 3, 3))
+    session = session_for(model, backend)
+    assert_matches_onnxruntime(model, session, {"x": normal(2, 4, 5, 6)})
+    assert f"float32[7,{taps},4]" in session._session.graph()
