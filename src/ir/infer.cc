@@ -188,8 +188,15 @@ class Inference {
     return {type(0).dtype, {q[0], q[2], q[1], v[3]}};
   }
 
-  TensorType operator()(const Dequantize&) const { return {DType::F32, type(0).dims}; }
-  TensorType operator()(const Quantize&) const { return {type(2).dtype, type(0).dims}; }
+  TensorType operator()(const Dequantize&) const {
+    expect_levels(0);
+    return {DType::F32, type(0).dims};
+  }
+  TensorType operator()(const Quantize&) const {
+    expect(0, DType::F32, type(0).rank());
+    expect_levels(2);
+    return {type(2).dtype, type(0).dims};
+  }
 
  private:
   bool has(size_t slot) const { return slot < operands_.size() && operands_[slot] != kAbsent; }
@@ -199,6 +206,11 @@ class Inference {
     if (type(slot).dtype == dtype && type(slot).rank() == rank) return;
     fail(ErrorKind::InvalidModel, "an operand is {}, but must be {} of rank {}", to_string(type(slot)),
          name_of(dtype), rank);
+  }
+
+  void expect_levels(size_t slot) const {
+    if (is_float(type(slot).dtype))
+      fail(ErrorKind::InvalidModel, "an operand is {}, but must hold integers", to_string(type(slot)));
   }
 
   Dim equal(const Dim& a, const Dim& b, const char* subject) const {

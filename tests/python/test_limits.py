@@ -3,6 +3,7 @@
 import resource
 import subprocess
 
+import ml_dtypes
 import numpy as np
 import onnx
 import pytest
@@ -125,6 +126,15 @@ CASES = {
             state=normal(1, 2),
         ),
         "an operand of rank 2 has no axis 2",
+    ),
+    "float8 levels": (
+        lambda: graph(
+            "q = QuantizeLinear(x, s) y = com.microsoft.QLinearMul(q, s, z, q, s, z, s, f)",
+            s=np.float32(1),
+            z=np.uint8(0),
+            f=np.zeros((), ml_dtypes.float8_e4m3fn),
+        ),
+        "must hold integers",
     ),
     "long list of axes": (
         lambda: graph("axes = Range(a, b, c) y = Unsqueeze(x, axes)", a=0, b=2**26, c=1),
