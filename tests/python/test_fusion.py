@@ -254,6 +254,27 @@ def test_channels_last_qlinear_conv_needs_no_transpose(backend):
     check(model, backend, {"x": integers(np.uint8, 1, 6, 7, 5)}, ["Conv<bias,requantize>"])
 
 
+@pytest.mark.parametrize(
+    "mean",
+    [
+        "GlobalAveragePool(real)",
+        "AveragePool<kernel_shape=[3,3], strides=[2,1]>(real)",
+        "AveragePool<kernel_shape=[3,5], pads=[1,2,0,1], count_include_pad=1>(real)",
+    ],
+)
+def test_a_quantized_mean_stays_8_bit(backend, mean):
+    model = make_model(
+        f"""(uint8[N,19,7,6] x) => (uint8 y) {{
+            real = DequantizeLinear(x, sx, z) mean = {mean} y = QuantizeLinear(mean, sy, z) }}""",
+        sx=f32(0.0213),
+        sy=f32(0.01171),
+        z=np.uint8(131),
+    )
+    session = session_for(model, backend, strict=True)
+    assert_matches_onnxruntime(model, session, {"x": integers(np.uint8, 2, 19, 7, 6)}, tolerance=0)
+    assert [name for name in fused_operators(session) if name != "Copy"] == ["Conv<requantize>"]
+
+
 def test_a_quantized_product_of_varying_width_stays_integer(backend):
     model = make_model(
         """(uint8[2,S,9] q, uint8[2,9,T] k) => (float y) {
