@@ -167,12 +167,16 @@ void Graph::remove_use(NodeId user, int32_t slot) {
 }
 
 void Graph::add_output(std::string name, NodeId id) {
+  nodes_[id].output_numbers.push_back(static_cast<int32_t>(outputs_.size()));
   outputs_.push_back({std::move(name), id});
   nodes_[id].pinned = true;
 }
 
 void Graph::set_outputs(const std::vector<GraphOutput>& outputs) {
-  for (const GraphOutput& output : std::exchange(outputs_, {})) nodes_[output.node].pinned = false;
+  for (const GraphOutput& output : std::exchange(outputs_, {})) {
+    nodes_[output.node].pinned = false;
+    nodes_[output.node].output_numbers.clear();
+  }
   for (const Symbol& symbol : element_symbols_) nodes_[successor(symbol.node)].pinned = true;
   for (const GraphOutput& output : outputs) add_output(output.name, output.node);
   remove_unused();
@@ -217,8 +221,9 @@ void Graph::replace(NodeId old, NodeId replacement) {
   }
   if (std::exchange(nodes_[old].pinned, false)) {
     nodes_[replacement].pinned = true;
-    for (GraphOutput& output : outputs_) {
-      if (output.node == old) output.node = replacement;
+    for (const int32_t number : std::exchange(nodes_[old].output_numbers, {})) {
+      outputs_[number].node = replacement;
+      nodes_[replacement].output_numbers.push_back(number);
     }
   }
   remove_if_unused(old, replacement);

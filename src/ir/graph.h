@@ -119,6 +119,7 @@ class Graph {
     Node node;
     std::optional<Tensor> value;  // Of a small constant.
     mutable NodeId successor = kAbsent;
+    std::vector<int32_t> output_numbers;
     bool pinned = false;  // An output, or the source of a size.
     bool removed = false;
     // These make adding and removing a use take constant time, however many users a node has.
@@ -138,7 +139,7 @@ class Graph {
   std::vector<Symbol> element_symbols_;
   std::vector<Condition> conditions_;
   std::unordered_multimap<uint64_t, size_t> conditions_by_hash_;  // Into conditions_.
-  int64_t folding_allowance_ = 0;  // Earned by stored constants and spent by folding, in elements.
+  int64_t folding_allowance_ = 0;  // Earned by stored constants and spent by folding, in bytes.
   std::vector<Origin> origins_;
   int32_t current_origin_ = -1;
 };
