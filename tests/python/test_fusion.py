@@ -291,6 +291,21 @@ def test_a_quantized_product_of_varying_width_stays_integer(backend):
     assert "Dequantize" not in " ".join(fused_operators(session))
 
 
+@pytest.mark.parametrize("given", [(), ("za",), ("zb",), ("za", "zb")])
+def test_matmul_integer_of_varying_width_takes_any_zero_points(backend, given):
+    zeros = {"za": np.array(100, np.uint8), "zb": np.array(141, np.uint8)}
+    inputs = "".join(f", uint8 {name}" for name in given)
+    model = make_model(
+        f"""(uint8[2,S,9] a, uint8[1,9,T] b{inputs}) => (int32 y) {{
+            y = MatMulInteger(a, b, za, zb) }}""",
+        **{name: value for name, value in zeros.items() if name not in given},
+    )
+    a, b = integers(np.uint8, 2, 5, 9), integers(np.uint8, 1, 9, 7)
+    feeds = {"a": a, "b": b, **{name: zeros[name] for name in given}}
+    [y] = session_for(model, backend, strict=True).run(None, feeds)
+    np.testing.assert_array_equal(y, (a.astype(int) - 100) @ (b.astype(int) - 141))
+
+
 def test_ties_round_to_even(any_backend):
     model = make_model("(float[4] x) => (uint8 y) { y = QuantizeLinear(x, half) }", half=f32(0.5))
     [y] = session_for(model, any_backend).run(None, {"x": f32([0.25, 0.75, 1.25, 1.75])})

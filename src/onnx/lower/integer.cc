@@ -40,8 +40,8 @@ struct IntegerOperands {
     if (product(input_zero_point.dims()) == 1) input_zero_point = input_zero_point.reshape({});
   }
 
-  bool has_kernel_zero_points() const {
-    return weight_zero_points.is_constant() && weight_zero_points.rank() <= 1;
+  bool has_kernel_zero_points(const Dim& channels) const {
+    return channels.known() && weight_zero_points.is_constant() && weight_zero_points.rank() <= 1;
   }
   NodeId kernel_zero_points(const Dim& channels) const {
     return weight_zero_points.cast(DType::I32).expand({channels}).id();
@@ -54,22 +54,24 @@ struct IntegerOperands {
   }
 };
 
-// A zero point that is computed when the model runs is taken out of the sums afterwards:
+// A zero point that the kernel cannot take is taken out of the sums afterwards:
 // sum((x - z) * w) = sum(x * w) - z * sum(w).
 Value integer_matrix_product(const IntegerOperands& operands) {
   const auto& [a, b, a_zero, b_zero] = operands;
   const Value offset = (a_zero.rank() == 1 ? a_zero.along_axis(0, 2) : a_zero).cast(DType::I32);
+  const Value centred_a = a.cast(DType::I32) - offset;
   const Value centred_b = b.cast(DType::I32) - b_zero.cast(DType::I32);
-  if (!operands.has_kernel_zero_points() || b.rank() == 1)
-    return matrix_product(a.cast(DType::I32) - offset, centred_b);
-  const NodeId zero_points = operands.kernel_zero_points(b.dims().back());
-  if (operands.has_fixed_input_zero_point()) {
-    return matrix_product(a, b, {.input_zero_point = operands.fixed_input_zero_point()}, zero_points);
+  const bool in_kernel = operands.has_kernel_zero_points(b.dims().back());
+  if (b.rank() == 1 || (a.rank() == 1 && !in_kernel)) return matrix_product(centred_a, centred_b);
+  const bool is_fixed = operands.has_fixed_input_zero_point();
+  Value sums = matrix_product(a, b, {.input_zero_point = is_fixed ? operands.fixed_input_zero_point() : 0},
+                              in_kernel ? operands.kernel_zero_points(b.dims().back()) : kAbsent);
+  if (!is_fixed) {
+    const Value column_sums =
+        (in_kernel ? centred_b : b.cast(DType::I32)).reduce(Reduction::Sum, {b.rank() - 2});
+    sums = sums - offset * (a.rank() == 1 ? column_sums.reshape(sums.dims()) : column_sums);
   }
-  const Value sums = matrix_product(a, b, {}, zero_points);
-  Value column_sums = centred_b.reduce(Reduction::Sum, {b.rank() - 2});
-  if (a.rank() == 1) column_sums = column_sums.reshape(sums.dims());
-  return sums - offset * column_sums;
+  return in_kernel ? sums : sums - b_zero.cast(DType::I32) * centred_a.reduce(Reduction::Sum, {a.rank() - 1});
 }
 
 void lower_conv_integer(Lowering& node) {
@@ -78,7 +80,7 @@ void lower_conv_integer(Lowering& node) {
   const Value centred =
       weights.cast(DType::I32) - weight_zeros.cast(DType::I32).along_axis(0, weights.rank());
   const Value offset = x_zero.reshape({}).cast(DType::I32);
-  if (!operands.has_kernel_zero_points())
+  if (!operands.has_kernel_zero_points(weights.dims()[0]))
     return node.output(convolve(node, x.cast(DType::I32) - offset, centred));
   const NodeId zero_points = operands.kernel_zero_points(weights.dims()[0]);
   if (operands.has_fixed_input_zero_point()) {
