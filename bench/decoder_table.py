@@ -5,7 +5,6 @@ from __future__ import annotations
 import statistics
 import time
 from collections.abc import Sequence
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -93,28 +92,28 @@ def largest_error(ours: Any, peer: PeerDecoder) -> float:
     return float(np.max(errors))
 
 
-def memory_while_generating(decoder: nybble.Decoder) -> str:
-    decoder.reset()
+def memory_while_generating(model: Path, options: Options) -> str:
+    before = megabytes("VmRSS")
+    decoder = nybble.Decoder(model, options.backend, MAX_LENGTH, options.threads, strict=True)
     marks = []
     for count, token in enumerate(TOKENS[:2000], 1):
         decoder.step([token])
         if count in (10, 1000, 2000):
-            marks.append(f"{megabytes('VmRSS'):.1f}")
-    return f"Resident MiB after 10, 1,000 and 2,000 tokens: {', '.join(marks)}."
+            marks.append(f"{megabytes('VmRSS') - before:.1f}")
+    return f"The decoder's resident MiB after 10, 1,000 and 2,000 tokens: {', '.join(marks)}."
 
 
 def measure(options: Options) -> str:
     table = Table("Work", "Activations", "ONNX Runtime tokens/s", "nybble tokens/s", "Ratio")
     report = nybble_bench(options, "--case", "Relu(f32[64])", "--backend", options.backend)
+    table.remarks.append(memory_while_generating(smollm2(True, options.pretrained), options))
     for kind in filter(options.wants, ["float32", "int8"]):
         note(f"{kind} activations")
         model = smollm2(kind == "int8", options.pretrained)
-        load = partial(
-            nybble.Decoder, model, options.backend, MAX_LENGTH, options.threads, strict=True
+        ours = nybble.Decoder(
+            model, options.backend, MAX_LENGTH, options.threads, strict=True, all_logits=True
         )
-        if kind == "int8":
-            table.remarks.append(memory_while_generating(load()))
-        ours, peer = load(all_logits=True), PeerDecoder(model, options.threads)
+        peer = PeerDecoder(model, options.threads)
         error = largest_error(ours, peer)
         if not error <= (TOLERANCE if kind == "float32" else 0.2):  # Each rounds in its own way.
             raise BenchError(f"with {kind} activations, the logits differ by {error:.1e}")

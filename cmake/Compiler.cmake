@@ -19,7 +19,7 @@ if(NYBBLE_CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
   set(CMAKE_CXX_COMPILER_LAUNCHER ${NYBBLE_CCACHE})
 endif()
 
-add_compile_options(-Wall -Wextra -Wshadow=local -Wno-missing-field-initializers -ffunction-sections)
+add_compile_options(-Wall -Wextra $<$<CXX_COMPILER_ID:GNU>:-Wshadow=local> -Wno-missing-field-initializers -ffunction-sections)
 add_link_options(-Wl,--gc-sections)
 if(NYBBLE_WERROR)
   add_compile_options(-Werror)

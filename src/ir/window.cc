@@ -14,12 +14,17 @@ Dim WindowAxis::output_size(const Dim& input_size) const {
   return last + is_less(last * stride, input_size + pad_before);
 }
 
+std::pair<Dim, Dim> WindowAxis::pads(const Dim& input_size) const {
+  if (padding == Padding::Explicit) return {pad_before, pad_after};
+  const Dim total = max((output_size(input_size) - 1) * stride + reach() - input_size, 0);
+  const Dim before = floor_div(total + (padding == Padding::SameLower ? 1 : 0), 2);
+  return {before, total - before};
+}
+
 WindowAxis WindowAxis::resolved(int64_t input_size) const {
   if (padding == Padding::Explicit) return *this;
-  const int64_t total =
-      std::max<int64_t>((*output_size(input_size).known() - 1) * stride + reach() - input_size, 0);
-  const int64_t before = padding == Padding::SameUpper ? total / 2 : total - total / 2;
-  return {size, stride, dilation, before, total - before};
+  const auto [before, after] = pads(input_size);
+  return {size, stride, dilation, *before.known(), *after.known()};
 }
 
 }  // namespace nybble

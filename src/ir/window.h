@@ -21,6 +21,7 @@ struct WindowAxis {
 
   int64_t reach() const { return (size - 1) * dilation + 1; }
   Dim output_size(const Dim& input_size) const;
+  std::pair<Dim, Dim> pads(const Dim& input_size) const;  // Before and after.
   // The same axis with explicit pads. Output o reads input o*stride - pad_before + k*dilation.
   WindowAxis resolved(int64_t input_size) const;
 };

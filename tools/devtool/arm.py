@@ -32,8 +32,8 @@ def test_arm(folder: Path) -> None:
     options = [f"-D{name}={value}" for name, value in settings.items()]
     run(["cmake", "--log-level=WARNING", "--preset", "arm", *options], env)
     run(["ninja", "-C", folder, "-k", "3", "-j", str(core_count()), "cpu_test"], env)
-    emulator = [tools / "bin/qemu-execve-aarch64", "-L", tools / "aarch64-conda-linux-gnu/sysroot"]
+    qemu, sysroot = tools / "bin/qemu-execve-aarch64", tools / "aarch64-conda-linux-gnu/sysroot"
     for processor, tests in PROCESSORS.items():
         announce(f"CPU tests on an emulated {processor}")
-        test = [folder / "bin/cpu_test", "--gtest_brief=1", f"--gtest_filter={tests}"]
-        run([*emulator, "-cpu", processor, *test], env)
+        options = ["--gtest_brief=1", f"--gtest_filter={tests}"]
+        run([qemu, "-L", sysroot, "-cpu", processor, folder / "bin/cpu_test", *options], env)

@@ -45,7 +45,7 @@ Value slide(Conv op, std::span<const WindowAxis> windows, Value x, Value weights
     fail(ErrorKind::Unsupported, "a kernel {} deep is over the limit of {}", depth.size, kMaxDepthTaps);
   const Dims& dims = x.dims();
   const Dim layers = depth.output_size(dims[1]);
-  const auto [before, after] = pads_of(depth, dims[1]);
+  const auto [before, after] = depth.pads(dims[1]);
   const Value padded = x.pad(1, before, after, x.scalar(op.input_zero_point));
   auto term = [&](int64_t tap) {
     const Value planes = padded.slice(1, tap * depth.dilation, layers, depth.stride)
@@ -172,7 +172,7 @@ Value convolve_padded_with(const Lowering& node, Value x, Value fill, Value weig
   Windows windows = windows_for(node, x, weights);
   x = channels_last(x);
   for (int axis = 1; WindowAxis& window : windows) {
-    const auto [before, after] = pads_of(window, x.dims()[axis]);
+    const auto [before, after] = window.pads(x.dims()[axis]);
     x = x.pad(axis++, before, after, fill);
     window = {window.size, window.stride, window.dilation};
   }

@@ -38,7 +38,7 @@ Value covered_positions(Graph& graph, const Windows& windows, const Dims& sizes)
     const Value tap = iota(graph, window.size).along_axis(i, 2 * count) * size_scalar(graph, window.dilation);
     const Value start = iota(graph, window.output_size(sizes[i])).along_axis(count + i, 2 * count) *
                         size_scalar(graph, window.stride);
-    const Value at = start + tap - size_scalar(graph, pads_of(window, sizes[i]).first);
+    const Value at = start + tap - size_scalar(graph, window.pads(sizes[i]).first);
     const Value size = size_scalar(graph, sizes[i]);
     position = select((at.apply(Min, position) < 0).apply(Or, size.apply(LessOrEqual, at)), at.scalar(-1),
                       position * size + at);

@@ -40,12 +40,4 @@ Windows read_windows(const Lowering& node, const Shape& default_sizes) {
   return windows;
 }
 
-std::pair<Dim, Dim> pads_of(const WindowAxis& window, const Dim& input_size) {
-  if (window.padding == Padding::Explicit) return {window.pad_before, window.pad_after};
-  const Dim total =
-      max((window.output_size(input_size) - 1) * window.stride + window.reach() - input_size, 0);
-  const Dim before = floor_div(total + (window.padding == Padding::SameLower ? 1 : 0), 2);
-  return {before, total - before};
-}
-
 }  // namespace nybble::onnx

@@ -10,7 +10,6 @@ using Windows = std::vector<WindowAxis>;
 // An attribute with as many values as `fallback`, none below `least`.
 Shape per_axis(const Lowering& node, const char* name, Shape fallback, int64_t least);
 Windows read_windows(const Lowering& node, const Shape& default_sizes);
-std::pair<Dim, Dim> pads_of(const WindowAxis& window, const Dim& input_size);
 
 inline Value channels_last(Value x) { return x.move_axis(1, x.rank() - 1); }
 inline Value channels_first(Value x) { return x.move_axis(x.rank() - 1, 1); }
