@@ -25,13 +25,10 @@ constexpr const char* kBodies[] = {
     "a, b = MaxPool(f32[1,2,4,4], kernel_shape=[2,2], storage_order=1); ReduceL2(a), ReduceL1(b)",
     "STFT(f32[1,8,1], 2, const f32[4], 4), NegativeLogLikelihoodLoss(f32[3,4], i64[3], const f32[4])",
     "CausalConvWithState(f32[1,2,4], const f32[2,1,3], const f32[2], f32[1,2,2])",
-    "LinearAttention(f32[1,2,4], f32[1,2,4], f32[1,2,4], _, f32[1,2,2], f32[1,2,2], q_num_heads=2,"
-    "kv_num_heads=2)",
+    "x = f32[1,2,4]; g = f32[1,2,2]; LinearAttention(x, x, x, _, g, g, q_num_heads=2, kv_num_heads=2)",
     "com.microsoft.Attention(f32[1,3,4], const f32[4,12], const f32[12], i32[1,3], num_heads=2)",
     "com.microsoft.RotaryEmbedding(f32[1,2,8], i64[1,2], const f32[4,2], const f32[4,2])",
-    "com.microsoft.EmbedLayerNormalization(i32[1,3], i32[1,3], const f32[5,4], const f32[3,4], const "
-    "f32[2,4],"
-    "const f32[4], const f32[4], i32[1,3])",
+    "i = i32[1,3]; t = const f32[5,4]; v = f32[4]; com.microsoft.EmbedLayerNormalization(i,i,t,t,t,v,v,i)",
     "com.microsoft.QLinearWhere(bool[3], u8[3], 0.1, u8{1}, u8[3], 0.2, u8{2}, 0.3, u8{3})",
     "conv(in=4, out=4, size=4, kernel=3, pad=1)",
     "conv(in=4, out=4, size=5, kernel=3, stride=2, groups=4)",
