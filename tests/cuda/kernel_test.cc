@@ -7,7 +7,7 @@
 namespace nybble::cuda {
 namespace {
 
-using enum NormCase::Array;
+using enum bench::NormArray;
 
 class CudaNorm : public CudaTest {
  protected:

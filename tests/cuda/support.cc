@@ -9,36 +9,12 @@
 namespace nybble::cuda {
 namespace {
 
-using enum NormCase::Array;
-using Pointers = std::array<void*, kArrays>;
+using enum bench::NormArray;
+using bench::NormArray;
+using bench::NormPointers;
 
 constexpr int64_t kGuardBytes = 256;
 constexpr std::byte kPoison{0xFF};
-
-NormForward forward_of(const NormCase& of, const Pointers& p) {
-  return {of.problem,
-          p[X],
-          p[Scale],
-          p[Bias],
-          p[Y],
-          static_cast<float*>(p[Mean]),
-          static_cast<float*>(p[Inverse]),
-          {p[OldMean], p[OldVariance], p[NewMean], p[NewVariance], of.running.batch_weight,
-           of.running.convention}};
-}
-
-NormBackward backward_of(const NormCase& of, const Pointers& p) {
-  return {of.problem,
-          p[X],
-          p[Dy],
-          p[Scale],
-          p[Bias],
-          static_cast<float*>(p[Mean]),
-          static_cast<float*>(p[Inverse]),
-          p[Dx],
-          p[Dscale],
-          p[Dbias]};
-}
 
 // Goes through a graph, whose nodes show that nothing is launched but the planned kernels.
 template <class Call>
@@ -109,31 +85,31 @@ NormCase::NormCase(const NormProblem& of, Random& random, double mean, double sp
   const Shape all = {problem.elements()}, channels = {problem.channels};
   arrays[X] = random_tensor(random, problem.dtype, all, mean - spread, mean + spread);
   arrays[Dy] = random_tensor(random, problem.dtype, all, -0.8, 1);
-  for (const Array array : {Scale, Bias})
+  for (const NormArray array : {Scale, Bias})
     arrays[array] = random_tensor(random, problem.parameter_dtype, channels, -2, 2);
-  for (const Array array : {Y, Dx}) arrays[array] = poisoned(problem.dtype, all);
-  for (const Array array : {Mean, Inverse}) arrays[array] = poisoned(DType::F32, {problem.statistics()});
-  for (const Array array : {Dscale, Dbias}) arrays[array] = poisoned(problem.parameter_dtype, channels);
+  for (const NormArray array : {Y, Dx}) arrays[array] = poisoned(problem.dtype, all);
+  for (const NormArray array : {Mean, Inverse}) arrays[array] = poisoned(DType::F32, {problem.statistics()});
+  for (const NormArray array : {Dscale, Dbias}) arrays[array] = poisoned(problem.parameter_dtype, channels);
   if (problem.kind == NormKind::Group) return;
-  for (const Array array : {OldMean, OldVariance})
+  for (const NormArray array : {OldMean, OldVariance})
     arrays[array] = random_tensor(random, problem.parameter_dtype, channels, 0.5, 2);
   if (problem.frozen) return;
-  for (const Array array : {NewMean, NewVariance})
+  for (const NormArray array : {NewMean, NewVariance})
     arrays[array] = poisoned(problem.parameter_dtype, channels);
   if (problem.elements_per_statistic() == 1) running.convention = RunningVariance::Biased;
 }
 
 std::vector<std::string> NormCase::run(const Device& device, const Target& target) {
   std::array<std::optional<GuardedArray>, kArrays> copies;
-  Pointers pointers = {};
+  NormPointers pointers = {};
   for (int i = 0; i < kArrays; ++i) {
     if (arrays[i].shape().empty()) continue;
     const Tensor contents = i < Y ? arrays[i] : poisoned(arrays[i].dtype(), arrays[i].shape());
     pointers[i] = copies[i].emplace(device, contents, shifts[i], is_padded).address();
   }
   std::vector<std::string> names;
-  run_call(forward_of(*this, pointers), device, target, is_padded, names);
-  if (runs_backward) run_call(backward_of(*this, pointers), device, target, is_padded, names);
+  run_call(bench::forward_of(problem, pointers, running), device, target, is_padded, names);
+  if (runs_backward) run_call(bench::backward_of(problem, pointers), device, target, is_padded, names);
   for (int i = 0; i < kArrays; ++i) {
     if (!copies[i]) continue;
     const Tensor after = copies[i]->read();
@@ -144,12 +120,12 @@ std::vector<std::string> NormCase::run(const Device& device, const Target& targe
 }
 
 testing::AssertionResult NormCase::matches_float64() const {
-  Pointers pointers = {};
+  NormPointers pointers = {};
   for (int i = 0; i < kArrays; ++i) pointers[i] = const_cast<std::byte*>(arrays[i].data());
   bench::NormJudge judge;
   for (int64_t group = 0; group < bench::group_count(problem); ++group) {
-    judge.add(forward_of(*this, pointers), group);
-    if (runs_backward) judge.add(backward_of(*this, pointers), group);
+    judge.add(bench::forward_of(problem, pointers, running), group);
+    if (runs_backward) judge.add(bench::backward_of(problem, pointers), group);
   }
   const std::string fault = judge.verdict().problem;
   return fault.empty() ? testing::AssertionSuccess()

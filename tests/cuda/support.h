@@ -6,6 +6,7 @@
 
 #include <set>
 
+#include "harness/bench/norm_arrays.h"
 #include "kernels/cuda/resources.h"
 #include "support/backend_check.h"
 
@@ -40,28 +41,10 @@ Tensor poisoned(DType dtype, const Shape& shape);
 
 // Both directions of one problem. A default tensor stands for an absent input or an unwanted output.
 struct NormCase {
-  enum Array {
-    X,
-    Dy,
-    Scale,
-    Bias,
-    OldMean,
-    OldVariance,
-    Y,
-    Mean,
-    Inverse,
-    NewMean,
-    NewVariance,
-    Dx,
-    Dscale,
-    Dbias,
-    kArrays
-  };
-
   NormProblem problem;
   RunningStatistics running;  // Without the pointers.
-  std::array<Tensor, kArrays> arrays;
-  std::array<int, kArrays> shifts = {};
+  std::array<Tensor, bench::kArrays> arrays;
+  std::array<int, bench::kArrays> shifts = {};
   bool is_padded = false;
   bool runs_backward = true;
 

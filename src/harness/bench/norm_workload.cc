@@ -5,6 +5,7 @@
 #include "base/arithmetic.h"
 #include "base/memory_size.h"
 #include "base/pages.h"
+#include "harness/bench/norm_arrays.h"
 #include "harness/bench/norm_device.h"
 #include "harness/bench/norm_expected.h"
 #include "harness/seeded.h"
@@ -14,26 +15,6 @@ namespace {
 
 constexpr int64_t kCheckedElements = 4 << 20;
 constexpr int64_t kSeededElements = 1'000'003;  // Longer tensors repeat these, out of step with any axis.
-
-// Inputs come first.
-enum Array : uint8_t {
-  X,
-  Dy,
-  Scale,
-  Bias,
-  OldMean,
-  OldVariance,
-  Y,
-  Dx,
-  Mean,
-  Inverse,
-  NewMean,
-  NewVariance,
-  Dscale,
-  Dbias,
-  kArrays
-};
-using Pointers = std::array<void*, kArrays>;
 
 bool is_direct(const DeviceInfo& device) { return device.backend == "cpu" || device.backend == "cuda"; }
 
@@ -60,13 +41,13 @@ class NormWorkload : public Workload {
   Rotation rotation() const override { return rotation_; }
 
   void run(std::vector<ProfiledLaunch>* profile) override {
-    const Pointers& pointers = copies_[runs_++ % copies_.size()];
+    const NormPointers& pointers = copies_[runs_++ % copies_.size()];
     const NormBackward backward = backward_on(pointers);
     device_->run(forward_on(pointers), form_.backward ? &backward : nullptr, profile);
   }
 
   Verdict verify(std::vector<ProfiledLaunch>* profile) override {
-    const Pointers& pointers = copies_[runs_ % copies_.size()];
+    const NormPointers& pointers = copies_[runs_ % copies_.size()];
     auto for_each_output = [&](const auto& visit) {
       for (int i = Y; i < kArrays; ++i) {
         if (pointers[i] != nullptr) visit(host_[i], pointers[i]);
@@ -80,7 +61,7 @@ class NormWorkload : public Workload {
     for_each_output(
         [&](Tensor& host, void* own) { device_->copy(host.mutable_data(), own, host.byte_size()); });
 
-    Pointers on_host = {};
+    NormPointers on_host = {};
     std::ranges::transform(host_, on_host.begin(), [](Tensor& host) { return host.mutable_data(); });
     const int64_t groups = group_count(form_.problem);
     const int64_t checked =
@@ -97,7 +78,7 @@ class NormWorkload : public Workload {
  private:
   void make_host_arrays(uint64_t seed) {
     const NormProblem& problem = form_.problem;
-    auto add = [&](Array array, DType dtype, int64_t count, harness::Range range = {}) {
+    auto add = [&](NormArray array, DType dtype, int64_t count, harness::Range range = {}) {
       const std::shared_ptr<std::byte> memory = allocate_pages(count * size_of(dtype));
       host_[array] = Tensor(dtype, {count}, memory.get(), memory);
       if (array >= Y) return;
@@ -108,19 +89,19 @@ class NormWorkload : public Workload {
     };
     add(X, problem.dtype, problem.elements(), {-1.5, 2.5});
     add(Y, problem.dtype, problem.elements());
-    for (const Array array : {Scale, Bias}) add(array, DType::F32, problem.channels, {0.5, 1.5});
-    for (const Array array : {Mean, Inverse}) add(array, DType::F32, problem.statistics());
+    for (const NormArray array : {Scale, Bias}) add(array, DType::F32, problem.channels, {0.5, 1.5});
+    for (const NormArray array : {Mean, Inverse}) add(array, DType::F32, problem.statistics());
     if (problem.kind == NormKind::Batch) {
-      for (const Array array : {OldMean, OldVariance, NewMean, NewVariance})
+      for (const NormArray array : {OldMean, OldVariance, NewMean, NewVariance})
         add(array, DType::F32, problem.channels, {0.5, 1.5});
     }
     if (!form_.backward) return;
-    for (const Array array : {Dy, Dx}) add(array, problem.dtype, problem.elements(), {-1, 1});
-    for (const Array array : {Dscale, Dbias}) add(array, DType::F32, problem.channels);
+    for (const NormArray array : {Dy, Dx}) add(array, problem.dtype, problem.elements(), {-1, 1});
+    for (const NormArray array : {Dscale, Dbias}) add(array, DType::F32, problem.channels);
   }
 
   void add_copy() {
-    Pointers& pointers = copies_.emplace_back();
+    NormPointers& pointers = copies_.emplace_back();
     for (int i = 0; i < kArrays; ++i) {
       const Tensor& host = host_[i];
       if (host.data() == nullptr) continue;
@@ -131,32 +112,14 @@ class NormWorkload : public Workload {
     }
   }
 
-  NormForward forward_on(const Pointers& p) const {
-    const NormForward forward{form_.problem,
-                              p[X],
-                              p[Scale],
-                              p[Bias],
-                              p[Y],
-                              static_cast<float*>(p[Mean]),
-                              static_cast<float*>(p[Inverse]),
-                              {p[OldMean], p[OldVariance], p[NewMean], p[NewVariance]},
-                              workspace_.get()};
+  NormForward forward_on(const NormPointers& p) const {
+    const NormForward forward = forward_of(form_.problem, p, {}, workspace_.get());
     validate(forward);
     return forward;
   }
 
-  NormBackward backward_on(const Pointers& p) const {
-    return {form_.problem,
-            p[X],
-            p[Dy],
-            p[Scale],
-            p[Bias],
-            static_cast<float*>(p[Mean]),
-            static_cast<float*>(p[Inverse]),
-            p[Dx],
-            p[Dscale],
-            p[Dbias],
-            workspace_.get()};
+  NormBackward backward_on(const NormPointers& p) const {
+    return backward_of(form_.problem, p, workspace_.get());
   }
 
   std::string description_;
@@ -165,7 +128,7 @@ class NormWorkload : public Workload {
   std::shared_ptr<void> workspace_;
   std::array<Tensor, kArrays> host_;
   std::vector<std::shared_ptr<void>> memory_;
-  std::vector<Pointers> copies_;
+  std::vector<NormPointers> copies_;
   Rotation rotation_;
   size_t runs_ = 0;
 };
