@@ -99,10 +99,19 @@ class Inference {
       result.dims[axis] = 1;
     }
     if (position) result.dtype = DType::I64;
-    return result;
+    return converted(std::move(result), op.conversions);
   }
 
-  TensorType operator()(const Pool& op) const { return slide(op.window); }
+  TensorType operator()(const Pool& op) const { return converted(slide(op.window), op.conversions); }
+
+  TensorType operator()(const Interpolate& op) const {
+    TensorType result = type(0);
+    expect(1, DType::I32, 2);
+    expect(2, result.dtype, 2);
+    same_dims(2, type(1).dims);
+    result.dims[op.axis] = type(1).dims[1];
+    return result;
+  }
 
   TensorType operator()(const Conv& op) const {
     TensorType result = slide(op.window);
@@ -243,6 +252,11 @@ class Inference {
       same_dims(i, {channels});
     }
     return channels;
+  }
+
+  static TensorType converted(TensorType result, const Conversions& conversions) {
+    if (conversions.input) result.dtype = conversions.output ? conversions.output->dtype : DType::F32;
+    return result;
   }
 
   TensorType slide(const Window& window) const {

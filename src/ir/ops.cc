@@ -17,4 +17,13 @@ const Epilogue* epilogue_of(const Op& op) {
 
 Epilogue* epilogue_of(Op& op) { return const_cast<Epilogue*>(epilogue_of(std::as_const(op))); }
 
+const Conversions* conversions_of(const Op& op) {
+  if (const auto* pool = std::get_if<Pool>(&op); pool != nullptr && pool->pooling != Pooling::Max)
+    return &pool->conversions;
+  const auto* reduce = std::get_if<Reduce>(&op);
+  return reduce != nullptr && reduce->reduction == Reduction::Mean ? &reduce->conversions : nullptr;
+}
+
+Conversions* conversions_of(Op& op) { return const_cast<Conversions*>(conversions_of(std::as_const(op))); }
+
 }  // namespace nybble

@@ -134,12 +134,21 @@ struct Elementwise {
 // Max and Min keep a NaN. ArgMax and ArgMin give the first position as int64, with NaN winning.
 enum class Reduction { Sum, Mean, Product, Max, Min, ArgMax, ArgMin };
 
+// Lets a float32 average read 8-bit values, and then also write them. It gives what it would between
+// a Dequantize and a Quantize.
+struct Conversions {
+  std::optional<Quantization> input, output;
+
+  bool operator==(const Conversions&) const = default;
+};
+
 // Over the axes [begin, end), which stay with size 1.
 struct Reduce {
   static constexpr std::string_view kName = "Reduce";
   Reduction reduction = Reduction::Sum;
   int begin = 0;
   int end = 0;
+  Conversions conversions;  // Only of a Mean.
 
   bool operator==(const Reduce&) const = default;
 };
@@ -197,9 +206,20 @@ struct Pool {
   static constexpr std::string_view kName = "Pool";
   Pooling pooling = Pooling::Max;
   Window window;
+  Conversions conversions;  // Only of an average.
 };
 
 // ---- Composites. A backend may refuse one, and is then offered its decomposition.
+
+// Operands: x, int32 positions [T,N] along `axis`, and weights [T,N] of x's type, with T known and
+// above 0. Slice n of the output is the weighted sum of the slices at positions[:,n]. None is negative,
+// and one past the end fails as Gather's does.
+struct Interpolate {
+  static constexpr std::string_view kName = "Interpolate";
+  int axis = 0;
+
+  bool operator==(const Interpolate&) const = default;
+};
 
 // Along the last axis.
 struct Softmax {
@@ -274,12 +294,16 @@ struct Quantize : QuantizationLayout {
 using Op =
     std::variant<Input, Constant, ShapeValue, Iota, Reshape, Copy, Concat, Gather, Elementwise, Reduce, Pool,
                  Conv, MatMul, QuantizedMatMul, Softmax, Norm, Attention, Dequantize, Quantize, Scatter, Scan,
-                 TopK, HostFunction, Append, GroupNorm, BatchNorm, Control, ControlResult>;
+                 TopK, HostFunction, Append, GroupNorm, BatchNorm, Control, ControlResult, Interpolate>;
 
 std::string_view name_of(const Op& op);
 
 // Null unless `op` is a Conv, a MatMul or a QuantizedMatMul.
 const Epilogue* epilogue_of(const Op& op);
 Epilogue* epilogue_of(Op& op);
+
+// Null unless `op` is a mean or an average pool.
+const Conversions* conversions_of(const Op& op);
+Conversions* conversions_of(Op& op);
 
 }  // namespace nybble

@@ -17,6 +17,10 @@ std::string details_of(const Node& node) {
     if (norm->channels_last) words.emplace_back("channels_last");
     if (norm->activation != Activation::None) words.emplace_back("activation");
   }
+  if (const Conversions* conversions = conversions_of(node.op)) {
+    if (conversions->input) words.emplace_back("dequantize");
+    if (conversions->output) words.emplace_back("quantize");
+  }
   if (const Epilogue* epilogue = epilogue_of(node.op)) {
     if (node.operands[kProductBias] != kAbsent) words.emplace_back("bias");
     if (node.operands[kProductResidual] != kAbsent) words.emplace_back("residual");

@@ -43,6 +43,8 @@ Work work_of(const Op& op, std::span<const SizedType> operands, const SizedType&
       work.flops += arity_of(instruction.opcode) > 0 ? outputs : 0;
   } else if (const auto* pool = std::get_if<Pool>(&op)) {
     work.flops = outputs * pool->window[0].size * pool->window[1].size;
+  } else if (std::holds_alternative<Interpolate>(op)) {
+    work.flops = 2 * outputs * operands[1].shape[0];
   } else if (epilogue_of(op) != nullptr) {
     const Shape& weights = operands[kProductWeights].shape;
     const bool is_conv = std::holds_alternative<Conv>(op);

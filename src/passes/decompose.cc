@@ -53,6 +53,19 @@ NodeId decompose_attention(Graph& graph, const Attention& op, std::span<const No
   return transpose(graph, reshape(graph, mixed, {q[0], q[1], q[2], v[3]}), {0, 2, 1, 3});
 }
 
+NodeId decompose_interpolate(Graph& graph, const Interpolate& op, std::span<const NodeId> operands) {
+  const Dims dims = graph.dims(operands[1]);
+  NodeId sum = kAbsent;
+  for (int64_t tap = 0; tap < *dims[0].known(); ++tap) {
+    const auto row = [&](NodeId table) { return reshape(graph, slice(graph, table, 0, tap, 1), {dims[1]}); };
+    const NodeId term = apply(graph, Opcode::Mul,
+                              {graph.add(Gather{op.axis}, {operands[0], row(operands[1])}),
+                               along_axis(graph, row(operands[2]), op.axis, graph.rank(operands[0]))});
+    sum = tap == 0 ? term : apply(graph, Opcode::Add, {sum, term});
+  }
+  return sum;
+}
+
 // Makes a scale or zero point broadcast against x.
 NodeId spread(Graph& graph, NodeId parameter, const QuantizationLayout& layout, NodeId x) {
   parameter = cast(graph, parameter, DType::F32);
@@ -75,6 +88,7 @@ NodeId decompose_conversion(Graph& graph, Opcode opcode, const QuantizationLayou
 NodeId decompose(Graph& graph, NodeId id) {
   const Node& node = graph[id];
   graph.set_origin(node.origin);
+  if (const auto* op = node.as<Interpolate>()) return decompose_interpolate(graph, *op, node.operands);
   if (const auto* op = node.as<Softmax>()) return decompose_softmax(graph, *op, node.operands[0]);
   if (const auto* op = node.as<Norm>()) return decompose_norm(graph, *op, node.operands);
   if (channel_norm_of(node.op) != nullptr) return decompose_channel_norm(graph, node);

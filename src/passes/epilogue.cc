@@ -12,15 +12,6 @@ namespace {
 
 using Opcode::Add, Opcode::Sub, Opcode::Mul, Opcode::Div, Opcode::Max, Opcode::Min;
 
-// The parameters of a Quantize or Dequantize instruction, if an epilogue can hold them.
-std::optional<Quantization> quantization_of(const Graph& graph, std::span<const NodeId> arguments,
-                                            DType stored) {
-  const auto scale = scalar_value(graph, arguments[1]);
-  const auto zero_point = scalar_value(graph, arguments[2]);
-  if (!is_8bit(stored) || !zero_point || !(scale > 1e-30 && scale < 1e30)) return {};
-  return Quantization{stored, static_cast<float>(*scale), static_cast<int32_t>(*zero_point)};
-}
-
 // An editable copy of a product that nothing but the node being folded reads.
 class Product {
  public:

@@ -45,6 +45,14 @@ std::optional<double> scalar_value(const Graph& graph, NodeId id) {
 
 bool is_near(double value, double wanted) { return std::abs(value - wanted) <= 2e-5 * std::abs(wanted); }
 
+std::optional<Quantization> quantization_of(const Graph& graph, std::span<const NodeId> arguments,
+                                            DType stored) {
+  const auto scale = scalar_value(graph, arguments[1]);
+  const auto zero_point = scalar_value(graph, arguments[2]);
+  if (!is_8bit(stored) || !zero_point || !(scale > 1e-30 && scale < 1e30)) return {};
+  return Quantization{stored, static_cast<float>(*scale), static_cast<int32_t>(*zero_point)};
+}
+
 WithScalar split_scalar(const Graph& graph, NodeId id, Opcode opcode) {
   const auto arguments = arguments_of(graph, id, opcode);
   for (size_t i = arguments.size(); i-- > 0;) {

@@ -16,6 +16,10 @@ std::optional<double> scalar_value(const Graph& graph, NodeId id);
 // To the four or five digits that models spell their constants with.
 bool is_near(double value, double wanted);
 
+// The parameters of a Quantize or Dequantize instruction, if a kernel can hold them.
+std::optional<Quantization> quantization_of(const Graph& graph, std::span<const NodeId> arguments,
+                                            DType stored);
+
 struct WithScalar {
   NodeId other = kAbsent;
   double scalar = 0;

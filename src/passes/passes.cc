@@ -64,15 +64,14 @@ void optimize(Graph& graph) {
   rewrite(graph, {spell_out_batch_norm, delay_narrowing, skip_batch_merging});
   merge_common_nodes(graph);
   rewrite(graph, {match_grouped_weights});
-  rewrite(graph,
-          {merge_views, delay_dequantize, cancel_requantize, match_integer_mean, match_integer_product});
+  rewrite(graph, {merge_views, delay_dequantize, cancel_requantize, match_integer_product});
   rewrite(graph, {merge_views, match_activation, match_norm, fold_into_norm, move_softmax_guard,
                   match_attention, share_key_heads});
   rewrite(graph, {match_group_norm, fold_into_channel_norm});
   rewrite(graph, {decompose_conversion});
   merge_common_nodes(graph);
   rewrite(graph, {merge_views, sink_transpose, norm_channels_last, drop_unseen_taps});
-  rewrite(graph, {merge_views, fuse_epilogue, fold_into_channel_norm});
+  rewrite(graph, {merge_views, fuse_epilogue, fuse_average, fold_into_channel_norm});
   rewrite(graph, {join_sibling_products});
   rewrite(graph, {fuse_elementwise});
 }

@@ -12,8 +12,6 @@ namespace {
 
 // The longest sum of products of 8-bit differences that always fits in int32.
 constexpr int64_t kLongestExactSum = 33025;
-// Beyond this, the weights and the serial sum cost more than dequantizing does.
-constexpr int64_t kLargestMeanWindow = 64;
 
 bool is_per_tensor(const Graph& graph, const Node& conversion) {
   return graph.rank(conversion.operands[1]) == 0;
@@ -55,17 +53,6 @@ NodeId scaled_sums(Graph& graph, const MatMul& op, const std::vector<NodeId>& op
   return apply(
       graph, Opcode::Mul,
       {cast(graph, sums, DType::F32), apply(graph, Opcode::Mul, {input.operands[1], weights.operands[1]})});
-}
-
-// A depthwise convolution whose weights are all one over their number.
-NodeId mean_as_convolution(Graph& graph, NodeId x, const Window& window) {
-  const int64_t channels = *graph.dims(x)[3].known();
-  const NodeId ones =
-      expand(graph, add_scalar(graph, DType::I8, 1), {channels, window[0].size, window[1].size, 1});
-  const NodeId share =
-      add_scalar(graph, DType::F32, 1.0 / static_cast<double>(window[0].size * window[1].size));
-  return add_product(graph, Conv{window, channels}, x,
-                     graph.add(Dequantize{}, {ones, share, add_scalar(graph, DType::I8, 0)}));
 }
 
 // Signed levels become unsigned by moving them and their zero point up by half the range.
@@ -162,36 +149,24 @@ NodeId cancel_requantize(Graph& graph, NodeId id) {
                                                                                          : kAbsent;
 }
 
-// Averages become convolutions, which read and write 8 bits.
-NodeId match_integer_mean(Graph& graph, NodeId id) {
-  const auto* pool = graph[id].as<Pool>();
-  const auto* reduce = graph[id].as<Reduce>();
-  if ((pool == nullptr && reduce == nullptr) || graph[id].type.rank() != 4) return kAbsent;
-  const NodeId x = graph[id].operands[0];
-  if (!is_8bit_dequantize(graph, graph[x]) || !is_per_tensor(graph, graph[x])) return kAbsent;
-  const Dims dims = graph.dims(x);
-  const auto sizes = known_shape({dims.begin() + 1, dims.end()});
-  if (!sizes || element_count(*sizes) == 0) return kAbsent;
-
-  if (pool != nullptr) {
-    const Window window = pool->window;
-    const auto is_always_full = [&](const WindowAxis& axis) {
-      const bool padded = axis.padding != Padding::Explicit || axis.pad_before != 0 || axis.pad_after != 0;
-      return !axis.ceil_mode && (!padded || pool->pooling == Pooling::AverageWithPads);
-    };
-    // Means of an even number often lie on a tie, which float32 sums would break another way.
-    const int64_t taps = window[0].size * window[1].size;
-    const bool fits = pool->pooling != Pooling::Max && taps % 2 == 1 && taps <= kLargestMeanWindow;
-    return fits && std::ranges::all_of(window, is_always_full) ? mean_as_convolution(graph, x, window)
-                                                               : kAbsent;
+// An average takes in the Dequantize before it, and then the Quantize after it.
+NodeId fuse_average(Graph& graph, NodeId id) {
+  const auto quantized = arguments_of(graph, id, Opcode::Quantize);
+  NodeId average = quantized.empty() ? id : quantized[0];
+  if (average != id && graph[average].as<Reshape>() && graph.has_one_use(average))
+    average = graph[average].operands[0];
+  if (conversions_of(graph[average].op) == nullptr || graph[average].stage != Stage::Run) return kAbsent;
+  Op op = graph[average].op;
+  Conversions& conversions = *conversions_of(op);
+  const NodeId x = graph[average].operands[0];
+  if (average == id) {
+    const auto levels = arguments_of(graph, x, Opcode::Dequantize);
+    if (!levels.empty()) conversions.input = quantization_of(graph, levels, graph.dtype(levels[0]));
+    return !levels.empty() && conversions.input ? graph.add(std::move(op), {levels[0]}) : kAbsent;
   }
-  const int first = reduce->begin;
-  if (reduce->reduction != Reduction::Mean || first == 0 || reduce->end != first + 2) return kAbsent;
-  const Window window = {WindowAxis{(*sizes)[first - 1]}, WindowAxis{(*sizes)[first]}};
-  if (window[0].size * window[1].size > kLargestMeanWindow) return kAbsent;
-  const int channel_axis = first == 1 ? 3 : 1;
-  return move_axis(graph, mean_as_convolution(graph, move_axis(graph, x, channel_axis, 3), window), 3,
-                   channel_axis);
+  if (!conversions.input || !graph.has_one_use(average)) return kAbsent;
+  conversions.output = quantization_of(graph, quantized, graph.dtype(id));
+  return conversions.output ? reshape(graph, graph.add(std::move(op), {x}), graph.dims(id)) : kAbsent;
 }
 
 NodeId match_integer_product(Graph& graph, NodeId id) {

@@ -37,7 +37,7 @@ NodeId share_key_heads(Graph& graph, NodeId id);
 NodeId match_grouped_weights(Graph& graph, NodeId id);
 NodeId delay_dequantize(Graph& graph, NodeId id);
 NodeId cancel_requantize(Graph& graph, NodeId id);
-NodeId match_integer_mean(Graph& graph, NodeId id);
+NodeId fuse_average(Graph& graph, NodeId id);
 NodeId match_integer_product(Graph& graph, NodeId id);
 
 // epilogue.cc

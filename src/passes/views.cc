@@ -22,6 +22,15 @@ bool is_channels_first_view(const Node& node) {
   return true;
 }
 
+// A segmenter's last step enlarges its result, which is cheaper to transpose beforehand.
+bool ends_the_graph(const Graph& graph, NodeId id) {
+  for (int axis = graph.rank(id); axis > 0 && graph[id].as<Interpolate>(); --axis) {
+    if (graph[id].users.size() != 1) return graph[id].users.empty();
+    id = graph[id].users[0];
+  }
+  return false;
+}
+
 }  // namespace
 
 NodeId merge_views(Graph& graph, NodeId id) {
@@ -46,11 +55,12 @@ NodeId merge_views(Graph& graph, NodeId id) {
 NodeId sink_transpose(Graph& graph, NodeId id) {
   const Node& node = graph[id];
   const auto* gather = node.as<Gather>();
-  const bool keeps_axes = node.as<Elementwise>() || node.as<Concat>() || node.as<Reduce>() ||
-                          (gather != nullptr && graph.rank(node.operands[1]) == 1);
-  if (!keeps_axes) return kAbsent;
+  const auto* interpolation = node.as<Interpolate>();
+  const bool resamples = interpolation != nullptr || (gather != nullptr && graph.rank(node.operands[1]) == 1);
+  if (!resamples && !node.as<Elementwise>() && !node.as<Concat>() && !node.as<Reduce>()) return kAbsent;
+  if (interpolation != nullptr && ends_the_graph(graph, id)) return kAbsent;
   std::vector<NodeId> operands = node.operands;
-  const auto tensors = std::span(operands).first(gather != nullptr ? 1 : operands.size());
+  const auto tensors = std::span(operands).first(resamples ? 1 : operands.size());
   auto is_channels_first = [&](NodeId operand) { return is_channels_first_view(graph[operand]); };
   if (std::ranges::none_of(tensors, is_channels_first)) return kAbsent;
 
@@ -68,6 +78,8 @@ NodeId sink_transpose(Graph& graph, NodeId id) {
     result = graph.add(Concat{channels_last_axis(concat->axis, rank)}, operands);
   } else if (gather != nullptr) {
     result = graph.add(Gather{channels_last_axis(gather->axis, rank)}, operands);
+  } else if (interpolation != nullptr) {
+    result = graph.add(Interpolate{channels_last_axis(interpolation->axis, rank)}, operands);
   } else {
     result = graph.add(node.op, operands);
   }

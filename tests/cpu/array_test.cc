@@ -99,6 +99,35 @@ TEST_F(Arrays, RandomPools) {
   }
 }
 
+TEST_F(Arrays, AveragesOfBytes) {
+  for (int i = 0; i < 60; ++i) {
+    const Shape shape = {between(1, 2), between(1, 12), between(1, 12), one_of({1, 7, 37, 300})};
+    const Conversions conversions = random_conversions(random_);
+    const Op op = i % 2 == 0 ? Op(Reduce{Reduction::Mean, 1, one_of({3, 4}), conversions})
+                             : Pool{one_of({Pooling::Average, Pooling::AverageWithPads}),
+                                    {random_window_axis(shape[1]), random_window_axis(shape[2])},
+                                    conversions};
+    ASSERT_TRUE(matches(graph_.add(op, {input(conversions.input->dtype, shape)}), {1e-6})) << i;
+  }
+}
+
+TEST_F(Arrays, RandomInterpolations) {
+  for (int i = 0; i < 60; ++i) {
+    const Shape shape = {between(1, 5), between(1, 30), one_of({1, 3, 37, 500})};
+    const int axis = between(0, 2);
+    const Shape table = {one_of({2, 2, 4, 7}), between(1, 70)};
+    const DType dtype = sometimes(6) ? DType::F64 : DType::F32;
+    const NodeId positions = input(random_tensor(random_, DType::I32, table, 0, shape[axis] - 1));
+    ASSERT_TRUE(
+        matches(graph_.add(Interpolate{axis}, {input(dtype, shape), positions, input(dtype, table)}), {1e-6}))
+        << i;
+  }
+  const NodeId outside = input(random_tensor(random_, DType::I32, {2, 3}, 4, 4));
+  EXPECT_THROW(
+      results(graph_.add(Interpolate{0}, {input(DType::F32, {4}), outside, input(DType::F32, {2, 3})})),
+      Error);
+}
+
 TEST_F(Arrays, SoftmaxAndNorm) {
   for (const int64_t size : {1, 7, 16, 75, 3001}) {
     for (const bool second : {false, true}) {

@@ -119,6 +119,22 @@ TEST_F(Elements, QuantizeAndDequantize) {
   }
 }
 
+TEST_F(Elements, FunctionsOfOneByteAreTables) {
+  using enum Opcode;
+  for (const DType from : {DType::U8, DType::I8}) {
+    for (const int64_t count : {1, 63, 700, 40001}) {
+      const Elementwise op{{{Load, from},
+                            {Literal, DType::F32, {}, 0, 0.37},
+                            {Literal, DType::F32, {}, 0, 5},
+                            {Dequantize, DType::F32, {0, 1, 2}},
+                            {Floor, DType::F32, {3}},
+                            {Quantize, one_of({DType::U8, DType::I8}), {4, 1, 2}}}};
+      EXPECT_TRUE(matches(graph_.add(op, {input(from, {count})}), {0}));
+      EXPECT_TRUE(matches(graph_.add(op, {transpose(graph_, input(from, {count, 3}), {1, 0})}), {0}));
+    }
+  }
+}
+
 TEST_F(Elements, RandomProgramsOnBroadcastOperands) {
   for (int round = 0; round < 60; ++round) {
     const Shape shape = {between(1, 3), between(1, 4), between(1, 30), one_of({1, 3, 16, 75, 700})};

@@ -258,21 +258,42 @@ def test_channels_last_qlinear_conv_needs_no_transpose(backend):
     "mean",
     [
         "GlobalAveragePool(real)",
-        "AveragePool<kernel_shape=[3,3], strides=[2,1]>(real)",
+        "ReduceMean<keepdims=0>(real, image)",
+        "AveragePool<kernel_shape=[2,2], strides=[2,2]>(real)",
+        "AveragePool<kernel_shape=[3,3], strides=[2,1], pads=[1,1,1,1], ceil_mode=1>(real)",
         "AveragePool<kernel_shape=[3,5], pads=[1,2,0,1], count_include_pad=1>(real)",
     ],
 )
 def test_a_quantized_mean_stays_8_bit(backend, mean):
     model = make_model(
-        f"""(uint8[N,19,7,6] x) => (uint8 y) {{
+        f"""(uint8[N,19,H,6] x) => (uint8 y) {{
             real = DequantizeLinear(x, sx, z) mean = {mean} y = QuantizeLinear(mean, sy, z) }}""",
         sx=f32(0.0213),
         sy=f32(0.01171),
+        image=np.array([2, 3]),
         z=np.uint8(131),
     )
     session = session_for(model, backend, strict=True)
-    assert_matches_onnxruntime(model, session, {"x": integers(np.uint8, 2, 19, 7, 6)}, tolerance=0)
-    assert [name for name in fused_operators(session) if name != "Copy"] == ["Conv<requantize>"]
+    assert_matches_onnxruntime(model, session, {"x": integers(np.uint8, 2, 19, 17, 6)}, tolerance=0)
+    (average,) = [name for name in fused_operators(session) if name != "Copy"]
+    assert average.endswith("<dequantize,quantize>")
+
+
+@pytest.mark.parametrize(
+    ("last", "operators"),
+    [
+        ("Identity(large)", ["Copy", "Conv", "Copy", "Interpolate", "Interpolate"]),
+        ("Conv(large, w)", ["Copy", "Conv", "Interpolate", "Interpolate", "Conv", "Copy"]),
+    ],
+)
+def test_only_small_or_final_tensors_are_transposed_around_a_resize(backend, last, operators):
+    model = make_model(
+        f"""(float[N,5,H,W] x) => (float y) {{
+            small = Conv(x, w) large = Resize<mode="linear">(small, "", scales) y = {last} }}""",
+        w=normal(5, 5, 1, 1),
+        scales=np.array([1, 1, 2, 3], f32),
+    )
+    check(model, backend, {"x": normal(2, 5, 6, 7)}, operators)
 
 
 def test_a_quantized_product_of_varying_width_stays_integer(backend):

@@ -70,6 +70,15 @@ Tensor random_tensor(Random& random, DType dtype, const Shape& shape) {
                        std::min<double>(highest_of(dtype), 1000));
 }
 
+Conversions random_conversions(Random& random) {
+  const auto quantization = [&] {
+    const DType dtype = random_between(random, 0, 1) == 0 ? DType::U8 : DType::I8;
+    return Quantization{dtype, std::ldexp(1.0F, static_cast<int>(random_between(random, -6, -4))),
+                        static_cast<int32_t>(random_between(random, lowest_of(dtype), highest_of(dtype)))};
+  };
+  return {quantization(), random_between(random, 0, 3) == 0 ? std::nullopt : std::optional(quantization())};
+}
+
 testing::AssertionResult is_close(const Tensor& actual, const Tensor& expected, Tolerance tolerance) {
   if (actual.dtype() != expected.dtype() || actual.shape() != expected.shape()) {
     return testing::AssertionFailure()

@@ -20,6 +20,8 @@ int64_t random_between(Random& random, int64_t low, int64_t high);  // Inclusive
 Tensor random_tensor(Random& random, DType dtype, const Shape& shape, double low, double high);
 // Floats in [-1, 1]; 8-bit and narrower integers over their whole range; others within 1000.
 Tensor random_tensor(Random& random, DType dtype, const Shape& shape);
+// Its scales are powers of two, which keeps sums exact, so that ties must round as the reference's do.
+Conversions random_conversions(Random& random);
 
 struct Tolerance {
   // A float may be off by this share of the largest finite magnitude in the expected tensor.

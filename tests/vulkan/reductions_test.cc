@@ -78,6 +78,36 @@ TEST(Pool, UnrolledAndEmptyImages) {
   EXPECT_TRUE(test.matches({backend_with("baseline", act_as_large_gpu)}));
 }
 
+TEST(Averages, ReadAndWriteBytes) {
+  for (int seed = 0; seed < 8; ++seed) {
+    Case test(seed);
+    const Conversions conversions = random_conversions(test.random);
+    const NodeId x = test.input(conversions.input->dtype, {2, seed == 7 ? 900 : 7, 6, seed % 2 == 0 ? 8 : 3});
+    const WindowAxis axis{test.between(2, 3), test.between(1, 2), 1, test.between(0, 1), test.between(0, 1)};
+    const Pooling pooling = seed < 4 ? Pooling::Average : Pooling::AverageWithPads;
+    test.output(test.graph.add(Pool{pooling, {axis, axis}, conversions}, {x}));
+    test.output(test.graph.add(Reduce{Reduction::Mean, 1, seed % 3 == 0 ? 4 : 3, conversions}, {x}));
+    EXPECT_TRUE(test.matches({backend_with("baseline", act_as_large_gpu)}));
+  }
+}
+
+TEST(Interpolate, EachAxis) {
+  for (const Shape& shape : {Shape{3, 5, 7}, Shape{2, 9, 12}}) {
+    Case test;
+    for (int axis = 0; axis < 3; ++axis) {
+      const Shape table = {test.between(2, 5), test.between(1, 40)};
+      const NodeId positions = test.input(random_tensor(test.random, I32, table, 0, shape[axis] - 1));
+      test.output(
+          test.graph.add(Interpolate{axis}, {test.input(F32, shape), positions, test.input(F32, table)}));
+    }
+    EXPECT_TRUE(test.matches({backend_for("baseline")}));
+  }
+  Case test;
+  test.output(test.graph.add(
+      Interpolate{0}, {test.input(F32, {4}), test.input(filled(I32, {2, 3}, 4)), test.input(F32, {2, 3})}));
+  EXPECT_TRUE(fails_with(ErrorKind::InvalidArgument, "index 4", [&] { test.run(backend_for("baseline")); }));
+}
+
 TEST(Softmax, LargeAndMaskedValues) {
   Case test;
   for (const Shape& shape : std::vector<Shape>{{1100, 7}, {3, 128}, {2, 5001}}) {

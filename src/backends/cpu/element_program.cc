@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "backends/cpu/strided_loops.h"
 #include "base/error.h"
 
 namespace nybble::cpu {
@@ -139,6 +140,11 @@ class Translator {
 };
 
 }  // namespace
+
+void ElementProgram::fill_literals(std::byte* const* addresses, int64_t count) const {
+  for (const Literal& literal : literals)
+    copy_to_dense({literal.value.data(), 1, 0, count, 0}, literal.size, addresses[literal.result]);
+}
 
 ElementProgram translate(const Expression& expression, int operand_count, const InstructionSet& isa) {
   return Translator(expression, operand_count, isa).run();

@@ -26,6 +26,14 @@ struct ElementProgram {
   std::vector<Literal> literals;
   int registers = 0;
   int64_t widest_element = 1;
+
+  // Both take the address of each register, and the number of elements in it.
+  void fill_literals(std::byte* const* addresses, int64_t count) const;
+  void run(std::byte* const* addresses, int64_t count) const {
+    for (const auto& [kernel, arguments, result] : operations)
+      kernel(addresses[arguments[0]], addresses[arguments[1]], addresses[arguments[2]], addresses[result],
+             count);
+  }
 };
 
 ElementProgram translate(const Expression& expression, int operand_count, const InstructionSet& isa);

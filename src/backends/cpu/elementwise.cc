@@ -1,8 +1,11 @@
 #include <algorithm>
+#include <cstring>
+#include <numeric>
 
 #include "backends/cpu/element_program.h"
 #include "backends/cpu/operator.h"
 #include "backends/cpu/strided_loops.h"
+#include "ir/strided.h"
 
 namespace nybble::cpu {
 namespace {
@@ -44,9 +47,7 @@ class ElementwiseRun {
     const Registers registers{scratch,
                               reinterpret_cast<std::byte**>(scratch + program_.registers * kRegisterBytes)};
     for (int i = 0; i < program_.registers; ++i) registers.addresses[i] = scratch + i * kRegisterBytes;
-    for (const auto& literal : program_.literals)
-      copy_to_dense({literal.value.data(), 1, 0, block_, 0}, literal.size,
-                    registers.addresses[literal.result]);
+    program_.fill_literals(registers.addresses, block_);
     return registers;
   }
 
@@ -64,10 +65,7 @@ class ElementwiseRun {
     }
     const int64_t first = (tile.matrix * loops_.rows() + tile.row) * loops_.columns() + tile.column;
     addresses[program_.registers - 1] = call.output + first * output_size_;
-    for (const auto& [kernel, arguments, result] : program_.operations) {
-      kernel(addresses[arguments[0]], addresses[arguments[1]], addresses[arguments[2]], addresses[result],
-             tile.rows * tile.columns);
-    }
+    program_.run(addresses, tile.rows * tile.columns);
   }
 
   ElementProgram program_;
@@ -78,12 +76,47 @@ class ElementwiseRun {
   Shape sizes_;
 };
 
+using ByteTable = std::array<uint8_t, 256>;
+
+// What a program from one byte to one byte makes of each.
+ByteTable tabulate(const ElementProgram& program) {
+  std::vector<std::array<double, sizeof(ByteTable)>> memory(program.registers);
+  std::vector<std::byte*> addresses;
+  for (auto& values : memory) addresses.push_back(reinterpret_cast<std::byte*>(values.data()));
+  ByteTable table;
+  std::iota(table.begin(), table.end(), 0);
+  std::memcpy(addresses.front(), table.data(), table.size());
+  program.fill_literals(addresses.data(), table.size());
+  program.run(addresses.data(), table.size());
+  std::memcpy(table.data(), addresses.back(), table.size());
+  return table;
+}
+
+Kernel bind_table(const ByteTable& table, int64_t count, const ElementKernels& kernels) {
+  constexpr int64_t kTaskElements = 16384;
+  return {"table", [=, look_up = kernels.look_up](const Call& call) {
+            call.pool.for_each(ceil_div(count, kTaskElements), [&](int64_t task) {
+              const int64_t first = task * kTaskElements;
+              look_up(table.data(), call.operand<uint8_t>(0) + first,
+                      reinterpret_cast<uint8_t*>(call.output) + first,
+                      std::min(kTaskElements, count - first));
+            });
+          }};
+}
+
 }  // namespace
 
 Binder compile_elementwise(Compilation& context) {
   const Node& node = context.node;
-  return [program = translate(node.as<Elementwise>()->expression, node.operands.size(), context.isa)](
-             const Step& step) {
+  const ElementProgram program =
+      translate(node.as<Elementwise>()->expression, node.operands.size(), context.isa);
+  std::optional<ByteTable> table;
+  if (node.operands.size() == 1 && is_8bit(context.dtype(0)) && is_8bit(node.type.dtype) &&
+      program.widest_element > 1)
+    table = tabulate(program);
+  return [program, table, &isa = context.isa](const Step& step) {
+    if (table && step.operands[0].strides == dense_strides(step.output.shape))
+      return bind_table(*table, element_count(step.output.shape), isa.elements);
     const ElementwiseRun run(program, step);
     return Kernel{"elementwise", run, run.scratch_bytes()};
   };

@@ -50,11 +50,12 @@ Refusal refuse_irregular(const Graph& graph, const Node& node) {
 }
 
 Refusal refuse_pool(const Graph& graph, const Node& node) {
-  if (node.as<Pool>()->pooling == Pooling::Max && is_8bit(node.type.dtype)) return {};
+  const Pool& op = *node.as<Pool>();
+  if (op.conversions.input || (op.pooling == Pooling::Max && is_8bit(node.type.dtype))) return {};
   return float32_only(graph, node);
 }
 
-Refusal refuse_attention(const Graph& /*graph*/, const Node& node) {
+Refusal float32_result(const Graph& /*graph*/, const Node& node) {
   return node.type.dtype == DType::F32 ? Refusal() : no_kernel_for(node, node.type.dtype);
 }
 
@@ -78,9 +79,10 @@ constexpr std::array kOperators = {
     Entry{Elementwise::kName, refuse_elementwise, compile_elementwise},
     Entry{Reduce::kName, refuse_reduce, compile_reduce},
     Entry{Pool::kName, refuse_pool, compile_pool},
+    Entry{Interpolate::kName, float32_result, compile_interpolate},
     Entry{Softmax::kName, float32_only, compile_softmax},
     Entry{Norm::kName, float32_only, compile_norm},
-    Entry{Attention::kName, refuse_attention, compile_attention},
+    Entry{Attention::kName, float32_result, compile_attention},
     Entry{GroupNorm::kName, refuse_channel_norm, compile_channel_norm},
     Entry{BatchNorm::kName, refuse_channel_norm, compile_channel_norm},
     Entry{Conv::kName, refuse_product, compile_conv},

@@ -111,6 +111,7 @@ Binder compile_gather(Compilation& context);
 Binder compile_elementwise(Compilation& context);
 Binder compile_reduce(Compilation& context);
 Binder compile_pool(Compilation& context);
+Binder compile_interpolate(Compilation& context);
 Binder compile_softmax(Compilation& context);
 Binder compile_norm(Compilation& context);
 Binder compile_attention(Compilation& context);

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "backends/cpu/levels.h"
 #include "backends/cpu/operator.h"
 
 namespace nybble::cpu {
@@ -29,7 +30,7 @@ std::vector<Taps> taps_along(const WindowAxis& window, int64_t input_size, int64
 }
 
 PoolKernel choose_kernel(const ReductionKernels& kernels, Pooling pooling, DType dtype) {
-  if (pooling != Pooling::Max) return kernels.average_pool;
+  if (pooling != Pooling::Max) return is_8bit(dtype) ? kernels.average_pool_of_levels : kernels.average_pool;
   return dtype == DType::F32  ? kernels.max_pool
          : dtype == DType::U8 ? kernels.max_pool_u8
                               : kernels.max_pool_i8;
@@ -39,30 +40,41 @@ PoolKernel choose_kernel(const ReductionKernels& kernels, Pooling pooling, DType
 
 Binder compile_pool(Compilation& context) {
   const Pool& op = *context.node.as<Pool>();
-  return [op, kernel = choose_kernel(context.isa.reductions, op.pooling, context.node.type.dtype)](
-             const Step& step) {
+  const ReductionKernels& kernels = context.isa.reductions;
+  return [op, &kernels, kernel = choose_kernel(kernels, op.pooling, context.dtype(0))](const Step& step) {
     const Shape input = step.operands[0].shape;
     const Shape shape = step.output.shape;
     const std::vector<Taps> down = taps_along(op.window[0], input[1], shape[1], op.pooling);
     const std::vector<Taps> across = taps_along(op.window[1], input[2], shape[2], op.pooling);
     const int64_t channels = shape[3];
-    const int64_t pixel_bytes = channels * size_of(step.output.dtype);
+    const int64_t row_length = shape[2] * channels;
+    const int64_t input_pixel = channels * size_of(step.operands[0].dtype);
+    const bool quantizes = op.conversions.output.has_value();
+    const int64_t result_size = size_of(quantizes ? DType::F32 : step.output.dtype);
+    const Levels read = levels_of(op.conversions.input), written = levels_of(op.conversions.output);
+    const auto pool_row = [=, &kernels](const Call& call, int64_t row, std::byte* scratch) {
+      const Taps& y = down[row % shape[1]];
+      const std::byte* first_row =
+          call.operands[0] + (row / shape[1] * input[1] + y.first) * input[2] * input_pixel;
+      std::byte* results = quantizes ? scratch : call.output + row * row_length * result_size;
+      for (const Taps& x : across) {
+        kernel({first_row + x.first * input_pixel, y.inside, op.window[0].dilation * input[2] * channels,
+                x.inside, op.window[1].dilation * channels, channels,
+                static_cast<float>(y.counted * x.counted), read},
+               results);
+        results += channels * result_size;
+      }
+      if (quantizes) {
+        kernels.quantize(reinterpret_cast<const float*>(scratch), row_length, written,
+                         reinterpret_cast<uint8_t*>(call.output) + row * row_length);
+      }
+    };
     const auto run = [=](const Call& call) {
-      call.pool.for_each(shape[0] * shape[1], [&](int64_t row) {
-        const Taps& y = down[row % shape[1]];
-        const std::byte* first_row =
-            call.operands[0] + (row / shape[1] * input[1] + y.first) * input[2] * pixel_bytes;
-        std::byte* output = call.output + row * shape[2] * pixel_bytes;
-        for (const Taps& x : across) {
-          kernel({first_row + x.first * pixel_bytes, y.inside, op.window[0].dilation * input[2] * channels,
-                  x.inside, op.window[1].dilation * channels, channels,
-                  static_cast<float>(y.counted * x.counted)},
-                 output);
-          output += pixel_bytes;
-        }
+      call.pool.run(shape[0] * shape[1], [&](Tasks& tasks) {
+        while (const auto row = tasks.next()) pool_row(call, *row, call.scratch_for(tasks));
       });
     };
-    return Kernel{"pool", run};
+    return Kernel{"pool", run, quantizes ? row_length * result_size : 0};
   };
 }
 

@@ -3,6 +3,7 @@
 #include <limits>
 
 #include "backends/cpu/element_program.h"
+#include "backends/cpu/levels.h"
 #include "backends/cpu/operator.h"
 
 namespace nybble::cpu {
@@ -31,18 +32,29 @@ struct Extents {
   }
 };
 
-Kernel bind_vectorised(const Extents& extents, const Reducer& reducer, double divisor) {
-  return {"reduce", [=](const Call& call) {
+Kernel bind_vectorised(const Extents& extents, const Reduce& op, const ReductionKernels& kernels) {
+  const Reducer reducer = op.conversions.input             ? kernels.sum_of_levels
+                          : op.reduction == Reduction::Max ? kernels.max
+                          : op.reduction == Reduction::Min ? kernels.min
+                                                           : kernels.sum;
+  const double divisor = op.reduction == Reduction::Mean ? extents.length : 1;
+  const int64_t input_size = op.conversions.input ? 1 : sizeof(float);
+  const Levels read = levels_of(op.conversions.input), written = levels_of(op.conversions.output);
+  return {"reduce", [=, &kernels](const Call& call) {
             extents.for_each_band(call.pool, [&](int64_t from, int64_t to, int64_t columns) {
-              std::array<double, kColumns> results;
-              const float* input = call.operand<float>(0) + from;
+              std::array<double, kColumns> totals;
+              const std::byte* input = call.operands[0] + from * input_size;
               if (extents.inner == 1) {
-                results[0] = reducer.row(input, extents.length);
+                totals[0] = reducer.row(input, read, extents.length);
               } else {
-                reducer.columns(input, extents.length, extents.inner, columns, results.data());
+                reducer.columns(input, read, extents.length, extents.inner, columns, totals.data());
               }
-              for (int64_t c = 0; c < columns; ++c)
-                reinterpret_cast<float*>(call.output)[to + c] = results[c] / divisor;
+              std::array<float, kColumns> means;
+              float* results =
+                  op.conversions.output ? means.data() : reinterpret_cast<float*>(call.output) + to;
+              for (int64_t c = 0; c < columns; ++c) results[c] = totals[c] / divisor;
+              if (op.conversions.output)
+                kernels.quantize(results, columns, written, reinterpret_cast<uint8_t*>(call.output) + to);
             });
           }};
 }
@@ -149,15 +161,10 @@ Binder compile_reduce(Compilation& context) {
                           element_count(shape.subspan(op.begin, op.end - op.begin)),
                           element_count(shape.subspan(op.end))};
     const DType dtype = step.operands[0].dtype;
-    if (dtype == DType::F32) {
-      switch (op.reduction) {
-        case Reduction::Sum: return bind_vectorised(extents, isa.reductions.sum, 1);
-        case Reduction::Mean: return bind_vectorised(extents, isa.reductions.sum, extents.length);
-        case Reduction::Max: return bind_vectorised(extents, isa.reductions.max, 1);
-        case Reduction::Min: return bind_vectorised(extents, isa.reductions.min, 1);
-        default: break;
-      }
-    }
+    const bool is_common = op.reduction == Reduction::Sum || op.reduction == Reduction::Mean ||
+                           op.reduction == Reduction::Max || op.reduction == Reduction::Min;
+    if (op.conversions.input || (dtype == DType::F32 && is_common))
+      return bind_vectorised(extents, op, isa.reductions);
     if (is_float(dtype))
       return {"reduce_wide", WideReduction<double>(extents, op.reduction, DType::F64, step, isa)};
     if (dtype == DType::U64)

@@ -34,8 +34,9 @@ class WinogradRun {
         kernels_(*problem.layout.kernels),
         weights_(weights),
         finisher_(finisher),
-        steps_(problem.layout.steps() / kTaps),
-        block_steps_(even_part(steps_, kBlockLanes / problem.layout.panel_width)),
+        growth_(kernels_.winograd->growth),
+        steps_(problem.layout.steps() / kTaps * growth_),
+        block_steps_(round_up(even_part(steps_, kBlockLanes / problem.layout.panel_width), growth_)),
         strip_width_(problem.layout.panel_width),
         strips_(ceil_div(problem.layout.columns, strip_width_)),
         blocks_(choose_blocks(threads)),
@@ -61,7 +62,8 @@ class WinogradRun {
     const double per_tile = kPlanes + 200.0 / problem_.layout.columns + 250.0 / steps_;
     const double cost =
         per_tile * tiles.images * tiles.down.output * tiles.across.output + kWeightCost * blocks_.count();
-    return cost < 0.85 * kTaps * tiles.images * problem_.shape.down.output * problem_.shape.across.output;
+    return cost * growth_ <
+           0.85 * kTaps * tiles.images * problem_.shape.down.output * problem_.shape.across.output;
   }
 
   void operator()(const Call& call) const {
@@ -107,8 +109,8 @@ class WinogradRun {
   }
 
   WinogradWeights weights_at(const Slice& slice, int64_t column, int64_t step) const {
-    const std::span<const std::byte> first = weights_.stored({slice.matrix, column, step, 1});
-    return {first.data(), steps_ * std::ssize(first), std::ssize(first),
+    const std::span<const std::byte> first = weights_.stored({slice.matrix, column, step / growth_, 1});
+    return {first.data(), steps_ / growth_ * std::ssize(first), std::ssize(first),
             std::min(block_steps_, steps_ - step), problem_.layout.width_at(column) / kernels_.lanes};
   }
 
@@ -121,28 +123,27 @@ class WinogradRun {
                                  : strips_left ? weights_at(slice, column + strip_width_, 0)
                                                : weights;
     const int64_t width = problem_.layout.width_at(column);
-    const int64_t next_bytes = next.steps * next.step_bytes;  // Of one tap.
+    const int64_t next_bytes = next.steps / growth_ * next.step_bytes;  // Of one tap.
     const int64_t planes_per_tap = kPlanes / kTaps;
     const int64_t prefetch_step =
         ceil_div(next_bytes, planes_per_tap * weights.steps * ceil_div(tiles, kernels_.tile_rows));
     for (int64_t plane = 0; plane < kPlanes; ++plane) {
       const Segment segment{plane * input_stride_ + step * kLaneBytes, weights.steps};
       std::byte* sums = scratch + sums_at_ + plane * sums_stride_;
-
-      kernels_.multiply({.rows = reinterpret_cast<const std::byte**>(scratch + starts_at_),
-                         .row_count = tiles,
-                         .segments = &segment,
-                         .segment_count = 1,
-                         .weights = scratch + weights_at_ + plane * weights_stride_,
-                         .weight_step = width * kLaneBytes,
-                         .vectors = weights.vectors,
-                         .start = step == 0 ? nullptr : sums,
-                         .start_stride = width,
-                         .sums = sums,
-                         .sums_stride = width,
-                         .prefetch = next.first + plane / planes_per_tap * next.tap_bytes +
-                                     plane % planes_per_tap * next_bytes / planes_per_tap,
-                         .prefetch_step = prefetch_step});
+      kernels_.winograd->multiply({.rows = reinterpret_cast<const std::byte**>(scratch + starts_at_),
+                                   .row_count = tiles,
+                                   .segments = &segment,
+                                   .segment_count = 1,
+                                   .weights = scratch + weights_at_ + plane * weights_stride_,
+                                   .weight_step = width * kLaneBytes,
+                                   .vectors = weights.vectors,
+                                   .start = step == 0 ? nullptr : sums,
+                                   .start_stride = width,
+                                   .sums = sums,
+                                   .sums_stride = width,
+                                   .prefetch = next.first + plane / planes_per_tap * next.tap_bytes +
+                                               plane % planes_per_tap * next_bytes / planes_per_tap,
+                                   .prefetch_step = prefetch_step});
     }
   }
 
@@ -175,7 +176,8 @@ class WinogradRun {
   const ProductKernels& kernels_;
   PackedPanels weights_;
   Finisher finisher_;
-  int64_t steps_, block_steps_;  // Of one tap.
+  int64_t growth_;
+  int64_t steps_, block_steps_;  // Of one tap, once transformed.
   int64_t strip_width_, strips_;
   PixelBlocks blocks_;
   Patch patch_;
@@ -190,7 +192,8 @@ class WinogradRun {
 bool suits_winograd(const Conv& op, const Tensor& weights, const RawWeights& raw, const InputForm& form) {
   const ProductKernels& kernels = *form.kernels;
   const int64_t channels = weights.shape()[3];
-  if (kernels.winograd == nullptr || channels == 0 || channels % (kernels.lanes * kernels.lane_depth) != 0)
+  if (kernels.winograd == nullptr || channels == 0 ||
+      channels % (kernels.lanes * kernels.lane_depth / kernels.winograd->growth) != 0)
     return false;
   for (const WindowAxis& window : op.window) {
     if (window.size != 3 || window.stride != 1 || window.dilation != 1) return false;

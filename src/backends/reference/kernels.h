@@ -35,6 +35,7 @@ void compute(const HostFunction& op, Operands operands, Tensor& output);
 void compute(const Elementwise& op, Operands operands, Tensor& output);
 void compute(const Reduce& op, Operands operands, Tensor& output);
 void compute(const Pool& op, Operands operands, Tensor& output);
+void compute(const Interpolate& op, Operands operands, Tensor& output);
 void compute(const Softmax& op, Operands operands, Tensor& output);
 void compute(const Norm& op, Operands operands, Tensor& output);
 void compute(const GroupNorm& op, Operands operands, Tensor& output);
@@ -50,6 +51,13 @@ void compute(const Dequantize& op, Operands operands, Tensor& output);
 void combine(Opcode opcode, Tensor& target, int64_t to, const void* source, int64_t from);
 double apply_real(Opcode opcode, double a, double b = 0);
 int64_t quantize(double x, double scale, double zero_point, DType dtype);
+
+inline double to_stored(double y, const Quantization& q) {
+  return static_cast<double>(quantize(static_cast<float>(y), q.scale, q.zero_point, q.dtype));
+}
+inline double to_real(double stored, const Quantization& q) {
+  return static_cast<float>((stored - q.zero_point) * q.scale);
+}
 
 // The number of elements in the axes [begin, end).
 inline int64_t span_of(const Shape& shape, size_t begin, size_t end = kMaxRank) {

@@ -54,13 +54,6 @@ class Finisher {
   }
 
  private:
-  static double to_stored(double y, const Quantization& q) {
-    return static_cast<double>(quantize(static_cast<float>(y), q.scale, q.zero_point, q.dtype));
-  }
-  static double to_real(double stored, const Quantization& q) {
-    return static_cast<float>((stored - q.zero_point) * q.scale);
-  }
-
   const Epilogue& epilogue_;
   std::vector<double> scale_, bias_, residual_;
   Tensor& output_;

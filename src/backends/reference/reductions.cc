@@ -1,7 +1,9 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <utility>
 
+#include "backends/indices.h"
 #include "backends/reference/kernels.h"
 #include "base/cancel.h"
 
@@ -45,10 +47,22 @@ void transform_rows(const Operand& x, Tensor& output, Transform transform) {
   for (int64_t i = 0; i < output.size(); ++i) output.set_real(i, values[i]);
 }
 
+template <class Average>
+void average_levels(Average op, const Operand& x, Tensor& output) {
+  const Conversions conversions = std::exchange(op.conversions, {});
+  Tensor reals(DType::F32, x.shape), means(DType::F32, output.shape());
+  for (int64_t i = 0; double level : x.reals()) reals.set_real(i++, to_real(level, *conversions.input));
+  const Operand dequantized{Strided::dense(x.shape), DType::F32, reals.data(), true};
+  compute(op, {&dequantized, 1}, means);
+  for (int64_t i = 0; i < output.size(); ++i)
+    output.set_real(i, conversions.output ? to_stored(means.real(i), *conversions.output) : means.real(i));
+}
+
 }  // namespace
 
 void compute(const Reduce& op, Operands operands, Tensor& output) {
   const Operand& x = operands[0];
+  if (op.conversions.input) return average_levels(op, x, output);
   const int64_t size = span_of(x.shape, op.begin, op.end);
   const int64_t inner = span_of(x.shape, op.end);
   auto line = [&]<class T>(int64_t i, T (*load)(DType, const void*, int64_t)) {
@@ -115,6 +129,7 @@ void compute(const TopK& op, Operands operands, Tensor& output) {
 }
 
 void compute(const Pool& op, Operands operands, Tensor& output) {
+  if (op.conversions.input) return average_levels(op, operands[0], output);
   const std::vector<double> x = operands[0].reals();
   const int64_t height = operands[0].shape[1];
   const int64_t width = operands[0].shape[2];
@@ -140,6 +155,23 @@ void compute(const Pool& op, Operands operands, Tensor& output) {
       }
     }
     output.set_real(i, op.pooling == Pooling::Max ? result : result / taps);
+  }
+}
+
+void compute(const Interpolate& op, Operands operands, Tensor& output) {
+  const Operand& x = operands[0];
+  const std::vector<int64_t> positions = operands[1].integers();
+  const std::vector<double> weights = operands[2].reals();
+  const int64_t size = x.shape[op.axis];
+  const int64_t count = output.shape()[op.axis];
+  const int64_t inner = span_of(x.shape, op.axis + 1);
+  for (int64_t i = 0; i < output.size(); ++i) {
+    double sum = 0;
+    for (int64_t tap = i / inner % count; tap < std::ssize(positions); tap += count) {
+      const int64_t slice = i / inner / count * size + checked_index(positions[tap], size);
+      sum += weights[tap] * load_real(x.dtype, x.data, slice * inner + i % inner);
+    }
+    output.set_real(i, sum);
   }
 }
 

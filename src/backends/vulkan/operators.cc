@@ -35,6 +35,7 @@ constexpr std::array kOperators = {
     Operator{Elementwise::kName, has_arithmetic, keep_operands<encode_elementwise>, true},
     Operator{Reduce::kName, has_arithmetic, keep_operands<encode_reduce>},
     Operator{Pool::kName, is_float_or_byte, keep_operands<encode_pool>},
+    Operator{Interpolate::kName, is_float32, keep_operands<encode_interpolate>},
     Operator{Conv::kName, is_float_or_byte, prepare_product},
     Operator{MatMul::kName, is_float_or_byte, prepare_product},
     Operator{QuantizedMatMul::kName, is_float32, prepare_quantized_matmul},

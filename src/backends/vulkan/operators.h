@@ -44,6 +44,7 @@ void encode_gather(const Task& task, Encoder& encoder);
 void encode_elementwise(const Task& task, Encoder& encoder);
 void encode_reduce(const Task& task, Encoder& encoder);
 void encode_pool(const Task& task, Encoder& encoder);
+void encode_interpolate(const Task& task, Encoder& encoder);
 void encode_softmax(const Task& task, Encoder& encoder);
 void encode_norm(const Task& task, Encoder& encoder);
 void encode_attention(const Task& task, Encoder& encoder);

@@ -1,4 +1,4 @@
-// Reduce, Pool, Softmax, Norm and Attention.
+// Reduce, Pool, Interpolate, Softmax, Norm and Attention.
 #include <algorithm>
 
 #include "backends/vulkan/operators.h"
@@ -34,6 +34,20 @@ Dispatch row_dispatch(Shader shader, const Task& task, const Capabilities& capab
           {task.output.range, task.operands[0].range}};
 }
 
+// For a shader that includes conversions.glsl, whose constants come first and whose parameters last.
+Dispatch with_conversions(Dispatch dispatch, const Conversions& conversions, DType source) {
+  const DType computed = conversions.input ? DType::F32 : source;
+  const DType target = conversions.output ? conversions.output->dtype : computed;
+  auto& constants = dispatch.pipeline.constants;
+  constants.insert(constants.begin(), {static_cast<int64_t>(computed), static_cast<int64_t>(source),
+                                       static_cast<int64_t>(target)});
+  for (const auto& given : {conversions.input, conversions.output}) {
+    const Quantization quantization = given.value_or(Quantization{});
+    dispatch.parameters.add(std::array{quantization.scale, static_cast<float>(quantization.zero_point)});
+  }
+  return dispatch;
+}
+
 }  // namespace
 
 void encode_reduce(const Task& task, Encoder& encoder) {
@@ -58,11 +72,11 @@ void encode_reduce(const Task& task, Encoder& encoder) {
                                     ceil_div(length, lanes * kLongestPart), int64_t{1}});
     const Range target = parts > 1 ? encoder.scratch(DType::U8, {outer, parts, inner, kPartialBytes}).range
                                    : task.output.range;
-    encoder.dispatch(
-        {{Shader::Reduce, kPlainThreads, {static_cast<int64_t>(op.reduction), static_cast<int64_t>(x.dtype)}},
-         ceil_div(outer * parts * inner, kPlainThreads / lanes),
-         {outer, length, inner, lanes, parts, pass > 0, total_length},
-         {target, source}});
+    encoder.dispatch(with_conversions({{Shader::Reduce, kPlainThreads, {static_cast<int64_t>(op.reduction)}},
+                                       ceil_div(outer * parts * inner, kPlainThreads / lanes),
+                                       {outer, length, inner, lanes, parts, pass > 0, total_length},
+                                       {target, source}},
+                                      op.conversions, x.dtype));
     if (parts == 1) return;
     source = target;
     length = parts;
@@ -77,14 +91,29 @@ void encode_pool(const Task& task, Encoder& encoder) {
   auto padded_end = [&](int axis) {
     return x.shape[axis + 1] + op.window[axis].resolved(x.shape[axis + 1]).pad_after;
   };
-  encoder.dispatch({{Shader::Pool,
-                     kPlainThreads,
-                     {static_cast<int64_t>(op.pooling), static_cast<int64_t>(x.dtype), width,
-                      unrolled_side(op.window, encoder.capabilities())}},
+  encoder.dispatch(with_conversions(
+      {{Shader::Pool,
+        kPlainThreads,
+        {static_cast<int64_t>(op.pooling), width, unrolled_side(op.window, encoder.capabilities())}},
+       ceil_div(count, kPlainThreads),
+       {window_parameters(op.window, x.shape, task.output.shape), padded_end(0), padded_end(1), count,
+        x.shape[3] / width},
+       {task.output.range, encoder.nonempty(x)}},
+      op.conversions, x.dtype));
+}
+
+void encode_interpolate(const Task& task, Encoder& encoder) {
+  const size_t axis = std::get<Interpolate>(task.op).axis;
+  const View& x = task.operands[0];
+  const View& positions = task.operands[1];
+  const int64_t width = x.size(axis + 1) % 4 == 0 ? 4 : 1;
+  const int64_t count = task.output.size() / width;
+  encoder.dispatch({{Shader::Interpolate, kPlainThreads, {width}},
                     ceil_div(count, kPlainThreads),
-                    {window_parameters(op.window, x.shape, task.output.shape), padded_end(0), padded_end(1),
-                     count, x.shape[3] / width},
-                    {task.output.range, encoder.nonempty(x)}});
+                    {count, x.size(axis + 1) / width, positions.shape[1], positions.shape[0], x.shape[axis]},
+                    {task.output.range, x.range, positions.range, task.operands[2].range,
+                     encoder.index_check(x.shape[axis])},
+                    0b10001});
 }
 
 void encode_softmax(const Task& task, Encoder& encoder) {

@@ -30,6 +30,13 @@ struct RowNorm {
   bool centred;
 };
 
+// real = ((stored ^ flip) - zero_point) * scale. Flipping the top bit makes an int8 unsigned.
+struct Levels {
+  float scale = 1;
+  float zero_point = 0;
+  uint8_t flip = 0;
+};
+
 // The taps of one output pixel that lie inside the input.
 struct PoolWindow {
   const void* first;
@@ -37,19 +44,33 @@ struct PoolWindow {
   int64_t columns, column_stride;
   int64_t channels;
   float divisor;  // Of an average.
+  Levels levels;  // Of an average of bytes.
 };
 using PoolKernel = void (*)(const PoolWindow& window, void* output);
 
 struct Reducer {
-  double (*row)(const float* input, int64_t count);
-  void (*columns)(const float* input, int64_t rows, int64_t stride, int64_t columns, double* results);
+  double (*row)(const void* input, Levels levels, int64_t count);
+  void (*columns)(const void* input, Levels levels, int64_t rows, int64_t stride, int64_t columns,
+                  double* results);
+};
+
+// output[n][i] = sum over t of weights[t][n] * input[positions[t][n]][i].
+struct Interpolation {
+  const float* input;
+  const int32_t* positions;
+  const float* weights;
+  int64_t taps, tap_stride;
+  int64_t slices, inner;
+  float* output;
 };
 
 struct ReductionKernels {
-  Reducer sum, max, min;
+  Reducer sum, max, min, sum_of_levels;
   void (*softmax)(const float* input, int64_t count, bool logarithm, float* output);
   void (*normalize)(const float* input, int64_t count, const RowNorm& norm, float* output);
-  PoolKernel average_pool, max_pool, max_pool_u8, max_pool_i8;
+  PoolKernel average_pool, average_pool_of_levels, max_pool, max_pool_u8, max_pool_i8;
+  void (*quantize)(const float* input, int64_t count, Levels levels, uint8_t* output);
+  void (*interpolate)(const Interpolation& work);
 };
 
 // Up to AttentionKernels::max_queries queries of one head, against all of its keys.

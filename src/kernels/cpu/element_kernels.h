@@ -53,6 +53,8 @@ enum class Function {
 struct ElementKernels {
   ElementKernel (*function)(Function function, DType arguments);
   ElementKernel (*conversion)(DType from, DType to);
+  // output[i] = table[input[i]], for a table of 256 bytes.
+  void (*look_up)(const uint8_t* table, const uint8_t* input, uint8_t* output, int64_t count) = nullptr;
 };
 
 // The types that seldom take a model's time, built once for the architecture's baseline.

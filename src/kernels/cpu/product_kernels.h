@@ -61,18 +61,21 @@ struct Planes {
   int64_t stride;
 };
 
-// Part of a panel of packed 3x3 weights.
+// Part of a panel of packed 3x3 weights. `steps` counts them as transformed, `step_bytes` as packed.
 struct WinogradWeights {
   const std::byte* first;
   int64_t tap_bytes, step_bytes;
   int64_t steps, vectors;
 };
 
-// Pixels are whole vectors. Weights become a panel in each plane.
+// Transformed pixels, of `pixel_bytes`, are whole vectors. Weights become a panel in each plane.
 struct WinogradKernels {
   // Integer sums are exact if their magnitude is below this.
   static constexpr int64_t kIntegerLimit = 1 << 25;
 
+  // Transformed integers are int16, so a lane of four bytes becomes two, at twice the cost.
+  int64_t growth;
+  void (*multiply)(const PanelProduct& product);
   void (*input)(const std::byte* tile, int64_t row_bytes, int64_t pixel_bytes, int32_t zero_point,
                 Planes planes);
   void (*weights)(const WinogradWeights& packed, Planes planes);

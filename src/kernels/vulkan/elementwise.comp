@@ -126,10 +126,7 @@ uvec2 integer_result(uint opcode, uint type, uvec2 a, uvec2 b) {
 }
 
 uvec2 result_of(uint opcode, uint type, uint argument_type, uvec2 a, uvec2 b, uvec2 c) {
-  if (IS(Quantize)) {
-    float level = roundEven(divide(real(a), real(b))) + real(c);
-    return float_to_integer(type, is_nan(level) ? -INFINITY : level);
-  }
+  if (IS(Quantize)) return quantize(type, real(a), real(b), real(c));
   if (IS(Cast)) return convert(argument_type, type, a);
   if (IS(Min)) return smaller(type, a, b);
   if (IS(Max)) return larger(type, a, b);
@@ -137,10 +134,7 @@ uvec2 result_of(uint opcode, uint type, uint argument_type, uvec2 a, uvec2 b, uv
   if (IS(Less)) return of_bool(is_less(argument_type, a, b));
   if (IS(LessOrEqual)) return of_bool(is_less(argument_type, a, b) || is_equal(argument_type, a, b));
   if (IS(Select)) return a.x != 0 ? b : c;
-  if (IS(Dequantize)) {
-    precise float product = (integer_to_float(argument_type, a) - real(c)) * real(b);
-    return of_real(product);
-  }
+  if (IS(Dequantize)) return dequantize(argument_type, a, real(b), real(c));
   if (is_float(type)) return of_real(float_result(opcode, real(a), real(b)));
   return wrap(type, integer_result(opcode, type, a, b));
 }

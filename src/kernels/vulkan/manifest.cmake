@@ -18,6 +18,7 @@ nybble_shader(Append append)
 nybble_shader(Gather gather)
 nybble_shader(Reduce reduce)
 nybble_shader(Pool pool)
+nybble_shader(Interpolate interpolate)
 
 nybble_shader(PeakMemory peak_memory)
 nybble_shader(PeakFloat peak_arithmetic)

@@ -5,17 +5,18 @@
 #include "tensors.glsl"
 #include "values.glsl"
 #include "window.glsl"
+// After the values that it uses.
+#include "conversions.glsl"
 
-layout(constant_id = 2) const uint POOLING = 0;
-layout(constant_id = 3) const uint TYPE = 1;
-layout(constant_id = 4) const uint WIDTH = 1;  // 1 or 4 channels; the unit of `count` and `channels`.
-
-layout(constant_id = 5) const int SIDE = 0;  // As in depthwise.comp.
+layout(constant_id = 5) const uint POOLING = 0;
+layout(constant_id = 6) const uint WIDTH = 1;  // 1 or 4 channels; the unit of `count` and `channels`.
+layout(constant_id = 7) const int SIDE = 0;    // As in depthwise.comp.
 
 layout(push_constant) uniform Parameters {
   Window window;
   ivec2 padded_end;
   uint count, channels;
+  Conversions conversions;
 };
 
 INPUT_TENSOR(1, source)
@@ -40,12 +41,12 @@ void main() {
       uint at = (inside ? pixel * channels : 0) + index % channels;
       uvec2 bits[4];
       if (WIDTH == 4) {
-        source_four(size_of(TYPE), at, bits);
+        source_four(size_of(SOURCE_TYPE), at, bits);
       } else {
-        bits[0] = source_one(size_of(TYPE), at);
+        bits[0] = source_one(size_of(SOURCE_TYPE), at);
       }
       UNROLL for (uint i = 0; i < WIDTH; ++i) {
-        uvec2 value = decode(TYPE, bits[i]);
+        uvec2 value = from_source(conversions, bits[i]);
         value = inside ? value : neutral;
         results[i] = POOLING == Pooling_Max ? larger(TYPE, results[i], value)
                                             : of_real(real(results[i]) + real(value));
@@ -55,11 +56,11 @@ void main() {
 
   UNROLL for (uint i = 0; i < WIDTH; ++i) {
     if (POOLING != Pooling_Max) results[i] = of_real(divide(real(results[i]), float(taps)));
-    results[i] = encode(TYPE, results[i]);
+    results[i] = to_target(conversions, results[i]);
   }
   if (WIDTH == 4) {
-    store_four(size_of(TYPE), index, results);
+    store_four(size_of(TARGET_TYPE), index, results);
   } else {
-    store_one(size_of(TYPE), index, results[0]);
+    store_one(size_of(TARGET_TYPE), index, results[0]);
   }
 }

@@ -5,9 +5,10 @@
 #include "math.glsl"
 #include "tensors.glsl"
 #include "values.glsl"
+// After the values that it uses.
+#include "conversions.glsl"
 
-layout(constant_id = 2) const uint REDUCTION = 0;
-layout(constant_id = 3) const uint TYPE = 1;
+layout(constant_id = 5) const uint REDUCTION = 0;
 
 layout(push_constant) uniform Parameters {
   uint outer, length, inner;
@@ -15,6 +16,7 @@ layout(push_constant) uniform Parameters {
   uint parts;          // If above 1, the output is [outer, parts, inner] of Partial.
   uint from_partials;  // Whether the input is such an output.
   uint total_length;
+  Conversions conversions;
 };
 
 INPUT_TENSOR(1, source)
@@ -55,7 +57,7 @@ uvec2 finished(uvec2 value) {
                 ? of_real(total_length == 0 ? NAN : divide(real(value), float(total_length)))
                 : divide64(is_signed(TYPE) ? DType_I64 : DType_U64, value, uvec2(total_length, 0), true).xy;
   }
-  return is_float(TYPE) ? encode(TYPE, value) : wrap(TYPE, value);
+  return to_target(conversions, value);
 }
 
 void main() {
@@ -75,8 +77,9 @@ void main() {
   float excess = 0.0;
   for (uint i = begin + lane; i < end; i += lanes) {
     uint at = first + i * inner;
-    Partial next =
-        from_partials != 0 ? source_quads[at] : Partial(decode(TYPE, source_one(size_of(TYPE), at)), i, 0);
+    Partial next = from_partials != 0
+                       ? source_quads[at]
+                       : Partial(from_source(conversions, source_one(size_of(SOURCE_TYPE), at)), i, 0);
     if (ADDS && is_float(TYPE)) {
       float sum = real(mine.xy);
       add_compensated(sum, excess, real(next.xy));
@@ -98,6 +101,6 @@ void main() {
   } else if (GIVES_POSITION) {
     store_one(8, result, uvec2(mine.z == NOWHERE ? 0 : mine.z, 0));
   } else {
-    store_one(size_of(TYPE), result, finished(mine.xy));
+    store_one(size_of(TARGET_TYPE), result, finished(mine.xy));
   }
 }

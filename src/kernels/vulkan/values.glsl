@@ -118,6 +118,16 @@ uvec2 convert(uint from, uint to, uvec2 a) {
   return decode(to, encode(to, is_float(from) ? a : of_real(integer_to_float(from, a))));
 }
 
+uvec2 quantize(uint type, float x, float scale, float zero_point) {
+  float level = roundEven(divide(x, scale)) + zero_point;
+  return float_to_integer(type, is_nan(level) ? -INFINITY : level);
+}
+
+uvec2 dequantize(uint type, uvec2 level, float scale, float zero_point) {
+  precise float product = (integer_to_float(type, level) - zero_point) * scale;
+  return of_real(product);
+}
+
 bool is_nan(uint type, uvec2 a) { return is_float(type) && is_nan(real(a)); }
 
 bool is_less(uint type, uvec2 a, uvec2 b) {

@@ -1,4 +1,4 @@
-// Resampling as gathers and weighted sums. For Resize, positions and weights depend only on shapes.
+// Resampling as gathers and interpolations. For Resize, positions and weights depend only on shapes.
 #include <cmath>
 #include <utility>
 
@@ -107,12 +107,10 @@ Value nearest_position(const Lowering& node, Value position, Value scale) {
 Value interpolate(const Lowering& node, Value x, const AxisResize& resize, Value position) {
   Graph& graph = node.graph();
   const Value last = real_size(graph, x.dims()[resize.axis] - 1);
-  auto sample = [&](Value at) {
-    return x.gather(resize.axis, at.cast(DType::F64).apply(Min, last).apply(Max, 0).cast(DType::I32));
-  };
+  auto inside = [&](Value at) { return at.cast(DType::F64).apply(Min, last).apply(Max, 0).cast(DType::I32); };
   const Value scale = resize.numerator / resize.denominator;
   const std::string mode = node.string("mode", "nearest");
-  if (mode == "nearest") return sample(nearest_position(node, position, scale));
+  if (mode == "nearest") return x.gather(resize.axis, inside(nearest_position(node, position, scale)));
   if (mode != "cubic" && mode != "linear" && mode != "bilinear")
     fail(ErrorKind::InvalidModel, "'{}' is not a mode", mode);
 
@@ -130,12 +128,7 @@ Value interpolate(const Lowering& node, Value x, const AxisResize& resize, Value
   if (node.flag("exclude_outside"))
     weights = select((taps < 0).apply(Or, last < taps), weights.scalar(0), weights);
   weights = (weights / weights.reduce(Reduction::Sum, {0})).cast(x.dtype());
-  auto term = [&](int64_t tap) {
-    return sample(taps.pick(0, tap)) * weights.pick(0, tap).along_axis(resize.axis, x.rank());
-  };
-  Value sum = term(0);
-  for (int64_t tap = 1; tap < count; ++tap) sum = sum + term(tap);
-  return sum;
+  return {graph, graph.add(Interpolate{resize.axis}, {x.id(), inside(taps).id(), weights.id()})};
 }
 
 void lower_resize(Lowering& node) {
@@ -159,7 +152,11 @@ void lower_resize(Lowering& node) {
   const bool blends = node.string("mode", "nearest") != "nearest";
 
   Value x = blends && given.dtype() != DType::F64 ? given.cast(DType::F32) : given;
-  for (int64_t i = 0; i < std::ssize(resizes); ++i) {
+  // The last axis costs the most for each element, so its turn comes while the tensor is small.
+  const bool last_shrinks =
+      !resizes.empty() && resizes.back().size.known() < x.dims()[resizes.back().axis].known();
+  for (int64_t turn = 0; turn < std::ssize(resizes); ++turn) {
+    const int64_t i = last_shrinks ? turn : std::ssize(resizes) - 1 - turn;
     const AxisResize& resize = resizes[i];
     const Dim input_size = x.dims()[resize.axis];
     const bool unit_scale =

@@ -44,7 +44,13 @@ HWY_INLINE Ints pair_dot(Ints a, Ints b) {
 // only one to spare.
 
 HWY_INLINE Ints add_pair_dot(Ints sums, Ints a, Ints b) {
-#if HWY_TARGET == HWY_AVX2
+#if defined(NYBBLE_AVX512_VNNI)
+  asm("vpdpwssd %2, %1, %0" : "+v"(sums.raw) : "v"(a.raw), "v"(b.raw));
+  return sums;
+#elif defined(NYBBLE_AVX_VNNI)
+  asm("%{vex%} vpdpwssd %2, %1, %0" : "+x"(sums.raw) : "x"(a.raw), "x"(b.raw));
+  return sums;
+#elif HWY_TARGET == HWY_AVX2
   Ints products;
   asm("vpmaddwd %3, %2, %1; vpaddd %1, %0, %0"
       : "+x"(sums.raw), "=&x"(products.raw)

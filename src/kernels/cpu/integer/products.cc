@@ -12,19 +12,36 @@ NYBBLE_BEGIN_KERNELS
 namespace nybble::cpu::NYBBLE_BUILD {
 namespace {
 
-struct IntegerForm {
+struct PairForm {
   using Lane = int32_t;
   static HWY_INLINE Ints add_product(Ints sums, Ints input, Ints weights) {
-    return kHasByteDot ? add_byte_dot(sums, input, weights) : add_pair_dot(sums, input, weights);
+    return add_pair_dot(sums, input, weights);
   }
 };
+
+struct ByteForm {
+  using Lane = int32_t;
+  static HWY_INLINE Ints add_product(Ints sums, Ints input, Ints weights) {
+    return add_byte_dot(sums, input, weights);
+  }
+};
+
+using IntegerForm = std::conditional_t<kHasByteDot, ByteForm, PairForm>;
+
+template <class Byte>
+HWY_INLINE Vector<int16_t> load_widened(const std::byte* address) {
+  return hn::PromoteTo(kI16,
+                       hn::LoadU(hn::Rebind<Byte, Full<int16_t>>(), reinterpret_cast<const Byte*>(address)));
+}
 
 // Interpolates at 0, infinity and plus or minus 1 and 2. Inputs grow at most 100 times and weights 49
 // times, which int16 holds. Sums may wrap: they end as 576 times the result, modulo 2^32.
 struct IntegerWinograd {
   using Element = int16_t;
   using Lane = int32_t;
+  using Product = PairForm;
   using Shorts = Vector<int16_t>;
+  static constexpr int64_t kGrowth = kHasByteDot ? 2 : 1;
 
   template <int kFactor, class V>
   static HWY_INLINE V times(V x) {
@@ -37,9 +54,17 @@ struct IntegerWinograd {
     pair[1] = hn::Sub(even, odd);
   }
 
-  static HWY_INLINE Shorts load_weights(const std::byte* step, int64_t vector) {
-    return hn::PromoteTo(kI16, hn::LoadU(hn::Rebind<int8_t, Full<int16_t>>(),
-                                         reinterpret_cast<const int8_t*>(step) + vector * 2 * kLanes));
+  static HWY_INLINE Shorts load_input(const std::byte* address) {
+    return kHasByteDot ? load_widened<uint8_t>(address) : load<int16_t>(address);
+  }
+
+  static HWY_INLINE Shorts load_weights(const std::byte* step, int64_t vector, int64_t half) {
+    if constexpr (!kHasByteDot) return load_widened<int8_t>(step + vector * kVectorBytes / 2);
+    // Moves one half of each lane's bytes to the tops of its two int16.
+    const auto doubled = hn::Dup128VecFromValues(kU8, 0, 0, 1, 1, 4, 4, 5, 5, 8, 8, 9, 9, 12, 12, 13, 13);
+    const auto tops = hn::TableLookupBytes(load<uint8_t>(step + vector * kVectorBytes),
+                                           hn::Add(doubled, hn::Set(kU8, static_cast<uint8_t>(2 * half))));
+    return hn::ShiftRight<8>(hn::BitCast(kI16, tops));
   }
 
   // Divides by 9 through its inverse modulo 2^32, and then by 64.
@@ -123,8 +148,7 @@ void stack(const std::byte* const* rows, int64_t count, uint8_t flip, std::byte*
 }
 
 void widen(const std::byte* weights, int64_t count, std::byte* output) {
-  for (int64_t i = 0; i < count; i += 2 * kLanes)
-    store(IntegerWinograd::load_weights(weights + i, 0), output + 2 * i);
+  for (int64_t i = 0; i < count; i += 2 * kLanes) store(load_widened<int8_t>(weights + i), output + 2 * i);
 }
 
 void offset_rows(const int32_t* offsets, const int32_t* zero_points, const int32_t* row_sums, int64_t rows,
@@ -151,9 +175,10 @@ constinit const ProductKernels kIntegerProducts = {
     .stack = stack,
     .widen = kHasByteDot ? nullptr : widen,
     .offset_rows = offset_rows,
-    .winograd = kHasByteDot ? nullptr : &Winograd<IntegerWinograd>::kKernels,
 #ifdef NYBBLE_AMX
     .matrix_unit = &kMatrixUnit,
+#elif !defined(NYBBLE_NEON_DOT)  // Its int16 products cost four times as much as those of bytes.
+    .winograd = &Winograd<IntegerWinograd>::kKernels,
 #endif
 };
 

@@ -135,9 +135,31 @@ ElementKernel find_conversion(DType from, DType to) {
   }
 }
 
+// A shuffle reaches 16 entries, so each of the upper four bits halves the choice among 16 shuffles.
+template <int kEntries>
+HWY_INLINE Vector<uint8_t> entry_for(const uint8_t* table, Vector<uint8_t> index) {
+  if constexpr (kEntries == 16) {
+    return hn::TableLookupBytes(hn::LoadDup128(kU8, table), hn::And(index, hn::Set(kU8, 15)));
+  } else {
+    return hn::IfThenElse(hn::TestBit(index, hn::Set(kU8, kEntries / 2)),
+                          entry_for<kEntries / 2>(table + kEntries / 2, index),
+                          entry_for<kEntries / 2>(table, index));
+  }
+}
+
+void look_up(const uint8_t* table, const uint8_t* input, uint8_t* output, int64_t count) {
+  if constexpr (kVectorBytes == 16) {  // Narrow shuffles lose to one load for each element.
+    std::transform(input, input + count, output, [table](uint8_t index) { return table[index]; });
+  } else {
+    for_each_vector<kVectorBytes>(count, [&](int64_t i, int64_t part) NYBBLE_LAMBDA {
+      store_up_to(entry_for<256>(table, load_up_to(kU8, input + i, part)), output + i, part);
+    });
+  }
+}
+
 }  // namespace
 
-constinit const ElementKernels kElements = {find_function, find_conversion};
+constinit const ElementKernels kElements = {find_function, find_conversion, look_up};
 
 }  // namespace nybble::cpu::NYBBLE_BUILD
 NYBBLE_END_KERNELS

@@ -17,6 +17,8 @@ struct FloatForm {
 struct FloatWinograd {
   using Element = float;
   using Lane = float;
+  using Product = FloatForm;
+  static constexpr int64_t kGrowth = 1;
   static constexpr float kA = 0.625F;
   static constexpr float kB = 1.5F;
   static constexpr float kAA = kA * kA;
@@ -28,7 +30,8 @@ struct FloatWinograd {
     pair[1] = hn::NegMulAdd(splat(point), odd, even);
   }
 
-  static HWY_INLINE Floats load_weights(const std::byte* step, int64_t vector) {
+  static HWY_INLINE Floats load_input(const std::byte* address) { return load<float>(address); }
+  static HWY_INLINE Floats load_weights(const std::byte* step, int64_t vector, int64_t /*half*/) {
     return load<float>(step + vector * kVectorBytes);
   }
   static HWY_INLINE Floats rescale(Floats sums) { return sums; }

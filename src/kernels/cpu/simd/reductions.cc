@@ -59,20 +59,45 @@ HWY_INLINE double fold(int64_t count, const Term& term) {
   return result;
 }
 
-template <class Fold>
-double reduce_row(const float* input, int64_t count) {
-  return fold<Fold>(count,
-                    [&](int64_t i, int64_t part) NYBBLE_LAMBDA { return load_up_to(kF32, input + i, part); });
+// Reads values of type T from an array of Stored, which is T or else bytes that stand for floats.
+template <class T, class Stored>
+HWY_INLINE Vector<T> read(const void* array, int64_t index, int64_t count, const Levels& levels) {
+  const auto stored =
+      load_up_to(hn::Rebind<Stored, Full<T>>(), static_cast<const Stored*>(array) + index, count);
+  if constexpr (std::is_same_v<T, Stored>) {
+    return stored;
+  } else {
+    const Ints level = hn::Xor(hn::PromoteTo(kI32, stored), hn::Set(kI32, levels.flip));
+    return hn::Mul(hn::Sub(hn::ConvertTo(kF32, level), splat(levels.zero_point)), splat(levels.scale));
+  }
 }
 
-template <class Fold>
-void reduce_columns(const float* input, int64_t rows, int64_t stride, int64_t columns, double* results) {
+void quantize(const float* input, int64_t count, Levels levels, uint8_t* output) {
+  constexpr hn::Rebind<uint8_t, Full<float>> kBytes;
+  for_each_vector(count, [&](int64_t i, int64_t part) NYBBLE_LAMBDA {
+    const Floats steps = hn::Round(hn::Div(load_up_to(kF32, input + i, part), splat(levels.scale)));
+    const Floats level = hn::Add(steps, splat(levels.zero_point));
+    const Floats inside = hn::IfThenElseZero(hn::Gt(level, splat(0)), hn::Min(level, splat(255)));
+    store_up_to(hn::Xor(hn::DemoteTo(kBytes, nearest(inside)), hn::Set(kBytes, levels.flip)), output + i,
+                part);
+  });
+}
+
+template <class Fold, class Stored = float>
+double reduce_row(const void* input, Levels levels, int64_t count) {
+  return fold<Fold>(count, [&](int64_t i, int64_t part)
+                               NYBBLE_LAMBDA { return read<float, Stored>(input, i, part, levels); });
+}
+
+template <class Fold, class Stored>
+void reduce_columns(const void* input, Levels levels, int64_t rows, int64_t stride, int64_t columns,
+                    double* results) {
   std::fill_n(results, columns, Fold::kIdentity);
   for (int64_t first = 0; first < rows; first += kRun) {
     for_each_vector(columns, [&](int64_t c, int64_t part) NYBBLE_LAMBDA {
       Floats partial = splat(Fold::kIdentity);
       for (int64_t r = first; r < std::min(rows, first + kRun); ++r)
-        partial = Fold::combine(partial, load_up_to(kF32, input + r * stride + c, part));
+        partial = Fold::combine(partial, read<float, Stored>(input, r * stride + c, part, levels));
       std::array<float, kLanes> lanes;
       store(partial, lanes.data());
       for (int64_t i = 0; i < part; ++i) results[c + i] = Fold::merge(results[c + i], lanes[i]);
@@ -81,7 +106,7 @@ void reduce_columns(const float* input, int64_t rows, int64_t stride, int64_t co
 }
 
 void softmax(const float* input, int64_t count, bool logarithm, float* output) {
-  const Floats largest = splat(reduce_row<Max<float>>(input, count));
+  const Floats largest = splat(reduce_row<Max<float>>(input, {}, count));
   const double sum = fold<Sum<float>>(count, [&](int64_t i, int64_t part) NYBBLE_LAMBDA {
     const Floats shifted = hn::Sub(load_up_to(kF32, input + i, part), largest);
     const Floats power = exp_of_negative(shifted);
@@ -124,18 +149,18 @@ void normalize(const float* input, int64_t count, const RowNorm& norm, float* ou
   });
 }
 
-template <template <class> class FoldOf, class T>
+template <template <class> class FoldOf, class T, class Stored = T>
 void pool(const PoolWindow& window, void* output) {
   using Fold = FoldOf<T>;
   constexpr Full<T> kTag;
-  const auto [first, rows, row_stride, columns, column_stride, channels, divisor] = window;
+  const auto [first, rows, row_stride, columns, column_stride, channels, divisor, levels] = window;
   for_each_vector<hn::MaxLanes(kTag)>(channels, [&](int64_t c, int64_t part) NYBBLE_LAMBDA {
     Vector<T> result = hn::Set(kTag, Fold::kIdentity);
     for (int64_t y = 0; y < rows; ++y) {
-      const T* row = static_cast<const T*>(first) + y * row_stride + c;
+      const Stored* row = static_cast<const Stored*>(first) + y * row_stride + c;
       Vector<T> of_row = hn::Set(kTag, Fold::kIdentity);
       for (int64_t x = 0; x < columns; ++x)
-        of_row = Fold::combine(of_row, load_up_to(kTag, row + x * column_stride, part));
+        of_row = Fold::combine(of_row, read<T, Stored>(row, x * column_stride, part, levels));
       result = Fold::combine(result, of_row);
     }
     if constexpr (std::is_same_v<Fold, Sum<float>>) result = hn::Div(result, splat(divisor));
@@ -143,8 +168,40 @@ void pool(const PoolWindow& window, void* output) {
   });
 }
 
-template <class Fold>
-constexpr Reducer kReducer = {reduce_row<Fold>, reduce_columns<Fold>};
+// kTaps is 0 for any number.
+template <int kTaps>
+void interpolate_taps(const Interpolation& work) {
+  const auto [input, positions, weights, given_taps, tap_stride, slices, inner, output] = work;
+  const int64_t taps = kTaps > 0 ? kTaps : given_taps;
+  if (inner == 1) {
+    for_each_vector(slices, [&](int64_t n, int64_t part) NYBBLE_LAMBDA {
+      Floats sum = splat(0);
+      for (int64_t t = n; t < taps * tap_stride; t += tap_stride) {
+        const Floats x = hn::GatherIndex(kF32, input, load_up_to(kI32, positions + t, part));
+        sum = hn::MulAdd(x, load_up_to(kF32, weights + t, part), sum);
+      }
+      store_up_to(sum, output + n, part);
+    });
+    return;
+  }
+  for (int64_t n = 0; n < slices; ++n) {
+    for_each_vector(inner, [&](int64_t i, int64_t part) NYBBLE_LAMBDA {
+      Floats sum = splat(0);
+      for (int64_t t = 0; t < taps; ++t) {
+        const Floats x = load_up_to(kF32, input + positions[t * tap_stride + n] * inner + i, part);
+        sum = hn::MulAdd(x, splat(weights[t * tap_stride + n]), sum);
+      }
+      store_up_to(sum, output + n * inner + i, part);
+    });
+  }
+}
+
+void interpolate(const Interpolation& work) {
+  work.taps == 2 ? interpolate_taps<2>(work) : interpolate_taps<0>(work);
+}
+
+template <class Fold, class Stored = float>
+constexpr Reducer kReducer = {reduce_row<Fold, Stored>, reduce_columns<Fold, Stored>};
 
 }  // namespace
 
@@ -152,12 +209,16 @@ constinit const ReductionKernels kReductions = {
     .sum = kReducer<Sum<float>>,
     .max = kReducer<Max<float>>,
     .min = kReducer<Min>,
+    .sum_of_levels = kReducer<Sum<float>, uint8_t>,
     .softmax = softmax,
     .normalize = normalize,
     .average_pool = pool<Sum, float>,
+    .average_pool_of_levels = pool<Sum, float, uint8_t>,
     .max_pool = pool<Max, float>,
     .max_pool_u8 = pool<Max, uint8_t>,
     .max_pool_i8 = pool<Max, int8_t>,
+    .quantize = quantize,
+    .interpolate = interpolate,
 };
 
 }  // namespace nybble::cpu::NYBBLE_BUILD

@@ -1,7 +1,7 @@
 // The two-dimensional transforms of Winograd's F(4x4, 3x3). A Form supplies the one-dimensional ones.
 #pragma once
 
-#include "kernels/cpu/simd/vectors.h"
+#include "kernels/cpu/simd/register_tile.h"
 
 NYBBLE_BEGIN_KERNELS
 namespace nybble::cpu::NYBBLE_BUILD {
@@ -31,6 +31,7 @@ template <class Form>
 struct Winograd {
   using Element = typename Form::Element;
   using Lane = typename Form::Lane;
+  static constexpr int64_t kGrowth = Form::kGrowth;
 
   static void input(const std::byte* tile, int64_t row_bytes, int64_t pixel_bytes, int32_t zero_point,
                     Planes planes) {
@@ -38,8 +39,9 @@ struct Winograd {
       std::byte* output = planes.first + i;
       transform_square<6, 6, Vector<Element>>(
           Form::transform_input,
-          [&](int y, int x)
-              NYBBLE_LAMBDA { return load<Element>(tile + y * row_bytes + x * pixel_bytes + i); },
+          [&](int y, int x) NYBBLE_LAMBDA {
+            return Form::load_input(tile + y * row_bytes + x * (pixel_bytes / kGrowth) + i / kGrowth);
+          },
           [&](int y, int x, Vector<Element> value) NYBBLE_LAMBDA {
             // An offset common to all of the tile reaches this one position, 36 times over.
             if (y == 1 && x == 1)
@@ -53,12 +55,13 @@ struct Winograd {
   static void weights(const WinogradWeights& packed, Planes planes) {
     const auto [first, tap_bytes, step_bytes, steps, vectors] = packed;
     for (int64_t step = 0; step < steps; ++step) {
+      const std::byte* lanes = first + step / kGrowth * step_bytes;
       for (int64_t v = 0; v < vectors; ++v, planes.first += kVectorBytes) {
         std::byte* output = planes.first;
         transform_square<3, 6, Vector<Element>>(
             Form::transform_weights,
             [&](int y, int x) NYBBLE_LAMBDA {
-              return Form::load_weights(first + (y * 3 + x) * tap_bytes + step * step_bytes, v);
+              return Form::load_weights(lanes + (y * 3 + x) * tap_bytes, v, step % kGrowth);
             },
             [&](int, int, Vector<Element> value) NYBBLE_LAMBDA {
               store(value, output);
@@ -79,7 +82,8 @@ struct Winograd {
     }
   }
 
-  static constexpr WinogradKernels kKernels = {input, weights, output};
+  static constexpr WinogradKernels kKernels = {kGrowth, multiply<typename Form::Product>, input, weights,
+                                               output};
 };
 
 }  // namespace nybble::cpu::NYBBLE_BUILD

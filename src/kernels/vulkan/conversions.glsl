@@ -1,0 +1,18 @@
+// The types of a reduction. Where the source or the target is not TYPE, its bytes stand for floats.
+layout(constant_id = 2) const uint TYPE = 1;
+layout(constant_id = 3) const uint SOURCE_TYPE = 1;
+layout(constant_id = 4) const uint TARGET_TYPE = 1;
+
+struct Conversions {
+  float source_scale, source_zero_point, target_scale, target_zero_point;
+};
+
+uvec2 from_source(Conversions c, uvec2 bits) {
+  uvec2 value = decode(SOURCE_TYPE, bits);
+  return SOURCE_TYPE == TYPE ? value : dequantize(SOURCE_TYPE, value, c.source_scale, c.source_zero_point);
+}
+
+uvec2 to_target(Conversions c, uvec2 value) {
+  if (TARGET_TYPE != TYPE) return quantize(TARGET_TYPE, real(value), c.target_scale, c.target_zero_point);
+  return is_float(TYPE) ? encode(TYPE, value) : wrap(TYPE, value);
+}
