@@ -61,4 +61,16 @@ std::vector<Tensor> CpuTest::results(NodeId output) {
   return all;
 }
 
+std::map<std::string, std::string> CpuTest::kernels_for(NodeId output) const {
+  Graph graph = graph_;
+  graph.add_output("y", output);
+  std::map<std::string, std::string> names;
+  for (const std::string& variant : variants_of("cpu")) {
+    std::vector<ProfiledLaunch> profile;
+    Program(graph, make_backend("cpu", {.threads = 1, .variant = variant}), {}).run(inputs_, {}, &profile);
+    names[variant] = profile.back().launch.name;
+  }
+  return names;
+}
+
 }  // namespace nybble

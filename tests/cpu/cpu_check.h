@@ -1,6 +1,7 @@
 #pragma once
 
 #include <initializer_list>
+#include <map>
 
 #include "support/backend_check.h"
 
@@ -25,6 +26,8 @@ class CpuTest : public testing::Test {
   testing::AssertionResult matches(NodeId output, Tolerance tolerance = {});
   // The result of each instruction set, for tests that know the answer. Also starts a new graph.
   std::vector<Tensor> results(NodeId output);
+  // The name of the last launch on each instruction set. Keeps the graph.
+  std::map<std::string, std::string> kernels_for(NodeId output) const;
 
   Random random_{2024};
   Graph graph_ = make_graph();

@@ -129,7 +129,9 @@ TEST_F(Elements, FunctionsOfOneByteAreTables) {
                             {Dequantize, DType::F32, {0, 1, 2}},
                             {Floor, DType::F32, {3}},
                             {Quantize, one_of({DType::U8, DType::I8}), {4, 1, 2}}}};
-      EXPECT_TRUE(matches(graph_.add(op, {input(from, {count})}), {0}));
+      const NodeId y = graph_.add(op, {input(from, {count})});
+      for (const auto& [variant, kernel] : kernels_for(y)) EXPECT_EQ(kernel, "table") << variant;
+      EXPECT_TRUE(matches(y, {0}));
       EXPECT_TRUE(matches(graph_.add(op, {transpose(graph_, input(from, {count, 3}), {1, 0})}), {0}));
     }
   }

@@ -160,6 +160,20 @@ TEST_F(Products, ShapesThatSuitWinograd) {
   }
 }
 
+// Beside a byte dot product, Winograd is chosen only for more channels, in whole tiles.
+TEST_F(Products, WideShapesThatSuitWinograd) {
+  const WindowAxis same{.size = 3, .pad_before = 1, .pad_after = 1};
+  for (const int64_t channels : {64, 96, 160}) {
+    const DType dtype = byte_type();
+    const NodeId y =
+        add_product(graph_, Conv{{same, same}, 1, zero_point_of(dtype)}, input(dtype, {1, 24, 27, channels}),
+                    constant(DType::I8, {between(65, 80), 3, 3, channels}, -128, 127));
+    for (const auto& [variant, kernel] : kernels_for(y))
+      EXPECT_EQ(kernel == "winograd_int8", variant != "amx" && variant != "neon_dot") << variant;
+    EXPECT_TRUE(matches(y, {0}));
+  }
+}
+
 // Input that is extreme in each weight's direction gives the largest sums, here on both sides of the limit
 // of exact Winograd.
 TEST_F(Products, LargestSumsAreExact) {
@@ -170,6 +184,20 @@ TEST_F(Products, LargestSumsAreExact) {
     for (int64_t i = 0; i < w.size(); ++i) w.set_integer(i, (i + i / (9 * 512)) % 2 == 0 ? size : -size);
     EXPECT_TRUE(matches(
         add_product(graph_, Conv{{WindowAxis{3}, WindowAxis{3}}, 1, 9}, input(x), add_constant(graph_, w))));
+  }
+}
+
+TEST_F(Products, ResultsFarOutsideTheOutputsRangeSaturate) {
+  for (const double scale : {0.2, 3e3, 1e30}) {
+    std::vector<NodeId> operands(kProductOperandCount, kAbsent);
+    operands[kProductInput] = input(DType::U8, {9, 3000});
+    operands[kProductWeights] = constant(DType::I8, {3000, 115}, -128, 127);
+    operands[kProductScale] = constant(DType::F32, {115}, -scale, scale);
+    const Epilogue epilogue{.activation = Activation::Clamp,
+                            .clamp_low = -20.4F,
+                            .clamp_high = 99.7F,
+                            .output = Quantization{byte_type(), 1, 21}};
+    EXPECT_TRUE(matches(graph_.add(MatMul{.epilogue = epilogue}, operands), {0})) << scale;
   }
 }
 

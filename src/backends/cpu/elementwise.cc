@@ -115,7 +115,7 @@ Binder compile_elementwise(Compilation& context) {
       program.widest_element > 1)
     table = tabulate(program);
   return [program, table, &isa = context.isa](const Step& step) {
-    if (table && step.operands[0].strides == dense_strides(step.output.shape))
+    if (table && Strided{step.output.shape, step.operands[0].strides}.is_contiguous())
       return bind_table(*table, element_count(step.output.shape), isa.elements);
     const ElementwiseRun run(program, step);
     return Kernel{"elementwise", run, run.scratch_bytes()};

@@ -1,6 +1,7 @@
 #include "backends/cpu/finisher.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "backends/cpu/element_program.h"
 #include "ir/activation.h"
@@ -33,6 +34,19 @@ const float* scaled_copy(const Tensor& values, double factor, WeightStore& store
   return copy;
 }
 
+bool fits_int32(const Finishing& finishing, int64_t columns) {
+  const auto within = [&](const float* values, float limit) {
+    return std::all_of(values, values + columns, [&](float value) { return std::abs(value) <= limit; });
+  };
+  return within(finishing.scales, 0.25F) &&
+         (finishing.biases == nullptr || within(finishing.biases, 0x1p28F)) &&
+         std::abs(finishing.residual_scale) + std::abs(finishing.early_scale) <= 0x1p20F;
+}
+
+int64_t columns_of(const Compilation& context) {
+  return *context.graph.dims(context.node.operands[kProductScale])[0].known();
+}
+
 }  // namespace
 
 Finisher::Finisher(Compilation& context) : output_size_(size_of(context.node.type.dtype)) {
@@ -52,6 +66,8 @@ Finisher::Finisher(Compilation& context) : output_size_(size_of(context.node.typ
     fold_constants(context, unit);
     set_output(first_, epilogue.output, clamps ? epilogue.clamp_low : -INFINITY,
                clamps ? epilogue.clamp_high : INFINITY);
+    first_.fits_int32 =
+        epilogue.output && residual != Stored::Floats && fits_int32(first_, columns_of(context));
     first_kernel_ = kernels.choose(integer, residual, output);
     return;
   }
@@ -62,7 +78,7 @@ Finisher::Finisher(Compilation& context) : output_size_(size_of(context.node.typ
   set_output(second_, epilogue.output, -INFINITY, INFINITY);
   second_kernel_ = kernels.choose(false, Stored::Nothing, output);
   if (!epilogue.output) return;
-  const int64_t count = *context.graph.dims(context.node.operands[kProductScale])[0].known() + kColumnSlack;
+  const int64_t count = columns_of(context) + kColumnSlack;
   auto* scales = context.store.allocate<float>(count);
   std::fill_n(scales, count, 1 / unit);
   second_.scales = scales;

@@ -135,6 +135,8 @@ struct Finishing {
   int32_t residual_zero_point = 0;
   uint8_t residual_flip = 0;
   float low = 0, high = 0;
+  bool fits_int32 =
+      false;  // Whatever the sums. Then it is enough to clamp bytes, four times as many at once.
   int32_t zero_point = 0;
   uint8_t flip = 0;
 };

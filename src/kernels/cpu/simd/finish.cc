@@ -14,7 +14,8 @@ constexpr auto kPackedOrder = [] {
 template <int kVectors>
 HWY_INLINE auto pack_bytes(const Floats (&levels)[kVectors], Vector<int16_t> zero_point) {
   const auto pair = [&](int first, int second) NYBBLE_LAMBDA {
-    return hn::Add(hn::ReorderDemote2To(kI16, nearest(levels[first]), nearest(levels[second])), zero_point);
+    return hn::SaturatedAdd(hn::ReorderDemote2To(kI16, nearest(levels[first]), nearest(levels[second])),
+                            zero_point);
   };
   const auto low = pair(0, 1 % kVectors);
   Ints packed = hn::BitCast(kI32, hn::ReorderDemote2To(kU8, low, kVectors == 4 ? pair(2, 3) : low));
@@ -47,6 +48,12 @@ struct Finisher {
     // Copies, since the stores below might alias the originals.
     const Finishing f = with;
     const SumBlock b = block;
+    const auto zero_point = hn::Set(kI16, static_cast<int16_t>(f.zero_point));
+    const auto byte_for = [&](float level) NYBBLE_LAMBDA {
+      const Floats levels[] = {splat(level), splat(level), splat(level), splat(level)};
+      return hn::ResizeBitCast(hn::FixedTag<uint8_t, kVectors * kLanes>(), pack_bytes(levels, zero_point));
+    };
+    [[maybe_unused]] const auto lowest = byte_for(f.low), highest = byte_for(f.high);
     for (int64_t r = 0; r < b.rows; ++r) {
       // The next block most often lies below this one.
       prefetch_row<kOutput, kVectors>(b.output, (r + b.rows) * b.output_stride + first);
@@ -75,12 +82,15 @@ struct Finisher {
         if constexpr (kOutput == Stored::Floats) {
           float* output = static_cast<float*>(b.output) + r * b.output_stride + first + v * kLanes;
           store_up_to(at_most(at_least(y[v], splat(f.low)), splat(f.high)), output, count);
-        } else {
-          y[v] = hn::Min(hn::Max(y[v], splat(f.low)), splat(f.high));  // A NaN becomes the lowest level.
         }
       }
       if constexpr (kOutput == Stored::Bytes) {
-        const auto bytes = pack_bytes(y, hn::Set(kI16, static_cast<int16_t>(f.zero_point)));
+        if (!kIntegerSums || !f.fits_int32) {
+          NYBBLE_UNROLLED
+          for (int v = 0; v < kVectors; ++v)
+            y[v] = hn::Min(hn::Max(y[v], splat(f.low)), splat(f.high));  // A NaN becomes the lowest level.
+        }
+        const auto bytes = hn::Min(hn::Max(pack_bytes(y, zero_point), lowest), highest);
         store_up_to(hn::Xor(bytes, hn::Set(hn::DFromV<decltype(bytes)>(), f.flip)),
                     static_cast<uint8_t*>(b.output) + r * b.output_stride + first, count);
       }
@@ -94,8 +104,10 @@ struct Finisher {
     } else {
       const auto bytes =
           load_up_to(hn::FixedTag<uint8_t, kLanes>(), static_cast<const uint8_t*>(residual) + index, count);
-      const Ints levels = hn::Xor(hn::PromoteTo(kI32, bytes), hn::Set(kI32, with.residual_flip));
-      return hn::ConvertTo(kF32, hn::Sub(levels, hn::Set(kI32, with.residual_zero_point)));
+      // Under the exponent of 2^23, a small integer is a float already.
+      const Ints raised = hn::Xor(hn::PromoteTo(kI32, bytes), hn::Set(kI32, 0x4B000000 | with.residual_flip));
+      return hn::Sub(hn::BitCast(kF32, raised),
+                     splat(0x1p23F + static_cast<float>(with.residual_zero_point)));
     }
   }
 
