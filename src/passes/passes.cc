@@ -64,7 +64,8 @@ void optimize(Graph& graph) {
   rewrite(graph, {spell_out_batch_norm, delay_narrowing, skip_batch_merging});
   merge_common_nodes(graph);
   rewrite(graph, {match_grouped_weights});
-  rewrite(graph, {merge_views, delay_dequantize, cancel_requantize, match_integer_product});
+  rewrite(graph,
+          {merge_views, delay_dequantize, quantize_before_concat, cancel_requantize, match_integer_product});
   rewrite(graph, {merge_views, match_activation, match_norm, fold_into_norm, move_softmax_guard,
                   match_attention, share_key_heads});
   rewrite(graph, {match_group_norm, fold_into_channel_norm});

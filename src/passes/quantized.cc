@@ -134,6 +134,20 @@ NodeId delay_dequantize(Graph& graph, NodeId id) {
   return graph.add(layout, {moved, source.operands[1], source.operands[2]});
 }
 
+// Pieces that were 8-bit are requantized one by one, which may cancel or join an epilogue.
+NodeId quantize_before_concat(Graph& graph, NodeId id) {
+  const Node& node = graph[id];
+  if (!node.as<Quantize>() || !is_8bit(node.type.dtype) || !is_per_tensor(graph, node)) return kAbsent;
+  const Node& joined = graph[node.operands[0]];
+  if (!joined.as<Concat>() || !graph.has_one_use(node.operands[0]) ||
+      std::ranges::none_of(joined.operands,
+                           [&](NodeId piece) { return is_8bit_dequantize(graph, graph[piece]); }))
+    return kAbsent;
+  std::vector<NodeId> pieces = joined.operands;
+  for (NodeId& piece : pieces) piece = graph.add(node.op, {piece, node.operands[1], node.operands[2]});
+  return graph.add(joined.op, pieces);
+}
+
 // Only this order is lossless: dequantizing after quantizing still rounds and clamps.
 NodeId cancel_requantize(Graph& graph, NodeId id) {
   const Node& node = graph[id];

@@ -36,6 +36,7 @@ NodeId share_key_heads(Graph& graph, NodeId id);
 // quantized.cc
 NodeId match_grouped_weights(Graph& graph, NodeId id);
 NodeId delay_dequantize(Graph& graph, NodeId id);
+NodeId quantize_before_concat(Graph& graph, NodeId id);
 NodeId cancel_requantize(Graph& graph, NodeId id);
 NodeId fuse_average(Graph& graph, NodeId id);
 NodeId match_integer_product(Graph& graph, NodeId id);

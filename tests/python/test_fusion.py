@@ -279,6 +279,34 @@ def test_a_quantized_mean_stays_8_bit(backend, mean):
     assert average.endswith("<dequantize,quantize>")
 
 
+def test_a_quantized_concat_stays_8_bit(backend):
+    """One piece has the result's scale, one comes from a convolution, and one is requantized."""
+    model = make_model(
+        """(uint8[N,5,6,7] x) => (uint8 y) {
+            same = DequantizeLinear(x, sy, z)
+            real = DequantizeLinear(x, sx, z)
+            weights = DequantizeLinear(w, sw)
+            sums = Conv(real, weights)
+            levels = QuantizeLinear(sums, sc, z)
+            convolved = DequantizeLinear(levels, sc, z)
+            joined = Concat<axis=1>(same, convolved, real)
+            y = QuantizeLinear(joined, sy, z) }""",
+        w=integers(np.int8, 9, 5, 1, 1) // 4,
+        sx=f32(0.25),
+        sw=f32(2**-5),
+        sc=f32(1),
+        sy=f32(0.5),
+        z=np.uint8(131),
+    )
+    session = session_for(model, backend, strict=True)
+    assert_matches_onnxruntime(model, session, {"x": integers(np.uint8, 2, 5, 6, 7)}, tolerance=0)
+    assert sorted(name for name in fused_operators(session) if name != "Copy") == [
+        "Concat",
+        "Conv<requantize>",
+        "Elementwise<Dequantize,Quantize>",
+    ]
+
+
 @pytest.mark.parametrize(
     ("last", "operators"),
     [

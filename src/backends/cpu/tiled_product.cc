@@ -207,7 +207,9 @@ PixelBlocks TiledProduct::choose_blocks(int threads) const {
   const auto input_bytes = [&](const PixelBlocks& blocks) {
     return make_patch(blocks).bytes() + blocks.largest().pixels() * flat_stride();
   };
-  int64_t most = kMostPixels;
+  // With one stretch, no sums wait in the cache for the next.
+  const bool is_shallow = matrix_unit_ == nullptr && problem_.layout.steps() <= kStretchSteps;
+  int64_t most = is_shallow ? 2 * kMostPixels : kMostPixels;
   while (most > kFewestPixels && input_bytes({problem_.shape, most}) > kMostPatchBytes) most = most * 3 / 4;
   return balanced_blocks(problem_.shape, {.most_pixels = most,
                                           .fewest_pixels = kFewestPixels,
