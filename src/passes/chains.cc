@@ -1,5 +1,6 @@
 // Merges elementwise nodes into one expression, so that intermediate tensors are never stored.
 #include <algorithm>
+#include <cmath>
 
 #include "passes/match.h"
 #include "passes/rules.h"
@@ -31,9 +32,9 @@ class ExpressionBuilder {
 
  private:
   uint8_t emit(const Instruction& instruction) {
-    // Literals stay apart, since 0 and -0 compare equal.
-    const auto found =
-        instruction.opcode == Opcode::Literal ? expression.end() : std::ranges::find(expression, instruction);
+    const auto found = std::ranges::find_if(expression, [&](const Instruction& other) {
+      return other == instruction && std::signbit(other.real) == std::signbit(instruction.real);  // 0 == -0.
+    });
     const auto position = static_cast<uint8_t>(found - expression.begin());
     if (found == expression.end()) expression.push_back(instruction);
     return position;
@@ -59,12 +60,21 @@ class ExpressionBuilder {
   std::optional<uint8_t> inlined_position_;
 };
 
+bool only_dequantizes_bytes(const Graph& graph, const Node& node) {
+  const Expression& expression = node.as<Elementwise>()->expression;
+  const auto computes = [](const Instruction& instruction) { return arity_of(instruction.opcode) > 0; };
+  return expression.back().opcode == Opcode::Dequantize && std::ranges::count_if(expression, computes) == 1 &&
+         !node.operands.empty() && is_8bit(graph.dtype(node.operands[0]));
+}
+
 // A node that others read, or that is repeated by broadcasting, is better computed once.
 bool can_inline(const Graph& graph, NodeId operand, NodeId user) {
   const Node& node = graph[operand];
   if (!node.as<Elementwise>() || node.stage != Stage::Run || is_broadcast(node.type.dims, graph.dims(user)))
     return false;
-  return graph.has_one_use(operand) ||
+  // Each reader dequantizes for itself, so that what they share stays 8-bit.
+  if (only_dequantizes_bytes(graph, graph[user]) && graph[user].users.size() > 1) return false;
+  return graph.has_one_use(operand) || only_dequantizes_bytes(graph, node) ||
          (std::ranges::all_of(node.users, [&](NodeId other) { return other == user; }) &&
           std::ranges::count(graph.outputs(), operand, &GraphOutput::node) == 0);
 }

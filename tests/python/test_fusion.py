@@ -279,6 +279,27 @@ def test_a_quantized_mean_stays_8_bit(backend, mean):
     assert average.endswith("<dequantize,quantize>")
 
 
+def test_a_quantized_tensor_with_several_readers_stays_8_bit(backend):
+    model = make_model(
+        """(float[N,37] x) => (uint8 y, uint8 other) {
+            levels = QuantizeLinear(x, sx, z)
+            real = DequantizeLinear(levels, sx, z)
+            size = Abs(real)
+            y = QuantizeLinear(size, sy, z)
+            other = QuantizeLinear(real, sy, z) }""",
+        sx=f32(0.0213),
+        sy=f32(0.01171),
+        z=np.uint8(131),
+    )
+    session = session_for(model, backend, strict=True)
+    assert_matches_onnxruntime(model, session, {"x": normal(3, 37)}, tolerance=0)
+    assert sorted(fused_operators(session)) == [
+        "Elementwise<Dequantize,Abs,Quantize>",
+        "Elementwise<Dequantize,Quantize>",
+        "Elementwise<Quantize>",
+    ]
+
+
 def test_a_quantized_concat_stays_8_bit(backend):
     """One piece has the result's scale, one comes from a convolution, and one is requantized."""
     model = make_model(
