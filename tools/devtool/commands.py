@@ -53,7 +53,7 @@ def test(preset: str) -> None:
     run(["ctest", "--test-dir", build_folder(preset), "--output-on-failure", "-j", jobs], env)
     if preset == "release":
         announce("Python tests")
-        run([PYTHON, "-m", "pytest"], env)
+        run([PYTHON, "-m", "pytest", "-n", jobs, "--dist", "worksteal"], env)
 
 
 def execute(command: list[str]) -> None:
