@@ -21,7 +21,14 @@ const Conversions* conversions_of(const Op& op) {
   if (const auto* pool = std::get_if<Pool>(&op); pool != nullptr && pool->pooling != Pooling::Max)
     return &pool->conversions;
   const auto* reduce = std::get_if<Reduce>(&op);
-  return reduce != nullptr && reduce->reduction == Reduction::Mean ? &reduce->conversions : nullptr;
+  if (reduce == nullptr) return nullptr;
+  switch (reduce->reduction) {
+    case Reduction::Sum:
+    case Reduction::Mean:
+    case Reduction::Max:
+    case Reduction::Min: return &reduce->conversions;
+    default: return nullptr;
+  }
 }
 
 Conversions* conversions_of(Op& op) { return const_cast<Conversions*>(conversions_of(std::as_const(op))); }

@@ -134,8 +134,8 @@ struct Elementwise {
 // Max and Min keep a NaN. ArgMax and ArgMin give the first position as int64, with NaN winning.
 enum class Reduction { Sum, Mean, Product, Max, Min, ArgMax, ArgMin };
 
-// Lets a float32 average read 8-bit values, and then also write them. It gives what it would between
-// a Dequantize and a Quantize.
+// Lets a float32 reduction or pool read 8-bit values, and then also write them. It gives what it would
+// between a Dequantize and a Quantize.
 struct Conversions {
   std::optional<Quantization> input, output;
 
@@ -148,7 +148,7 @@ struct Reduce {
   Reduction reduction = Reduction::Sum;
   int begin = 0;
   int end = 0;
-  Conversions conversions;  // Only of a Mean.
+  Conversions conversions;  // Only of Sum, Mean, Max and Min.
 
   bool operator==(const Reduce&) const = default;
 };
@@ -302,7 +302,7 @@ std::string_view name_of(const Op& op);
 const Epilogue* epilogue_of(const Op& op);
 Epilogue* epilogue_of(Op& op);
 
-// Null unless `op` is a mean or an average pool.
+// Null unless `op` is a Reduce or a Pool that may have them.
 const Conversions* conversions_of(const Op& op);
 Conversions* conversions_of(Op& op);
 

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <unordered_map>
 
 #include "ir/builder.h"
 #include "passes/match.h"
@@ -144,7 +145,12 @@ NodeId quantize_before_concat(Graph& graph, NodeId id) {
                            [&](NodeId piece) { return is_8bit_dequantize(graph, graph[piece]); }))
     return kAbsent;
   std::vector<NodeId> pieces = joined.operands;
-  for (NodeId& piece : pieces) piece = graph.add(node.op, {piece, node.operands[1], node.operands[2]});
+  std::unordered_map<NodeId, NodeId> quantized;
+  for (NodeId& piece : pieces) {
+    const auto [entry, is_new] = quantized.try_emplace(piece);
+    if (is_new) entry->second = graph.add(node.op, {piece, node.operands[1], node.operands[2]});
+    piece = entry->second;
+  }
   return graph.add(joined.op, pieces);
 }
 
@@ -163,22 +169,22 @@ NodeId cancel_requantize(Graph& graph, NodeId id) {
                                                                                          : kAbsent;
 }
 
-// An average takes in the Dequantize before it, and then the Quantize after it.
-NodeId fuse_average(Graph& graph, NodeId id) {
+// A reduction or an average pool takes in the Dequantize before it, and then the Quantize after it.
+NodeId fuse_conversions(Graph& graph, NodeId id) {
   const auto quantized = arguments_of(graph, id, Opcode::Quantize);
-  NodeId average = quantized.empty() ? id : quantized[0];
-  if (average != id && graph[average].as<Reshape>() && graph.has_one_use(average))
-    average = graph[average].operands[0];
-  if (conversions_of(graph[average].op) == nullptr || graph[average].stage != Stage::Run) return kAbsent;
-  Op op = graph[average].op;
+  NodeId summary = quantized.empty() ? id : quantized[0];
+  if (summary != id && graph[summary].as<Reshape>() && graph.has_one_use(summary))
+    summary = graph[summary].operands[0];
+  if (conversions_of(graph[summary].op) == nullptr || graph[summary].stage != Stage::Run) return kAbsent;
+  Op op = graph[summary].op;
   Conversions& conversions = *conversions_of(op);
-  const NodeId x = graph[average].operands[0];
-  if (average == id) {
+  const NodeId x = graph[summary].operands[0];
+  if (summary == id) {
     const auto levels = arguments_of(graph, x, Opcode::Dequantize);
     if (!levels.empty()) conversions.input = quantization_of(graph, levels, graph.dtype(levels[0]));
     return !levels.empty() && conversions.input ? graph.add(std::move(op), {levels[0]}) : kAbsent;
   }
-  if (!conversions.input || !graph.has_one_use(average)) return kAbsent;
+  if (!conversions.input || !graph.has_one_use(summary)) return kAbsent;
   conversions.output = quantization_of(graph, quantized, graph.dtype(id));
   return conversions.output ? reshape(graph, graph.add(std::move(op), {x}), graph.dims(id)) : kAbsent;
 }

@@ -45,7 +45,10 @@ const Backend& backend_named(const std::string& name, BackendChain& backends, co
 std::vector<Assignment> assign_backends(Graph& graph, BackendChain& backends, const Backend& control,
                                         const BackendOptions& options) {
   const Backend& chosen = *backends.front();
-  for (NodeId id : nodes_for_backends(graph)) fit_to(chosen, graph, id);
+  for (NodeId id : nodes_for_backends(graph)) {
+    if (!is_control(graph[id]) && !fit_to(chosen, graph, id))
+      fit_to(backend_named("cpu", backends, options), graph, id);
+  }
   graph.remove_unused();
 
   std::vector<Assignment> assignments(graph.size());

@@ -99,11 +99,12 @@ TEST_F(Arrays, RandomPools) {
   }
 }
 
-TEST_F(Arrays, AveragesOfBytes) {
+TEST_F(Arrays, ReductionsAndAveragesOfBytes) {
+  using enum Reduction;
   for (int i = 0; i < 60; ++i) {
     const Shape shape = {between(1, 2), between(1, 12), between(1, 12), one_of({1, 7, 37, 300})};
     const Conversions conversions = random_conversions(random_);
-    const Op op = i % 2 == 0 ? Op(Reduce{Reduction::Mean, 1, one_of({3, 4}), conversions})
+    const Op op = i % 2 == 0 ? Op(Reduce{one_of({Sum, Mean, Mean, Max, Min}), 1, one_of({3, 4}), conversions})
                              : Pool{one_of({Pooling::Average, Pooling::AverageWithPads}),
                                     {random_window_axis(shape[1]), random_window_axis(shape[2])},
                                     conversions};

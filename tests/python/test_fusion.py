@@ -258,13 +258,14 @@ def test_channels_last_qlinear_conv_needs_no_transpose(backend):
     "mean",
     [
         "GlobalAveragePool(real)",
+        "GlobalMaxPool(real)",
         "ReduceMean<keepdims=0>(real, image)",
         "AveragePool<kernel_shape=[2,2], strides=[2,2]>(real)",
         "AveragePool<kernel_shape=[3,3], strides=[2,1], pads=[1,1,1,1], ceil_mode=1>(real)",
         "AveragePool<kernel_shape=[3,5], pads=[1,2,0,1], count_include_pad=1>(real)",
     ],
 )
-def test_a_quantized_mean_stays_8_bit(backend, mean):
+def test_a_quantized_pool_stays_8_bit(backend, mean):
     model = make_model(
         f"""(uint8[N,19,H,6] x) => (uint8 y) {{
             real = DequantizeLinear(x, sx, z) mean = {mean} y = QuantizeLinear(mean, sy, z) }}""",
@@ -298,6 +299,17 @@ def test_a_quantized_tensor_with_several_readers_stays_8_bit(backend):
         "Elementwise<Dequantize,Quantize>",
         "Elementwise<Quantize>",
     ]
+
+
+def test_a_quantized_concat_may_repeat_a_piece():
+    model = make_model(
+        f"""(int8[1,4] x) => (int8 y) {{
+            r = DequantizeLinear(x, s, z) m = Concat<axis=0>({",".join("r" * 3000)})
+            y = QuantizeLinear(m, s, z) }}""",
+        s=f32(0.25),
+        z=np.int8(3),
+    )
+    check(model, "cpu", {"x": integers(np.int8, 1, 4)}, ["Concat"])
 
 
 def test_a_quantized_concat_stays_8_bit(backend):

@@ -82,6 +82,19 @@ def test_resize_between_convolutions(mode, coordinates):
     )
 
 
+def test_resize_does_not_blend_the_value_it_extrapolates(backend):
+    model = make_model(
+        """(float[1,1,4,4] x) => (float y) {
+            y = Resize<mode="linear", coordinate_transformation_mode="tf_crop_and_resize",
+                       extrapolation_value=1.0>(x, region, "", sizes) }""",
+        region=np.float32([0, 0, -0.3, -0.3, 1, 1, 1.2, 1.2]),
+        sizes=np.array([1, 1, 5, 5]),
+    )
+    model.graph.node[0].attribute[-1].f = np.inf
+    [y] = session_for(model, backend).run(None, {"x": np.ones((1, 1, 4, 4), np.float32)})
+    np.testing.assert_allclose(y[0, 0], np.pad(np.ones((3, 3)), 1, constant_values=np.inf), 1e-6)
+
+
 @pytest.mark.parametrize(
     ("operator", "gates", "attributes"),
     [("RNN", 1, ""), ("GRU", 3, ""), ("GRU", 3, ", linear_before_reset=1"), ("LSTM", 4, "")],

@@ -147,6 +147,15 @@ def test_a_fallback_is_reported_once_and_refused_under_strict():
     assert placed["Softmax"]["backend"] == "vulkan" and not placed["Softmax"]["reason"]
 
 
+def test_a_refused_node_goes_to_the_cpu_in_parts():
+    model = make_model("(double[2,5] x) => (double y) { y = Softmax(x) }")
+    with pytest.warns(nybble.FallbackWarning):
+        session = session_for(model, "vulkan")
+        [y] = session.run(None, {"x": np.zeros((2, 5))})
+    np.testing.assert_allclose(y, 0.2)
+    assert [node["backend"] for node in session.placement()] == ["cpu"]
+
+
 def test_threads_share_a_session(backend):
     model = make_model(
         "(float[N,64] x) => (float y) { p = MatMul(x, w) s = Softmax(p) y = MatMul(s, w) }",

@@ -78,7 +78,7 @@ TEST(Pool, UnrolledAndEmptyImages) {
   EXPECT_TRUE(test.matches({backend_with("baseline", act_as_large_gpu)}));
 }
 
-TEST(Averages, ReadAndWriteBytes) {
+TEST(Conversions, ReadAndWriteBytes) {
   for (int seed = 0; seed < 8; ++seed) {
     Case test(seed);
     const Conversions conversions = random_conversions(test.random);
@@ -86,7 +86,9 @@ TEST(Averages, ReadAndWriteBytes) {
     const WindowAxis axis{test.between(2, 3), test.between(1, 2), 1, test.between(0, 1), test.between(0, 1)};
     const Pooling pooling = seed < 4 ? Pooling::Average : Pooling::AverageWithPads;
     test.output(test.graph.add(Pool{pooling, {axis, axis}, conversions}, {x}));
-    test.output(test.graph.add(Reduce{Reduction::Mean, 1, seed % 3 == 0 ? 4 : 3, conversions}, {x}));
+    for (Reduction reduction :
+         {Reduction::Mean, std::array{Reduction::Max, Reduction::Min, Reduction::Sum}[seed / 3]})
+      test.output(test.graph.add(Reduce{reduction, 1, seed % 3 == 0 ? 4 : 3, conversions}, {x}));
     EXPECT_TRUE(test.matches({backend_with("baseline", act_as_large_gpu)}));
   }
 }

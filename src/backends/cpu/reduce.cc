@@ -33,10 +33,8 @@ struct Extents {
 };
 
 Kernel bind_vectorised(const Extents& extents, const Reduce& op, const ReductionKernels& kernels) {
-  const Reducer reducer = op.conversions.input             ? kernels.sum_of_levels
-                          : op.reduction == Reduction::Max ? kernels.max
-                          : op.reduction == Reduction::Min ? kernels.min
-                                                           : kernels.sum;
+  const auto& [sum, max, min] = op.conversions.input ? kernels.of_levels : kernels.of_floats;
+  const Reducer reducer = op.reduction == Reduction::Max ? max : op.reduction == Reduction::Min ? min : sum;
   const double divisor = op.reduction == Reduction::Mean ? extents.length : 1;
   const int64_t input_size = op.conversions.input ? 1 : sizeof(float);
   const Levels read = levels_of(op.conversions.input), written = levels_of(op.conversions.output);
@@ -49,9 +47,9 @@ Kernel bind_vectorised(const Extents& extents, const Reduce& op, const Reduction
               } else {
                 reducer.columns(input, read, extents.length, extents.inner, columns, totals.data());
               }
-              std::array<float, kColumns> means;
+              std::array<float, kColumns> reals;
               float* results =
-                  op.conversions.output ? means.data() : reinterpret_cast<float*>(call.output) + to;
+                  op.conversions.output ? reals.data() : reinterpret_cast<float*>(call.output) + to;
               for (int64_t c = 0; c < columns; ++c) results[c] = totals[c] / divisor;
               if (op.conversions.output)
                 kernels.quantize(results, columns, written, reinterpret_cast<uint8_t*>(call.output) + to);

@@ -47,22 +47,23 @@ void transform_rows(const Operand& x, Tensor& output, Transform transform) {
   for (int64_t i = 0; i < output.size(); ++i) output.set_real(i, values[i]);
 }
 
-template <class Average>
-void average_levels(Average op, const Operand& x, Tensor& output) {
+template <class Summary>
+void compute_on_levels(Summary op, const Operand& x, Tensor& output) {
   const Conversions conversions = std::exchange(op.conversions, {});
-  Tensor reals(DType::F32, x.shape), means(DType::F32, output.shape());
+  Tensor reals(DType::F32, x.shape), results(DType::F32, output.shape());
   for (int64_t i = 0; double level : x.reals()) reals.set_real(i++, to_real(level, *conversions.input));
   const Operand dequantized{Strided::dense(x.shape), DType::F32, reals.data(), true};
-  compute(op, {&dequantized, 1}, means);
+  compute(op, {&dequantized, 1}, results);
   for (int64_t i = 0; i < output.size(); ++i)
-    output.set_real(i, conversions.output ? to_stored(means.real(i), *conversions.output) : means.real(i));
+    output.set_real(i,
+                    conversions.output ? to_stored(results.real(i), *conversions.output) : results.real(i));
 }
 
 }  // namespace
 
 void compute(const Reduce& op, Operands operands, Tensor& output) {
   const Operand& x = operands[0];
-  if (op.conversions.input) return average_levels(op, x, output);
+  if (op.conversions.input) return compute_on_levels(op, x, output);
   const int64_t size = span_of(x.shape, op.begin, op.end);
   const int64_t inner = span_of(x.shape, op.end);
   auto line = [&]<class T>(int64_t i, T (*load)(DType, const void*, int64_t)) {
@@ -129,7 +130,7 @@ void compute(const TopK& op, Operands operands, Tensor& output) {
 }
 
 void compute(const Pool& op, Operands operands, Tensor& output) {
-  if (op.conversions.input) return average_levels(op, operands[0], output);
+  if (op.conversions.input) return compute_on_levels(op, operands[0], output);
   const std::vector<double> x = operands[0].reals();
   const int64_t height = operands[0].shape[1];
   const int64_t width = operands[0].shape[2];

@@ -65,7 +65,10 @@ struct Interpolation {
 };
 
 struct ReductionKernels {
-  Reducer sum, max, min, sum_of_levels;
+  struct Reducers {
+    Reducer sum, max, min;
+  };
+  Reducers of_floats, of_levels;
   void (*softmax)(const float* input, int64_t count, bool logarithm, float* output);
   void (*normalize)(const float* input, int64_t count, const RowNorm& norm, float* output);
   PoolKernel average_pool, average_pool_of_levels, max_pool, max_pool_u8, max_pool_i8;

@@ -1,5 +1,7 @@
 // Resampling as gathers and interpolations. For Resize, positions and weights depend only on shapes.
+#include <algorithm>
 #include <cmath>
+#include <numeric>
 #include <utility>
 
 #include "ir/size_folding.h"
@@ -131,6 +133,18 @@ Value interpolate(const Lowering& node, Value x, const AxisResize& resize, Value
   return {graph, graph.add(Interpolate{resize.axis}, {x.id(), inside(taps).id(), weights.id()})};
 }
 
+// The innermost axis costs the most for each element, so its turn comes while the tensor is small.
+std::vector<int64_t> cheapest_order(const std::vector<AxisResize>& resizes, const Dims& dims) {
+  std::vector<int64_t> order(resizes.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::sort(order, std::greater(), [&](int64_t i) { return resizes[i].axis; });
+  if (order.empty()) return order;
+  const AxisResize& innermost = resizes[order[0]];
+  const std::optional<int64_t> after = innermost.size.known(), before = dims[innermost.axis].known();
+  if (after && before && *after < *before) std::ranges::reverse(order);
+  return order;
+}
+
 void lower_resize(Lowering& node) {
   Graph& graph = node.graph();
   const Value given = node.input(0);
@@ -152,11 +166,8 @@ void lower_resize(Lowering& node) {
   const bool blends = node.string("mode", "nearest") != "nearest";
 
   Value x = blends && given.dtype() != DType::F64 ? given.cast(DType::F32) : given;
-  // The last axis costs the most for each element, so its turn comes while the tensor is small.
-  const bool last_shrinks =
-      !resizes.empty() && resizes.back().size.known() < x.dims()[resizes.back().axis].known();
-  for (int64_t turn = 0; turn < std::ssize(resizes); ++turn) {
-    const int64_t i = last_shrinks ? turn : std::ssize(resizes) - 1 - turn;
+  std::vector<Value> outsides;
+  for (const int64_t i : cheapest_order(resizes, x.dims())) {
     const AxisResize& resize = resizes[i];
     const Dim input_size = x.dims()[resize.axis];
     const bool unit_scale =
@@ -173,8 +184,9 @@ void lower_resize(Lowering& node) {
     x = interpolate(node, x, resize, position);
     if (!crops) continue;
     const Value outside = (position < 0).apply(Or, real_size(graph, input_size - 1) < position);
-    x = select(outside.along_axis(resize.axis, x.rank()), x.scalar(node.real("extrapolation_value", 0)), x);
+    outsides.push_back(outside.along_axis(resize.axis, x.rank()));
   }
+  for (Value outside : outsides) x = select(outside, x.scalar(node.real("extrapolation_value", 0)), x);
   node.output((blends && !is_float(given.dtype()) ? x.apply(Round) : x).cast(given.dtype()));
 }
 

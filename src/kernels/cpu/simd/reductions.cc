@@ -200,16 +200,14 @@ void interpolate(const Interpolation& work) {
   work.taps == 2 ? interpolate_taps<2>(work) : interpolate_taps<0>(work);
 }
 
-template <class Fold, class Stored = float>
+template <class Fold, class Stored>
 constexpr Reducer kReducer = {reduce_row<Fold, Stored>, reduce_columns<Fold, Stored>};
 
 }  // namespace
 
 constinit const ReductionKernels kReductions = {
-    .sum = kReducer<Sum<float>>,
-    .max = kReducer<Max<float>>,
-    .min = kReducer<Min>,
-    .sum_of_levels = kReducer<Sum<float>, uint8_t>,
+    .of_floats = {kReducer<Sum<float>, float>, kReducer<Max<float>, float>, kReducer<Min, float>},
+    .of_levels = {kReducer<Sum<float>, uint8_t>, kReducer<Max<float>, uint8_t>, kReducer<Min, uint8_t>},
     .softmax = softmax,
     .normalize = normalize,
     .average_pool = pool<Sum, float>,
