@@ -187,6 +187,27 @@ TEST_F(Products, LargestSumsAreExact) {
   }
 }
 
+TEST_F(Products, WholePanelsAreRequantizedFromRegisters) {
+  for (int i = 0; i < 30; ++i) {
+    const int64_t groups = one_of({1, 1, 2});
+    const int64_t depth = one_of({0, 5, 64, 130, 900});
+    const int64_t columns = groups * one_of({16, 64, 80, 128, 133});
+    const DType dtype = byte_type();
+    std::vector<NodeId> operands(kProductOperandCount, kAbsent);
+    operands[kProductInput] = input(dtype, {1, between(1, 9), between(1, 13), groups * depth});
+    operands[kProductWeights] = weights(DType::I8, {columns, 1, 1, depth}, depth);
+    operands[kProductScale] = constant(DType::F32, {columns}, 0, 2e-4 / std::sqrt(depth + 1));
+    if (sometimes()) operands[kProductBias] = constant(DType::F32, {columns}, -1, 1);
+    if (sometimes(4)) operands[kProductZeroPoints] = constant(DType::I32, {columns}, -9, 9);
+    const Epilogue epilogue{.activation = one_of({Activation::None, Activation::Clamp}),
+                            .clamp_low = -0.5,
+                            .clamp_high = 2,
+                            .output = quantization()};
+    const Conv op{{WindowAxis{}, WindowAxis{}}, groups, zero_point_of(dtype), epilogue};
+    ASSERT_TRUE(matches(graph_.add(op, operands), kTies)) << i;
+  }
+}
+
 TEST_F(Products, ResultsFarOutsideTheOutputsRangeSaturate) {
   for (const double scale : {0.2, 3e3, 1e30}) {
     std::vector<NodeId> operands(kProductOperandCount, kAbsent);

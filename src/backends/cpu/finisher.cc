@@ -25,6 +25,8 @@ void set_output(Finishing& finishing, const std::optional<Quantization>& q, floa
   finishing.high = level(q->scale > 0 ? high : low);
   const ByteFlip flip(q->dtype, false);
   finishing.zero_point = q->zero_point + flip.shift;
+  finishing.low_byte = std::lrint(finishing.low) + finishing.zero_point;
+  finishing.high_byte = std::lrint(finishing.high) + finishing.zero_point;
   finishing.flip = flip.mask;
 }
 
@@ -68,6 +70,9 @@ Finisher::Finisher(Compilation& context) : output_size_(size_of(context.node.typ
                clamps ? epilogue.clamp_high : INFINITY);
     first_.fits_int32 =
         epilogue.output && residual != Stored::Floats && fits_int32(first_, columns_of(context));
+    only_requantizes_ = first_.fits_int32 && residual == Stored::Nothing && !first_.rounds_early;
+    if (only_requantizes_ && first_.biases == nullptr)
+      first_.biases = context.store.allocate<float>(columns_of(context) + kColumnSlack);
     first_kernel_ = kernels.choose(integer, residual, output);
     return;
   }

@@ -34,14 +34,19 @@ class TiledProduct::Worker {
     width_ = std::min(kStripColumns, layout_.padded_columns() - column_);
     const std::vector<Stretch>& stretches = product_.stretches_;
     const int64_t chunk = round_up(ceil_div(rows_, std::max<int64_t>(rows_ / kChunkRows, 1)), tile_rows_);
+    const bool may_requantize = product_.finisher_.requantization() != nullptr &&
+                                product_.matrix_unit_ == nullptr &&
+                                std::min(kStripColumns, layout_.columns - column_) % layout_.panel_width == 0;
     for (const Stretch& stretch : stretches) {
+      const bool is_last = &stretch == &stretches.back();
+      const bool requantizes = may_requantize && is_last && stretch.steps > 0;
       if (stretch.steps > 0) fetch_panels(stretch);
       for (int64_t row = 0; row < rows_; row += chunk) {
         const int64_t count = std::min(chunk, rows_ - row);
         auto* sums = reinterpret_cast<int32_t*>(scratch_ + product_.sums_at_) +
                      (stretches.size() > 1 ? row * width_ : 0);
-        multiply(stretch, row, count, sums);
-        if (&stretch != &stretches.back()) continue;
+        multiply(stretch, row, count, sums, requantizes);
+        if (!is_last || requantizes) continue;
         product_.finisher_(
             call_, {sums, width_, count, std::min(width_, layout_.columns - column_), first_row_ + row,
                     slice_->first_column + column_, product_.problem_.shape.output_channels});
@@ -122,7 +127,7 @@ class TiledProduct::Worker {
     }
   }
 
-  void multiply(const Stretch& stretch, int64_t row, int64_t count, int32_t* sums) const {
+  void multiply(const Stretch& stretch, int64_t row, int64_t count, int32_t* sums, bool requantizes) const {
     if (stretch.steps == 0) return static_cast<void>(std::fill_n(sums, count * width_, 0));
     const int32_t* start = sums;
     if (stretch.first_step == 0 && product_.ones_.empty()) {
@@ -133,19 +138,26 @@ class TiledProduct::Worker {
     }
     const Panel* panel = panels_.data();
     for (int64_t c = 0; c < width_; c += layout_.panel_width, ++panel) {
-      multiply_({.rows = starts_ + row,
-                 .row_count = count,
-                 .segments = stretch.segments.data(),
-                 .segment_count = std::ssize(stretch.segments),
-                 .weights = panel->lanes,
-                 .weight_step = panel->vectors * kernels_.lanes * kLaneBytes,
-                 .vectors = panel->vectors,
-                 .start = start == nullptr ? nullptr : start + c,
-                 .start_stride = start == sums ? width_ : 0,
-                 .sums = sums + c,
-                 .sums_stride = width_,
-                 .prefetch = panel->upcoming + row * panel->upcoming_per_row,
-                 .prefetch_step = panel->upcoming_per_step});
+      PanelProduct work{.rows = starts_ + row,
+                        .row_count = count,
+                        .segments = stretch.segments.data(),
+                        .segment_count = std::ssize(stretch.segments),
+                        .weights = panel->lanes,
+                        .weight_step = panel->vectors * kernels_.lanes * kLaneBytes,
+                        .vectors = panel->vectors,
+                        .start = start == nullptr ? nullptr : start + c,
+                        .start_stride = start == sums ? width_ : 0,
+                        .sums = sums + c,
+                        .sums_stride = width_,
+                        .prefetch = panel->upcoming + row * panel->upcoming_per_row,
+                        .prefetch_step = panel->upcoming_per_step};
+      if (requantizes) {
+        work.finishing = product_.finisher_.requantization();
+        work.first_column = slice_->first_column + column_ + c;
+        work.sums_stride = product_.problem_.shape.output_channels;
+        work.sums = call_.output + (first_row_ + row) * work.sums_stride + work.first_column;
+      }
+      (requantizes ? kernels_.multiply_to_bytes : multiply_)(work);
     }
   }
 

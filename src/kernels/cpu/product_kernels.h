@@ -17,6 +17,8 @@ struct Segment {
   int64_t steps;
 };
 
+struct Finishing;
+
 // Some input rows by one panel of weights, which has `vectors` vectors of lanes for each step.
 struct PanelProduct {
   const std::byte* const* rows;
@@ -34,6 +36,9 @@ struct PanelProduct {
   // Weights that will be needed later, fetched a little at each step of each register tile.
   const std::byte* prefetch = nullptr;
   int64_t prefetch_step = 0;
+  // For multiply_to_bytes, which takes `sums` as bytes.
+  const Finishing* finishing = nullptr;
+  int64_t first_column = 0;
 };
 
 // sums[p][c] = start[c] + the sum over t of taps[t][p * pixel_stride + c] * weights[t][c].
@@ -109,6 +114,8 @@ struct ProductKernels {
   int64_t lane_depth;     // Elements in a lane.
   bool signed_input;      // Whether input bytes are taken as int8. Weight bytes always are.
   void (*multiply)(const PanelProduct& product);
+  // Requantizes from the registers. For a whole panel, and a Finishing that only scales, shifts and clamps.
+  void (*multiply_to_bytes)(const PanelProduct& product) = nullptr;
   void (*depthwise)(const DepthwiseProduct& product);
   // Both put input in the form that lanes hold, after an exclusive or of each byte with `flip`. `stage`
   // joins runs end to end; `stack` fills each lane from one position of `lane_depth` rows.
@@ -138,6 +145,7 @@ struct Finishing {
   bool fits_int32 =
       false;  // Whatever the sums. Then it is enough to clamp bytes, four times as many at once.
   int32_t zero_point = 0;
+  uint8_t low_byte = 0, high_byte = 0;  // `low` and `high`, rounded and with the zero point.
   uint8_t flip = 0;
 };
 

@@ -1,5 +1,6 @@
 // Without a byte dot product, operands are widened to int16: the shortcut through vpmaddubsw saturates.
 #include "kernels/cpu/integer/dot.h"
+#include "kernels/cpu/simd/bytes.h"
 #include "kernels/cpu/simd/depthwise.h"
 #include "kernels/cpu/simd/register_tile.h"
 #include "kernels/cpu/simd/winograd.h"
@@ -27,6 +28,28 @@ struct ByteForm {
 };
 
 using IntegerForm = std::conditional_t<kHasByteDot, ByteForm, PairForm>;
+
+struct RequantizingForm : IntegerForm {
+  template <int kRows>
+  static HWY_INLINE void store_tile(const Ints (&sums)[kRows][kPanelVectors], const PanelProduct& product,
+                                    int64_t first) {
+    const Finishing with = *product.finishing;
+    const float* scales = with.scales + product.first_column;
+    const float* biases = with.biases + product.first_column;
+    const int64_t stride = product.sums_stride;
+    uint8_t* output = static_cast<uint8_t*>(product.sums) + first * stride;
+    NYBBLE_UNROLLED
+    for (int r = 0; r < kRows; ++r) {
+      Floats levels[kPanelVectors];
+      NYBBLE_UNROLLED
+      for (int v = 0; v < kPanelVectors; ++v) {
+        levels[v] = hn::MulAdd(hn::ConvertTo(kF32, sums[r][v]), load<float>(scales + v * kLanes),
+                               load<float>(biases + v * kLanes));
+      }
+      store(to_bytes(levels, with), output + r * stride);
+    }
+  }
+};
 
 template <class Byte>
 HWY_INLINE Vector<int16_t> load_widened(const std::byte* address) {
@@ -170,6 +193,7 @@ constinit const ProductKernels kIntegerProducts = {
     .lane_depth = kHasByteDot ? 4 : 2,
     .signed_input = kDotIsSigned,
     .multiply = multiply<IntegerForm>,
+    .multiply_to_bytes = multiply<RequantizingForm, kPanelVectors, kPanelVectors>,
     .depthwise = depthwise<IntegerForm>,
     .stage = stage,
     .stack = stack,

@@ -1,28 +1,8 @@
-#include "kernels/cpu/simd/vectors.h"
+#include "kernels/cpu/simd/bytes.h"
 
 NYBBLE_BEGIN_KERNELS
 namespace nybble::cpu::NYBBLE_BUILD {
 namespace {
-
-// Packing works within 16-byte blocks, which leaves wider vectors' groups of four bytes in this order.
-constexpr auto kPackedOrder = [] {
-  std::array<int32_t, kLanes> order{};
-  for (int i = 0; i < kLanes; ++i) order[i] = i % (kLanes / 4) * 4 + i / (kLanes / 4);
-  return order;
-}();
-
-template <int kVectors>
-HWY_INLINE auto pack_bytes(const Floats (&levels)[kVectors], Vector<int16_t> zero_point) {
-  const auto pair = [&](int first, int second) NYBBLE_LAMBDA {
-    return hn::SaturatedAdd(hn::ReorderDemote2To(kI16, nearest(levels[first]), nearest(levels[second])),
-                            zero_point);
-  };
-  const auto low = pair(0, 1 % kVectors);
-  Ints packed = hn::BitCast(kI32, hn::ReorderDemote2To(kU8, low, kVectors == 4 ? pair(2, 3) : low));
-  if constexpr (kLanes > 4)
-    packed = hn::TableLookupLanes(packed, hn::SetTableIndices(kI32, kPackedOrder.data()));
-  return hn::ResizeBitCast(hn::FixedTag<uint8_t, kVectors * kLanes>(), packed);
-}
 
 template <Stored kType, int kVectors>
 HWY_INLINE void prefetch_row(const void* array, int64_t index) {
@@ -48,12 +28,6 @@ struct Finisher {
     // Copies, since the stores below might alias the originals.
     const Finishing f = with;
     const SumBlock b = block;
-    const auto zero_point = hn::Set(kI16, static_cast<int16_t>(f.zero_point));
-    const auto byte_for = [&](float level) NYBBLE_LAMBDA {
-      const Floats levels[] = {splat(level), splat(level), splat(level), splat(level)};
-      return hn::ResizeBitCast(hn::FixedTag<uint8_t, kVectors * kLanes>(), pack_bytes(levels, zero_point));
-    };
-    [[maybe_unused]] const auto lowest = byte_for(f.low), highest = byte_for(f.high);
     for (int64_t r = 0; r < b.rows; ++r) {
       // The next block most often lies below this one.
       prefetch_row<kOutput, kVectors>(b.output, (r + b.rows) * b.output_stride + first);
@@ -90,9 +64,7 @@ struct Finisher {
           for (int v = 0; v < kVectors; ++v)
             y[v] = hn::Min(hn::Max(y[v], splat(f.low)), splat(f.high));  // A NaN becomes the lowest level.
         }
-        const auto bytes = hn::Min(hn::Max(pack_bytes(y, zero_point), lowest), highest);
-        store_up_to(hn::Xor(bytes, hn::Set(hn::DFromV<decltype(bytes)>(), f.flip)),
-                    static_cast<uint8_t*>(b.output) + r * b.output_stride + first, count);
+        store_up_to(to_bytes(y, f), static_cast<uint8_t*>(b.output) + r * b.output_stride + first, count);
       }
     }
   }

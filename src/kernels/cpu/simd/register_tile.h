@@ -1,5 +1,5 @@
 // The register-tiled loops that float and integer products share. A Form names its Lane type and
-// defines add_product(sums, input, weights) on vectors of it.
+// defines add_product(sums, input, weights) on vectors of it. It may define how a tile is stored.
 #pragma once
 
 #include "kernels/cpu/simd/vectors.h"
@@ -70,21 +70,25 @@ struct PanelTiles {
         } while (offset != end);
       } while (++segment != product.segments + product.segment_count);
       next_prefetch = prefetch;
-      const int64_t stride = product.sums_stride;
-      Lane* output = static_cast<Lane*>(product.sums) + first * stride;
-      NYBBLE_UNROLLED
-      for (int r = 0; r < kRows; ++r) {
+      if constexpr (requires { Form::store_tile(sums, product, first); }) {
+        Form::store_tile(sums, product, first);
+      } else {
+        const int64_t stride = product.sums_stride;
+        Lane* output = static_cast<Lane*>(product.sums) + first * stride;
         NYBBLE_UNROLLED
-        for (int v = 0; v < kVectors; ++v) store(sums[r][v], output + r * stride + v * kLanes);
+        for (int r = 0; r < kRows; ++r) {
+          NYBBLE_UNROLLED
+          for (int v = 0; v < kVectors; ++v) store(sums[r][v], output + r * stride + v * kLanes);
+        }
       }
     }
   };
 };
 
 // There must be at least one segment, each of at least one step, and a row step that is not 0.
-template <class Form, int kVectors = kPanelVectors>
+template <class Form, int kVectors = kPanelVectors, int kFewestVectors = 1>
 void multiply(const PanelProduct& product) {
-  if constexpr (kVectors > 1) {
+  if constexpr (kVectors > kFewestVectors) {
     if (product.vectors < kVectors) return multiply<Form, kVectors - 1>(product);
   }
   const std::byte* prefetch = product.prefetch != nullptr ? product.prefetch : product.weights;
