@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import re
 import statistics
 import subprocess
@@ -122,11 +123,20 @@ def same_work(run: Run, ours: NDArray[Any]) -> Run:
     return run
 
 
+def stolen_seconds() -> float:
+    """For how long a hypervisor has kept this machine's cores waiting."""
+    statistics_file = Path("/proc/stat")
+    if not statistics_file.exists():
+        return 0
+    return int(statistics_file.read_text().split(maxsplit=9)[8]) / os.sysconf("SC_CLK_TCK")
+
+
 class Table:
     def __init__(self, *headings: str) -> None:
         self.headings = headings
         self.rows: list[Sequence[str]] = []
         self.remarks: list[str] = []
+        self._start = time.perf_counter(), stolen_seconds()
 
     def try_peer(self, peer: str, prepare: Callable[..., T], *arguments: Any) -> T | None:
         """A peer that is missing or broken costs its own rows, and is named under the table."""
@@ -155,6 +165,9 @@ class Table:
         rule = ["-" * (w - 1) + ("-" if i < 2 else ":") for i, w in enumerate(widths)]
         software = "; ".join([report["build"], *versions])
         lines = [f"{', '.join(machine)}. {software}. Rounds: {rounds}.", ""]
+        stolen = (stolen_seconds() - self._start[1]) / (time.perf_counter() - self._start[0])
+        if stolen >= 0.02:
+            lines[0] += f" The hypervisor took {stolen:.0%} of a core."
         for row in (self.headings, rule, *self.rows):
             cells = [(c.ljust if i < 2 else c.rjust)(widths[i]) for i, c in enumerate(row)]
             lines.append(f"| {' | '.join(cells)} |")

@@ -57,6 +57,13 @@ HWY_INLINE Vector<int16_t> load_widened(const std::byte* address) {
                        hn::LoadU(hn::Rebind<Byte, Full<int16_t>>(), reinterpret_cast<const Byte*>(address)));
 }
 
+// Not where products of int16 cost four or more times as much as those of bytes.
+#if defined(NYBBLE_AMX) || defined(NYBBLE_NEON_DOT)
+constexpr bool kWinogradCanWin = false;
+#else
+constexpr bool kWinogradCanWin = true;
+#endif
+
 // Interpolates at 0, infinity and plus or minus 1 and 2. Inputs grow at most 100 times and weights 49
 // times, which int16 holds. Sums may wrap: they end as 576 times the result, modulo 2^32.
 struct IntegerWinograd {
@@ -199,10 +206,9 @@ constinit const ProductKernels kIntegerProducts = {
     .stack = stack,
     .widen = kHasByteDot ? nullptr : widen,
     .offset_rows = offset_rows,
+    .winograd = kWinogradCanWin ? &Winograd<IntegerWinograd>::kKernels : nullptr,
 #ifdef NYBBLE_AMX
     .matrix_unit = &kMatrixUnit,
-#elif !defined(NYBBLE_NEON_DOT)  // Its int16 products cost four times as much as those of bytes.
-    .winograd = &Winograd<IntegerWinograd>::kKernels,
 #endif
 };
 
