@@ -11,6 +11,8 @@ import numpy as np
 import onnx
 import pytest
 
+from graphs import make_model
+
 CONV = "conv: conv(in=8, out=16, size=12, kernel=3, pad=1)"
 BRIEF = ["--warmup", 3, "--iterations", 10, "--warm", "--cache-size", 1]
 
@@ -72,6 +74,20 @@ def test_a_model_takes_files_and_shapes_and_names_stay_text(tmp_path, model):
     page = (tmp_path / "r.html").read_text()
     assert "<svg" in page and "&lt;script&gt;" in page and "<script" not in page
     assert "y is float32[7,4]" in str(report_of(tmp_path, model, "--shape", "x=7x8", *BRIEF))
+
+
+def test_a_fused_mean_may_round_a_tie_either_way(tmp_path, backend):
+    mean = make_model(
+        """(uint8[8,1024,16,16] x) => (uint8 y) {
+            real = DequantizeLinear(x, s, z) mean = GlobalAveragePool(real)
+            y = QuantizeLinear(mean, s, z) }""",
+        s=np.float32(0.0213),
+        z=np.uint8(131),
+    )
+    onnx.save(mean, tmp_path / "mean.onnx")
+    assert (
+        "FAILED" not in nybble("bench", tmp_path / "mean.onnx", "--backend", backend, *BRIEF).stdout
+    )
 
 
 def test_too_few_runs_mark_every_output_and_make_no_baseline(tmp_path):

@@ -3,6 +3,7 @@
 
 #include "harness/bench/expected.h"
 #include "harness/compare.h"
+#include "harness/roundings.h"
 
 namespace nybble::bench {
 namespace {
@@ -13,15 +14,6 @@ constexpr double kFloat16Noise = 4e-6;
 constexpr double kByteNoise = 2.5e-4;  // bfloat16 has 8 bits too.
 // A sum that lies on a rounding tie may fall either way.
 constexpr double kMostTies = 0.01;
-
-int roundings_to_bytes(const Node& node) {
-  if (const Epilogue* epilogue = epilogue_of(node.op))
-    return (epilogue->before_residual ? 1 : 0) + (epilogue->output ? 1 : 0);
-  if (const auto* elementwise = node.as<Elementwise>())
-    return static_cast<int>(
-        std::ranges::count(elementwise->expression, Opcode::Quantize, &Instruction::opcode));
-  return node.as<Quantize>() != nullptr ? 1 : 0;
-}
 
 double operand_noise(const Node& node, Precision precision) {
   const bool fast = precision == Precision::Fast;
@@ -45,7 +37,7 @@ harness::Difference difference_of(const Tensor& output, const Expected& expected
 Tolerance::Tolerance(const Graph& graph, Precision precision) : noise_(kFloat32Noise) {
   for (const NodeId id : graph.live_nodes()) {
     if (graph[id].stage != Stage::Run || graph[id].as<Input>() || graph[id].as<Reshape>()) continue;
-    const int roundings = roundings_to_bytes(graph[id]);
+    const int roundings = harness::roundings_in(graph[id]);
     const double noise = operand_noise(graph[id], precision);
     roundings_to_bytes_ += roundings;
     has_narrow_operands_ |= noise > kFloat32Noise;

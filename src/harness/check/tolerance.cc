@@ -7,6 +7,7 @@
 #include "backends/norm_problem.h"
 #include "base/text.h"
 #include "harness/compare.h"
+#include "harness/roundings.h"
 #include "ir/routine.h"
 #include "runtime/control.h"
 
@@ -58,15 +59,6 @@ double nodes_behind(const Graph& graph, const Node& node, HostValues& values) {
   const int64_t steps =
       routine.kind == Routine::Kind::Loop ? operand_value(graph, control.operands[0], values).integer(0) : 1;
   return static_cast<double>(count * std::clamp<int64_t>(steps, 1, kMostSteps));
-}
-
-int roundings_in(const Node& node) {
-  if (const Epilogue* epilogue = epilogue_of(node.op))
-    return static_cast<int>(epilogue->before_residual.has_value()) + epilogue->output.has_value();
-  if (const auto* elementwise = node.as<Elementwise>())
-    return static_cast<int>(
-        std::ranges::count(elementwise->expression, Opcode::Quantize, &Instruction::opcode));
-  return node.as<Quantize>() ? 1 : 0;
 }
 
 // The blocks in which a backend may quantize the node's input to int8, or 0 if it must not.
@@ -177,7 +169,8 @@ Tolerance tolerance_for(const Graph& graph, std::span<const NodeId> nodes, HostV
     if (node.stage != Stage::Run) continue;
     int earlier = 0;
     for (NodeId operand : node.operands) earlier = std::max(earlier, roundings[operand]);
-    tolerance.roundings = std::max(tolerance.roundings, roundings[id] = earlier + roundings_in(node));
+    tolerance.roundings =
+        std::max(tolerance.roundings, roundings[id] = earlier + harness::roundings_in(node));
     if (!is_float(node.type.dtype) || (only_moves_data(node) && !is_fast)) continue;
 
     double stored = unit_roundoff(node.type.dtype);
