@@ -72,7 +72,7 @@ void optimize(Graph& graph) {
   rewrite(graph, {decompose_conversion});
   merge_common_nodes(graph);
   rewrite(graph, {merge_views, sink_transpose, norm_channels_last, drop_unseen_taps});
-  rewrite(graph, {merge_views, fuse_epilogue, fuse_conversions, fold_into_channel_norm});
+  rewrite(graph, {merge_views, fuse_epilogue, read_quantized, write_quantized, fold_into_channel_norm});
   rewrite(graph, {join_sibling_products});
   rewrite(graph, {fuse_elementwise});
 }

@@ -169,24 +169,29 @@ NodeId cancel_requantize(Graph& graph, NodeId id) {
                                                                                          : kAbsent;
 }
 
-// A reduction or an average pool takes in the Dequantize before it, and then the Quantize after it.
-NodeId fuse_conversions(Graph& graph, NodeId id) {
-  const auto quantized = arguments_of(graph, id, Opcode::Quantize);
-  NodeId summary = quantized.empty() ? id : quantized[0];
-  if (summary != id && graph[summary].as<Reshape>() && graph.has_one_use(summary))
-    summary = graph[summary].operands[0];
-  if (conversions_of(graph[summary].op) == nullptr || graph[summary].stage != Stage::Run) return kAbsent;
-  Op op = graph[summary].op;
-  Conversions& conversions = *conversions_of(op);
-  const NodeId x = graph[summary].operands[0];
-  if (summary == id) {
-    const auto levels = arguments_of(graph, x, Opcode::Dequantize);
-    if (!levels.empty()) conversions.input = quantization_of(graph, levels, graph.dtype(levels[0]));
-    return !levels.empty() && conversions.input ? graph.add(std::move(op), {levels[0]}) : kAbsent;
-  }
-  if (!conversions.input || !graph.has_one_use(summary)) return kAbsent;
-  conversions.output = quantization_of(graph, quantized, graph.dtype(id));
-  return conversions.output ? reshape(graph, graph.add(std::move(op), {x}), graph.dims(id)) : kAbsent;
+// A reduction or an average pool takes in the Dequantize before it.
+NodeId read_quantized(Graph& graph, NodeId id) {
+  if (conversions_of(graph[id].op) == nullptr || graph[id].stage != Stage::Run) return kAbsent;
+  const auto levels = arguments_of(graph, graph[id].operands[0], Opcode::Dequantize);
+  const auto input = levels.empty() ? std::nullopt : quantization_of(graph, levels, graph.dtype(levels[0]));
+  if (!input) return kAbsent;
+  Op op = graph[id].op;
+  conversions_of(op)->input = input;
+  return graph.add(std::move(op), {levels[0]});
+}
+
+// One that has done so also takes in the Quantize after it.
+NodeId write_quantized(Graph& graph, NodeId id) {
+  const auto arguments = arguments_of(graph, id, Opcode::Quantize);
+  if (arguments.empty() || !graph.has_one_use(arguments[0])) return kAbsent;
+  const NodeId source = graph[arguments[0]].as<Reshape>() ? graph[arguments[0]].operands[0] : arguments[0];
+  const Conversions* conversions = conversions_of(graph[source].op);
+  if (conversions == nullptr || !conversions->input || !graph.has_one_use(source)) return kAbsent;
+  const auto output = quantization_of(graph, arguments, graph.dtype(id));
+  if (!output) return kAbsent;
+  Op op = graph[source].op;
+  conversions_of(op)->output = output;
+  return reshape(graph, graph.add(std::move(op), graph[source].operands), graph.dims(id));
 }
 
 NodeId match_integer_product(Graph& graph, NodeId id) {

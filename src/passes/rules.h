@@ -38,7 +38,8 @@ NodeId match_grouped_weights(Graph& graph, NodeId id);
 NodeId delay_dequantize(Graph& graph, NodeId id);
 NodeId quantize_before_concat(Graph& graph, NodeId id);
 NodeId cancel_requantize(Graph& graph, NodeId id);
-NodeId fuse_conversions(Graph& graph, NodeId id);
+NodeId read_quantized(Graph& graph, NodeId id);
+NodeId write_quantized(Graph& graph, NodeId id);
 NodeId match_integer_product(Graph& graph, NodeId id);
 
 // epilogue.cc

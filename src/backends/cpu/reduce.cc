@@ -159,9 +159,7 @@ Binder compile_reduce(Compilation& context) {
                           element_count(shape.subspan(op.begin, op.end - op.begin)),
                           element_count(shape.subspan(op.end))};
     const DType dtype = step.operands[0].dtype;
-    const bool is_common = op.reduction == Reduction::Sum || op.reduction == Reduction::Mean ||
-                           op.reduction == Reduction::Max || op.reduction == Reduction::Min;
-    if (op.conversions.input || (dtype == DType::F32 && is_common))
+    if (op.conversions.input || (dtype == DType::F32 && conversions_of(*step.op) != nullptr))
       return bind_vectorised(extents, op, isa.reductions);
     if (is_float(dtype))
       return {"reduce_wide", WideReduction<double>(extents, op.reduction, DType::F64, step, isa)};
