@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "base/cancel.h"
 #include "fuzz/targets.h"
 #include "fuzz/tensor_memory.h"
 #include "runtime/session.h"
@@ -33,6 +34,17 @@ bool has_wide_window(const onnx::GraphProto& graph) {
   return false;
 }
 
+// A Loop may ask for any number of trips. Such a run must only be possible to cancel.
+void run_briefly(const Session& session, const Feeds& feeds) {
+  constexpr int kLongestMs = 2000;
+  const CancelScope deadline([](void*) { return true; }, nullptr, kLongestMs);
+  try {
+    session.run(feeds);
+  } catch (const Cancelled&) {
+    throw Error(ErrorKind::Unsupported, "the run is too long to fuzz");
+  }
+}
+
 }  // namespace
 
 void run_model(std::string_view bytes) {
@@ -42,13 +54,13 @@ void run_model(std::string_view bytes) {
   if (has_wide_window(model.graph)) return;
   const Feeds feeds = feeds_for(reference);
   try {
-    reference.run(feeds);
+    run_briefly(reference, feeds);
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::InvalidArgument) throw;  // The CPU must survive such inputs too.
   }
   const TensorMemory for_packing([](size_t size) { return size > 64 << 20; });
   options.backend = "cpu";
-  Session(model, options).run(feeds);
+  run_briefly(Session(model, options), feeds);
 }
 
 }  // namespace nybble::fuzz
