@@ -16,6 +16,15 @@ constexpr Tolerance kHalf{.relative = 2e-3};
 
 Backends integer_backends() { return backends_for({"baseline", "dot", "matrix"}); }
 
+// With fragments and without, where the device has them.
+Backends matrix_backends() {
+  Backends backends = backends_for({"matrix"}, Precision::Fast);
+  if (capabilities_of("").has_fragments)
+    backends.push_back(
+        backend_with("", [](Capabilities& used) { used.has_fragments = false; }, Precision::Fast));
+  return backends;
+}
+
 Operands operands_of(NodeId input, NodeId weights) {
   Operands operands(kProductOperandCount, kAbsent);
   operands[kProductInput] = input;
@@ -147,6 +156,7 @@ TEST(Product, EveryTiling) {
   auto check_each = [&](const std::string& variant, bool as_gpu, const std::vector<const Case*>& cases) {
     Capabilities capabilities = capabilities_of(variant);
     if (as_gpu) act_as_large_gpu(capabilities);
+    capabilities.has_fragments = false;
     const size_t count = std::max(tilings_for(capabilities, {.matrix = capabilities.int8_matrix}).size(),
                                   tilings_for(capabilities, {.matrix = capabilities.half_matrix}).size());
     for (size_t number = 0; number < count; ++number) {
@@ -224,7 +234,22 @@ TEST(QuantizedMatMul, EveryFormatAtFewAndManyRows) {
 TEST(QuantizedMatMul, EveryFormatOnMatrices) {
   Case test;
   add_every_format(test, 19);
-  EXPECT_TRUE(test.matches(backends_for({"matrix"}, Precision::Fast), kHalf));
+  EXPECT_TRUE(test.matches(matrix_backends(), kHalf));
+}
+
+TEST(QuantizedMatMul, EveryFormatAndDivisionInFragments) {
+  if (!capabilities_of("").has_fragments) GTEST_SKIP() << "it needs a GPU with 16x8x16 matrices";
+  Case test;
+  for (const int64_t rows : {3, 13, 27, 75}) add_every_format(test, rows);
+  for (const int64_t rows : {5, 16, 70}) add_quantized(test, {rows, 2112, 290, 4, 64, U8});
+  for (const int64_t cores : {1, 3, 128}) {
+    const auto backend = backend_with("", [&](Capabilities& used) { used.cores = cores; }, Precision::Fast);
+    EXPECT_TRUE(test.matches({backend}, kHalf)) << cores << " cores";
+    std::vector<ProfiledLaunch> launches;
+    Program(test.graph, backend, strict()).run(test.inputs, {}, &launches);
+    auto is_direct = [](const auto& entry) { return entry.launch.name == "QuantizedFragments"; };
+    EXPECT_EQ(std::ranges::count_if(launches, is_direct), test.graph.outputs().size());
+  }
 }
 
 // Whole numbers that reach 127 in each block of 32 lose nothing as int8, so the tolerance is float's.
@@ -232,13 +257,13 @@ TEST(QuantizedMatMul, Int8Input) {
   Case test;
   for (int64_t rows : {1, 3}) add_every_format(test, rows);
   add_quantized(test, {1, 4096, 16, 4, 32, {}});
-  EXPECT_TRUE(test.matches({backend_for("", Precision::Fast)}, {.relative = 1e-2}));
+  EXPECT_TRUE(test.matches(backends_for({"dot"}, Precision::Fast), {.relative = 1e-2}));
   for (Tensor& input : test.inputs) {
     for (int64_t i = 0; i < input.size(); ++i) {
       input.set_real(i, (i % input.shape()[1] % 32 == 1 ? 127 : std::round(127 * input.real(i))) / 128.0);
     }
   }
-  EXPECT_TRUE(test.matches({backend_for("", Precision::Fast)}));
+  EXPECT_TRUE(test.matches(backends_for({"dot"}, Precision::Fast)));
 }
 
 TEST(QuantizedMatMul, TexturesGiveTheSameBitsAsBuffers) {
@@ -279,7 +304,7 @@ TEST(QuantizedMatMul, IsDeclinedPastTheLargestTexture) {
 TEST(QuantizedMatMul, ManyRowsAndColumns) {
   Case test;
   add_quantized(test, {513, 96, 1028, 4, 32, U8});
-  EXPECT_TRUE(test.matches(backends_for({"matrix"}, Precision::Fast), kHalf));
+  EXPECT_TRUE(test.matches(matrix_backends(), kHalf));
 }
 
 TEST(QuantizedMatMul, FastSumsPassTheRangeOfFloat16) {

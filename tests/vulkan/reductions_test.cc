@@ -152,6 +152,8 @@ TEST(Attention, HeadsMasksAndLengths) {
                                            {1, 6, 2, 1, 300, 64, 64, true, 0},
                                            {1, 4, 2, 150, 161, 8, 32, true, 0},
                                            {2, 3, 1, 5, 200, 7, 133, false, -INFINITY},
+                                           {1, 2, 1, 2, 4500, 7, 13, true, -INFINITY},
+                                           {2, 1, 1, 1, 700, 16, 8, false, -FLT_MAX},
                                            {1, 2, 2, 3, 0, 32, 32, false, 0}}) {
     auto heads_second = [&](int64_t heads, int64_t length, int64_t depth) {
       return transpose(test.graph, test.input(F32, {s.batch, length, heads, depth}), {0, 2, 1, 3});
@@ -166,9 +168,9 @@ TEST(Attention, HeadsMasksAndLengths) {
                         test.input(F32, {s.batch, s.key_heads, s.keys, s.value_depth}),
                         s.masked == 0 ? kAbsent : test.input(mask), kAbsent}));
   }
-  const NodeId keys = test.input(F32, {5, 2, 140, 8});
+  const NodeId keys = test.input(F32, {5, 2, 400, 8});
   for (const bool causal : {false, true}) {
-    const NodeId kept = test.input(integers(I32, {0, 30, 129, 135, INT32_MAX}));
+    const NodeId kept = test.input(integers(I32, {0, 30, 129, 395, INT32_MAX}));
     test.output(
         test.graph.add(Attention{0.7F, causal}, {test.input(F32, {5, 4, 5, 8}), keys, keys, kAbsent, kept}));
   }

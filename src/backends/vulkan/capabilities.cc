@@ -71,14 +71,13 @@ void query(const Api& api, VkPhysicalDevice device, Features& features, Properti
   api.GetPhysicalDeviceProperties2(device, &all);
 }
 
-// The largest matrix, up to 16 by 16, that multiplies `operand` into `sum`.
-std::optional<MatrixShape> best_matrix(const Api& api, VkPhysicalDevice device, VkComponentTypeKHR operand,
-                                       int64_t operand_bytes, VkComponentTypeKHR sum) {
-  std::optional<MatrixShape> best;
-  auto list = [&](uint32_t* count, VkCooperativeMatrixPropertiesKHR* shapes) {
-    check(api.GetPhysicalDeviceCooperativeMatrixPropertiesKHR(device, count, shapes), "list matrix shapes");
+// The matrices, up to 16 by 16, that multiply `operand` into `sum`.
+std::vector<MatrixShape> matrices_of(const Api& api, VkPhysicalDevice device, VkComponentTypeKHR operand,
+                                     int64_t operand_bytes, VkComponentTypeKHR sum) {
+  std::vector<MatrixShape> shapes;
+  auto list = [&](uint32_t* count, VkCooperativeMatrixPropertiesKHR* offers) {
+    check(api.GetPhysicalDeviceCooperativeMatrixPropertiesKHR(device, count, offers), "list matrix shapes");
   };
-  auto volume = [](const MatrixShape& shape) { return shape.rows * shape.columns * shape.depth_bytes; };
   auto within = [](uint64_t size, uint64_t low, uint64_t high) {
     return std::has_single_bit(size) && size >= low && size <= high;
   };
@@ -90,9 +89,14 @@ std::optional<MatrixShape> best_matrix(const Api& api, VkPhysicalDevice device, 
                         offer.BType == operand && offer.CType == sum && offer.ResultType == sum &&
                         !offer.saturatingAccumulation && within(shape.rows, 4, 16) &&
                         within(shape.columns, 4, 16) && within(shape.depth_bytes, 8, 64);
-    if (usable && (!best || volume(shape) > volume(*best))) best = shape;
+    if (usable) shapes.push_back(shape);
   }
-  return best;
+  return shapes;
+}
+
+std::optional<MatrixShape> largest_of(const std::vector<MatrixShape>& shapes) {
+  auto volume = [](const MatrixShape& shape) { return shape.rows * shape.columns * shape.depth_bytes; };
+  return shapes.empty() ? std::nullopt : std::optional(std::ranges::max(shapes, {}, volume));
 }
 
 void describe(const Api& api, Adapter& adapter) {
@@ -131,10 +135,13 @@ void describe(const Api& api, Adapter& adapter) {
   if (offer.subgroup_size != 0 && features.matrix.cooperativeMatrix &&
       features.memory_model.vulkanMemoryModel && features.memory_model.vulkanMemoryModelDeviceScope &&
       features.small_types.shaderFloat16 && features.small_types.shaderInt8) {
-    offer.int8_matrix =
-        best_matrix(api, adapter.handle, VK_COMPONENT_TYPE_SINT8_KHR, 1, VK_COMPONENT_TYPE_SINT32_KHR);
-    offer.half_matrix =
-        best_matrix(api, adapter.handle, VK_COMPONENT_TYPE_FLOAT16_KHR, 2, VK_COMPONENT_TYPE_FLOAT32_KHR);
+    offer.int8_matrix = largest_of(
+        matrices_of(api, adapter.handle, VK_COMPONENT_TYPE_SINT8_KHR, 1, VK_COMPONENT_TYPE_SINT32_KHR));
+    const std::vector<MatrixShape> halves =
+        matrices_of(api, adapter.handle, VK_COMPONENT_TYPE_FLOAT16_KHR, 2, VK_COMPONENT_TYPE_FLOAT32_KHR);
+    offer.half_matrix = largest_of(halves);
+    offer.has_fragments = offer.subgroup_size == 32 && offer.threads >= 512 && offer.shared_bytes >= 32768 &&
+                          std::ranges::count(halves, MatrixShape{16, 8, 32}) > 0;
   }
 
   DeviceInfo& info = adapter.info;
@@ -215,6 +222,7 @@ Adapter choose_adapter(std::vector<Adapter> adapters, const BackendOptions& opti
   }
   Capabilities& used = adapter.capabilities;
   if (variant != "matrix") used.int8_matrix = used.half_matrix = std::nullopt;
+  if (variant != "matrix") used.has_fragments = false;
   if (variant == "subgroup") used.integer_dot = false;
   if (variant == "baseline") {
     used = {.largest_range = used.largest_range,

@@ -17,6 +17,8 @@ struct MatrixShape {
   int64_t rows = 0;
   int64_t columns = 0;
   int64_t depth_bytes = 0;
+
+  bool operator==(const MatrixShape&) const = default;
 };
 
 // All that the choice of kernels depends on. The defaults are the least that Vulkan 1.1 promises.
@@ -32,6 +34,7 @@ struct Capabilities {
   bool integer_dot = false;
   std::optional<MatrixShape> int8_matrix;
   std::optional<MatrixShape> half_matrix;  // With float32 sums.
+  bool has_fragments = false;              // The matrices and subgroups that fragments.glsl needs.
   // For tests and tuning: products take this one of the tilings that fit, counting round and round.
   std::optional<size_t> forced_tiling;
 };

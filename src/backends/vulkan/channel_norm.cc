@@ -9,12 +9,11 @@
 namespace nybble::vulkan {
 namespace {
 
-constexpr int64_t kBatch = 4;             // As in channel_parts.glsl.
-constexpr int64_t kMostRegisterRuns = 8;  // Of four floats, for each thread.
+constexpr int64_t kBatch = 4;              // As in channel_parts.glsl.
+constexpr int64_t kRegisterRuns = 8;       // Of four floats, for each thread,
+constexpr int64_t kMostRegisterRuns = 12;  // or up to this many in the largest workgroup.
 
-int64_t lanes_for(int64_t count, int64_t most) {
-  return std::min(static_cast<int64_t>(std::bit_ceil<uint64_t>(count)), most);
-}
+int64_t lanes_for(int64_t count, int64_t most) { return std::min(power_of_two_from(count), most); }
 
 int64_t activation_of(const Task& task) { return static_cast<int64_t>(channel_norm_of(task.op)->activation); }
 
@@ -31,14 +30,13 @@ bool fits_registers(const NormProblem& problem, const Capabilities& capabilities
 void encode_in_registers(const Task& task, const NormProblem& problem, Encoder& encoder) {
   const Capabilities& capabilities = encoder.capabilities();
   const int64_t length = problem.elements_per_statistic();
-  const int64_t lanes = lanes_for(ceil_div(length, 4 * kMostRegisterRuns), most_threads(capabilities));
+  const int64_t lanes = lanes_for(ceil_div(length, 4 * kRegisterRuns), most_threads(capabilities));
   const int64_t threads = std::max(lanes, kPlainThreads);
   const auto& [x, scale, bias] = std::tie(task.operands[0], task.operands[1], task.operands[2]);
   encoder.dispatch(
-      {{capabilities.subgroup_size != 0 ? Shader::GroupNormSubgroup : Shader::GroupNorm,
+      {{encoder.with_subgroups(Shader::GroupNorm, Shader::GroupNormSubgroup),
         threads,
-        {problem.positions % 4 == 0, lanes, lanes_for(ceil_div(length, 4 * lanes), kMostRegisterRuns),
-         activation_of(task)}},
+        {problem.positions % 4 == 0, lanes, ceil_div(length, 4 * lanes), activation_of(task)}},
        ceil_div(problem.statistics(), threads / lanes),
        {problem.statistics(), length, problem.groups, problem.channels / problem.groups, problem.positions,
         inverse_of(problem.positions), scale.present(), bias.present(), problem.epsilon},
@@ -117,8 +115,7 @@ void encode_channel_norm(const Task& task, Encoder& encoder) {
   Range moments;
   if (!problem.frozen) {
     moments = encoder.scratch(DType::F32, {channels, parts.count(), 4}).range;
-    const Shader shader =
-        capabilities.subgroup_size != 0 ? Shader::ChannelMomentsSubgroup : Shader::ChannelMoments;
+    const Shader shader = encoder.with_subgroups(Shader::ChannelMoments, Shader::ChannelMomentsSubgroup);
     encoder.dispatch(parts.dispatch(shader, {moments, x.range}));
   }
   const Range results =

@@ -1,5 +1,6 @@
 #include "backends/vulkan/device.h"
 
+#include "backends/vulkan/fragments.h"
 #include "backends/vulkan/memory.h"
 #include "backends/vulkan/pipelines.h"
 
@@ -14,6 +15,12 @@ Device::Device(std::unique_ptr<Instance> instance, Adapter adapter)
 }
 
 Device::~Device() = default;
+
+FragmentOrder Device::fragment_order() const {
+  const std::scoped_lock lock(fragment_mutex_);
+  if (!fragment_order_) fragment_order_ = probe_fragments(*this);
+  return *fragment_order_;
+}
 
 VkResult Device::wait_for(VkFence fence) const {
   // Waking a thread takes tens of microseconds, so a short run is polled for. A software driver

@@ -11,6 +11,9 @@ namespace nybble::vulkan {
 class Allocator;
 class Pipelines;
 
+// Which form of fragments.glsl gives right products on a device.
+enum class FragmentOrder { Unknown, Straight, Swapped };
+
 // An open device at one variant, with its queue, memory and pipelines. Safe to share between threads.
 class Device {
  public:
@@ -24,6 +27,7 @@ class Device {
   VkDevice handle() const { return device_; }
   Allocator& allocator() const { return *allocator_; }
   Pipelines& pipelines() const { return *pipelines_; }
+  FragmentOrder fragment_order() const;  // Tried out at the first call.
   bool is_lost() const { return lost_; }
 
   // Returns when the commands are done. `fence` starts and ends unsignalled.
@@ -49,6 +53,8 @@ class Device {
   VkQueue queue_ = nullptr;
   mutable std::mutex queue_mutex_;
   mutable std::atomic<bool> lost_ = false;
+  mutable std::mutex fragment_mutex_;
+  mutable std::optional<FragmentOrder> fragment_order_;
   std::unique_ptr<Allocator> allocator_;
   std::unique_ptr<Pipelines> pipelines_;
 };

@@ -41,6 +41,9 @@ class Encoder {
   Encoder(const Device& device, std::deque<GrowingBuffer>& scratch) : device_(device), scratch_(scratch) {}
 
   const Capabilities& capabilities() const { return device_.capabilities(); }
+  Shader with_subgroups(Shader plain, Shader subgroup) const {
+    return capabilities().subgroup_size != 0 ? subgroup : plain;
+  }
   // Memory that lasts until the end of the step.
   View scratch(DType dtype, const Shape& shape);
   // The image, or one pixel of scratch if it is empty: a window reads the first pixel for its padding.

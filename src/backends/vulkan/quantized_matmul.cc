@@ -3,7 +3,7 @@
 
 #include "backends/vulkan/epilogue.h"
 #include "backends/vulkan/expression.h"
-#include "backends/vulkan/gemm.h"
+#include "backends/vulkan/fragments.h"
 #include "base/arithmetic.h"
 
 namespace nybble::vulkan {
@@ -71,6 +71,7 @@ class QuantizedProduct {
     const bool half = preparation.precision == Precision::Fast && device.capabilities().half_matrix;
     int8_rows_ = (preparation.precision == Precision::Fast || op.allow_int8_input) && op.group_size >= 32 &&
                  device.capabilities().integer_dot && device.capabilities().subgroup_size >= 4;
+    if (half && weights.size() > 0) fragment_order_ = device.fragment_order();
     gemm_.operand_type = half ? DType::F16 : DType::F32;
     gemm_.columns = weights.shape()[0];
     gemm_.bits = std::max(op.bits, 4);
@@ -98,6 +99,8 @@ class QuantizedProduct {
     gemm.rows = task.output.size() / gemm.columns;
     gemm.depth = gemm.input.shape.back();
     gemm.channels = channels_.range(gemm.columns, encoder);
+    if (gemm.rows > 2 && fragment_order_ != FragmentOrder::Unknown)
+      return encode_fragments(gemm, fragment_order_, task, encoder);
     if (gemm.rows <= (gemm.operand_type == DType::F16 ? 4 : 8)) return encode_rows(gemm, task, encoder);
     // Each tile of columns reads the whole input, so with many of them it pays to halve it first.
     if (gemm.operand_type == DType::F16 && gemm.depth % 8 == 0 && gemm.rows * gemm.columns >= 1 << 19) {
@@ -133,7 +136,7 @@ class QuantizedProduct {
 
   void encode_rows(const Gemm& gemm, const Task& task, Encoder& encoder) const {
     const Capabilities& capabilities = encoder.capabilities();
-    const int64_t rows = std::min<int64_t>(std::bit_ceil<uint64_t>(gemm.rows), 4);
+    const int64_t rows = std::min<int64_t>(power_of_two_from(gemm.rows), 4);
     const int64_t groups = ceil_div(gemm.columns, kPanelColumns) * ceil_div(gemm.rows, rows);
     const int64_t in_flight = capabilities.software || int8_rows_ ? 1 : gemm.depth >= 4096 ? 4 : 2;
     const int64_t slice_depth = (int8_rows_ ? 32 : 8) * in_flight;
@@ -164,6 +167,7 @@ class QuantizedProduct {
 
   ChannelTable channels_;
   Gemm gemm_;
+  FragmentOrder fragment_order_ = FragmentOrder::Unknown;
   bool int8_rows_ = false;  // Whether a few rows are quantized, for integer dot products.
 };
 

@@ -1,4 +1,4 @@
-// Reduce, Pool, Interpolate, Softmax, Norm and Attention.
+// Reduce, Pool, Interpolate, Softmax and Norm.
 #include <algorithm>
 
 #include "backends/vulkan/operators.h"
@@ -8,15 +8,9 @@
 namespace nybble::vulkan {
 namespace {
 
-int64_t power_of_two_from(int64_t count) { return static_cast<int64_t>(std::bit_ceil<uint64_t>(count)); }
-
 // Enough to keep the device busy while some of them wait for memory.
 int64_t threads_to_fill(const Capabilities& capabilities) {
   return capabilities.cores * (capabilities.software ? kPlainThreads : 1024);
-}
-
-Shader with_subgroups(const Encoder& encoder, Shader plain, Shader subgroup) {
-  return encoder.capabilities().subgroup_size != 0 ? subgroup : plain;
 }
 
 // The dispatch of a shader that includes rows.glsl, with its first two parameters.
@@ -117,7 +111,7 @@ void encode_interpolate(const Task& task, Encoder& encoder) {
 }
 
 void encode_softmax(const Task& task, Encoder& encoder) {
-  Dispatch dispatch = row_dispatch(with_subgroups(encoder, Shader::Softmax, Shader::SoftmaxSubgroup), task,
+  Dispatch dispatch = row_dispatch(encoder.with_subgroups(Shader::Softmax, Shader::SoftmaxSubgroup), task,
                                    encoder.capabilities());
   dispatch.parameters.add(std::get<Softmax>(task.op).logarithm);
   encoder.dispatch(std::move(dispatch));
@@ -126,51 +120,13 @@ void encode_softmax(const Task& task, Encoder& encoder) {
 void encode_norm(const Task& task, Encoder& encoder) {
   const auto& op = std::get<Norm>(task.op);
   Dispatch dispatch =
-      row_dispatch(with_subgroups(encoder, Shader::Norm, Shader::NormSubgroup), task, encoder.capabilities());
+      row_dispatch(encoder.with_subgroups(Shader::Norm, Shader::NormSubgroup), task, encoder.capabilities());
   dispatch.parameters.add(op.normalization == Normalization::Layer);
   for (size_t slot : {1, 2}) {
     dispatch.parameters.add(task.operands[slot].present());
     dispatch.buffers.push_back(task.operands[slot].range);
   }
   dispatch.parameters.add(op.epsilon);
-  encoder.dispatch(std::move(dispatch));
-}
-
-void encode_attention(const Task& task, Encoder& encoder) {
-  const auto& op = std::get<Attention>(task.op);
-  const Capabilities& capabilities = encoder.capabilities();
-  const Shape& q = task.operands[0].shape;
-  const Shape& v = task.operands[2].shape;
-  const View& mask = task.operands[3];
-  const View& kept = task.operands[4];
-
-  Dispatch dispatch{.buffers = {task.output.range}};
-  bool vector = q[3] % 4 == 0 && v[3] % 4 == 0;
-  for (const View& operand : std::span(task.operands).first(4)) {
-    for (int64_t value : row_layout(operand)) {
-      dispatch.parameters.add(value);
-      vector = vector && (&operand == &mask || value % 4 == 0);
-    }
-    dispatch.buffers.push_back(operand.range);
-  }
-  dispatch.buffers.push_back(kept.range);
-  const int64_t heads_per_key = q[1] / v[1];
-  for (int64_t value :
-       {mask.present() ? mask.strides[3] : 0, int64_t{mask.present()}, int64_t{op.causal},
-        int64_t{kept.present()}, kept.first, q[0], v[1], heads_per_key, q[2], v[2], q[3], v[3]}) {
-    dispatch.parameters.add(value);
-  }
-  dispatch.parameters.add(op.scale);
-
-  const int64_t rows = q[2] * heads_per_key;
-  const int64_t quads = rows > 4 && q[0] * v[1] * rows >= 16 * capabilities.cores ? 2 : 1;
-  const int64_t value_lanes = std::clamp<int64_t>(power_of_two_from(ceil_div(v[3], 4)), 4, 32);
-  const int64_t threads =
-      std::max<int64_t>(capabilities.software ? 32 : kPlainThreads, capabilities.subgroup_size);
-  dispatch.pipeline = {with_subgroups(encoder, Shader::Attention, Shader::AttentionSubgroup),
-                       threads,
-                       {vector, quads, value_lanes, q[3] % 16 == 0 && !capabilities.software ? 4 : 1}};
-  dispatch.groups = q[0] * v[1] * ceil_div(rows, 4 * quads) * ceil_div(v[3], 4 * value_lanes);
   encoder.dispatch(std::move(dispatch));
 }
 

@@ -1,6 +1,9 @@
 // Attention with a running softmax, so that only one tile of scores exists at a time. A workgroup
 // takes a few query rows that share a key head. For each tile of keys, a thread first scores one
 // key against those rows, and then adds a share of the values to four output channels.
+//
+// With SPLIT, `parts` workgroups take the tiles in turn, and leave their results for
+// attention_merge.comp. Those of a row and part are (peak, total, keys, 0), and then the sums.
 #version 450
 #include "common.glsl"
 #include "math.glsl"
@@ -9,6 +12,7 @@ layout(constant_id = 2) const bool VECTOR = false;
 layout(constant_id = 3) const uint QUADS = 1;        // Of query rows.
 layout(constant_id = 4) const uint VALUE_LANES = 1;  // Threads side by side along the output channels.
 layout(constant_id = 5) const uint RUNS = 1;         // Loads that a thread starts before using one.
+layout(constant_id = 6) const bool SPLIT = false;
 const uint ROWS = 4 * QUADS;
 
 #include "float_runs.glsl"
@@ -19,6 +23,7 @@ layout(push_constant) uniform Parameters {
   uint mask_key_stride, has_mask, causal, has_kept, first_kept;
   uint batches, key_heads, heads_per_key, queries, most_keys, depth, value_depth;
   float scale;
+  uint parts;
 };
 
 FLOAT_OUTPUT
@@ -37,6 +42,8 @@ uint start_of(uvec4 strides, uint batch, uint head, uint position) {
 void main() {
   uint thread = thread_index(), id = group_index(), rows = queries * heads_per_key;
   uint channel_tiles = ceil_div(value_depth, 4 * VALUE_LANES), row_tiles = ceil_div(rows, ROWS);
+  uint part = SPLIT ? id % parts : 0, part_count = SPLIT ? parts : 1;
+  id /= part_count;
   uint channel = (id % channel_tiles * VALUE_LANES + thread % VALUE_LANES) * 4;
   id /= channel_tiles;
   uint first_row = id % row_tiles * ROWS;
@@ -60,7 +67,7 @@ void main() {
   int lead = causal != 0 ? int(keys) - int(queries) : int(keys);  // Query s sees keys up to s + lead.
   uint end = clamp(int(query[ROWS - 1]) + lead + 1, 0, int(keys));
 
-  for (uint tile = 0; tile < end; tile += THREADS) {
+  for (uint tile = part * THREADS; tile < end; tile += part_count * THREADS) {
     uint key = tile + thread;
     vec4 scores[QUADS];
     UNROLL for (uint i = 0; i < QUADS; ++i) scores[i] = vec4(0);
@@ -119,8 +126,13 @@ void main() {
     if (thread < VALUE_LANES && channel < value_depth && first_row + r < rows) {
       uint row = (batch * queries + query[r]) * key_heads * heads_per_key + head[r];
       float total = totals[r / 4][r % 4];
-      store_run(row * value_depth + channel, value_depth - channel,
-                total == 0.0 && keys > 0 ? vec4(NAN) : sum / max(total, 1e-30));
+      if (SPLIT) {
+        uint first = (row * parts + part) * (1 + ceil_div(value_depth, 4));
+        if (channel == 0) output_vectors[first] = vec4(peaks[r / 4][r % 4], total, keys, 0);
+        output_vectors[first + 1 + channel / 4] = sum;
+      } else {
+        store_run(row * value_depth + channel, value_depth - channel, weighted_mean(sum, total, keys > 0));
+      }
     }
   }
 }

@@ -95,10 +95,6 @@ void fetch_input(uint step, uint place) {
   }
 }
 
-uvec2 to_halves(uvec4 floats) {
-  return uvec2(packHalf2x16(uintBitsToFloat(floats.xy)), packHalf2x16(uintBitsToFloat(floats.zw)));
-}
-
 void put_input(uint place) {
   UNROLL for (uint i = 0; i < INPUT_LOADS; ++i) {
     uvec4 unit = fetched_input[place][i][0];

@@ -32,22 +32,7 @@ void fetch_weights(uint step, uint place) {
 
 #ifdef HALF
 void put_octets(uint quad, uint octet, Octets octets) {
-  vec4 offsets = zero_offsets(octets);
-  UNROLL for (uint c = 0; c < 4; ++c) {
-    uvec4 unit;
-    UNROLL for (uint pair = 0; pair < 4; ++pair) {
-      // In the mantissa of 1024 a whole number adds itself, as it does 4 bits higher in that of 64.
-      uint shift = shift_of_pair(pair), place = shift % 8;
-      uint bits = word_of_pair(octets, pair)[c] >> (shift - place) & value_mask * 0x10001u << place;
-      uint exponents = (25 - place) * 0x4000400u;
-      float whole_zero = MIDDLE + (ZERO_POINTS == ZeroPoints_Bytes ? offsets[c] : 0.0);
-      precise f16vec2 values =
-          unpackFloat2x16(bits | exponents) - float16_t(float(1024 >> place) + whole_zero);
-      if (ZERO_POINTS == ZeroPoints_Floats) values -= float16_t(offsets[c]);
-      unit[pair] = packFloat2x16(values * float16_t(octets.scale[c]));
-    }
-    put_unit(line_of_column(4 * quad + c), octet, unit);
-  }
+  UNROLL for (uint c = 0; c < 4; ++c) put_unit(line_of_column(4 * quad + c), octet, half_values(octets, c));
 }
 #else
 void put_octets(uint quad, uint octet, Octets octets) {

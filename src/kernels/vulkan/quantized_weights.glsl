@@ -69,3 +69,22 @@ vec4 centred_values(Octets octets, uint k) {
   precise vec4 values = uintBitsToFloat(bits | exponent) - (uintBitsToFloat(exponent) + MIDDLE);
   return values;
 }
+
+#ifdef HALF
+// The eight weights of column `c` as float16, with their scale.
+uvec4 half_values(Octets octets, uint c) {
+  float offset = zero_offsets(octets)[c];
+  uvec4 pairs;
+  UNROLL for (uint pair = 0; pair < 4; ++pair) {
+    // In the mantissa of 1024 a whole number adds itself, as it does 4 bits higher in that of 64.
+    uint shift = shift_of_pair(pair), place = shift % 8;
+    uint bits = word_of_pair(octets, pair)[c] >> (shift - place) & value_mask * 0x10001u << place;
+    uint exponents = (25 - place) * 0x4000400u;
+    float whole_zero = MIDDLE + (ZERO_POINTS == ZeroPoints_Bytes ? offset : 0.0);
+    precise f16vec2 values = unpackFloat2x16(bits | exponents) - float16_t(float(1024 >> place) + whole_zero);
+    if (ZERO_POINTS == ZeroPoints_Floats) values -= float16_t(offset);
+    pairs[pair] = packFloat2x16(values * float16_t(octets.scale[c]));
+  }
+  return pairs;
+}
+#endif

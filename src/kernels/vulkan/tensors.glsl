@@ -48,6 +48,10 @@ void store_one(uint bytes, uint index, uvec2 bits) {
 uint pack_bytes(uvec4 v) { return (v.x & 255) | (v.y & 255) << 8 | (v.z & 255) << 16 | v.w << 24; }
 uvec4 unpack_bytes(uint word) { return (uvec4(word) >> uvec4(0, 8, 16, 24)) & 255; }
 
+uvec2 to_halves(uvec4 floats) {
+  return uvec2(packHalf2x16(uintBitsToFloat(floats.xy)), packHalf2x16(uintBitsToFloat(floats.zw)));
+}
+
 void store_four(uint bytes, uint quad, uvec2 bits[4]) {
   uvec4 low = uvec4(bits[0].x, bits[1].x, bits[2].x, bits[3].x);
   if (bytes == 8) {

@@ -1,0 +1,26 @@
+// One product of small whole numbers through fragments.glsl, as float32 [8 rows, 16 columns].
+#version 450
+#extension GL_KHR_cooperative_matrix : require
+#extension GL_KHR_memory_scope_semantics : require
+#extension GL_EXT_shader_explicit_arithmetic_types : require
+#include "common.glsl"
+
+layout(constant_id = 2) const bool SWAPPED = false;
+
+#include "fragments.glsl"
+#include "tensors.glsl"
+
+INPUT_TENSOR(1, lines)  // 16 float32 for each column, and then for each row.
+
+uvec2 values_of(uint line) { return to_halves(lines_quads[4 * line + lane_across()]); }
+
+void main() {
+  WeightFragment weights = weight_fragment(values_of(2 * lane_down()), values_of(2 * lane_down() + 1));
+  SumFragment sums = coopMatMulAdd(weights, input_fragment(values_of(16 + lane_down())), SumFragment(0));
+  // A fragment of another length would have elements that nothing has set.
+  bool fits = WeightFragment(0).length() == 8 && InputFragment(0).length() == 4 && sums.length() == 4;
+  UNROLL for (uint i = 0; i < 4; ++i) {
+    output_words[(2 * lane_across() + i / 2) * 16 + 2 * lane_down() + i % 2] =
+        fits ? floatBitsToUint(sums_of_row(sums, i / 2)[i % 2]) : 0;
+  }
+}
