@@ -39,6 +39,19 @@ nb::tuple step(Decoder& self, const Tokens& tokens) {
   return array_from(logits);
 }
 
+// Takes the step, and gives the name, bytes and microseconds of each launch.
+nb::list profile(Decoder& self, const Tokens& tokens) {
+  std::vector<ProfiledLaunch> launches;
+  {
+    const WithoutGil released;
+    self.step({tokens.data(), tokens.size()}, &launches);
+  }
+  nb::list entries;
+  for (const ProfiledLaunch& entry : launches)
+    entries.append(nb::make_tuple(entry.launch.name, entry.launch.work.bytes, entry.time.duration_us));
+  return entries;
+}
+
 }  // namespace
 
 void bind_decoder(nb::module_& module) {
@@ -48,6 +61,7 @@ void bind_decoder(nb::module_& module) {
            nb::arg("threads"), nb::arg("strict"), nb::arg("fast"), nb::arg("variant"), nb::arg("max_length"),
            nb::arg("all_logits"), nb::arg("warnings"))
       .def("step", step)
+      .def("profile", profile)
       .def("rewind", &Decoder::rewind, Released())
       .def("length", &Decoder::length, Released())
       .def("max_length", &Decoder::max_length)

@@ -70,7 +70,7 @@ std::vector<Tensor> Decoder::inputs_for(std::span<const int64_t> tokens, int64_t
   return inputs;
 }
 
-Tensor Decoder::step(std::span<const int64_t> tokens) {
+Tensor Decoder::step(std::span<const int64_t> tokens, std::vector<ProfiledLaunch>* profile) {
   const std::scoped_lock lock(mutex_);
   const int64_t count = std::ssize(tokens);
   if (count == 0) fail(ErrorKind::InvalidArgument, "a step needs at least one token");
@@ -89,7 +89,7 @@ Tensor Decoder::step(std::span<const int64_t> tokens) {
       const auto chunk = tokens.subspan(done, std::min(kLongestChunk, count - done));
       const Tensor part(DType::F32, {1, all_logits_ ? std::ssize(chunk) : 1, vocabulary_size_},
                         logits.data<float>() + (all_logits_ ? done * vocabulary_size_ : 0), nullptr);
-      program_->run(inputs_for(chunk, length_ + done), {&part, 1});
+      program_->run(inputs_for(chunk, length_ + done), {&part, 1}, profile);
     }
   } catch (...) {
     if (!program_->keeps_state()) length_ = 0;

@@ -11,6 +11,7 @@ namespace nybble {
 
 class PositionValues;
 class Program;
+struct ProfiledLaunch;
 
 struct DecoderOptions : SessionOptions {
   int64_t max_length = 2048;  // Tokens that the cache holds.
@@ -32,7 +33,8 @@ class Decoder {
 
   // Appends the tokens, and returns float32 logits [1,vocabulary], or [tokens,vocabulary] with
   // `all_logits`. Bad tokens or cancelling change nothing; any other failure empties the sequence.
-  Tensor step(std::span<const int64_t> tokens);
+  // `profile` receives the launches of the last chunk of tokens.
+  Tensor step(std::span<const int64_t> tokens, std::vector<ProfiledLaunch>* profile = nullptr);
   // Forgets all but the first `length` tokens.
   void rewind(int64_t length);
 

@@ -88,9 +88,9 @@ def test_seeded_problems_match_float64(seed, device, kernel_calls):
     exact_inputs, exact_running = widened(inputs), widened(running)
 
     def run(library, x, weight, bias, running, **more):
+        if library is functional and weight is None:  # Its backward fails on a bias alone.
+            weight = x.new_ones(channels)
         if kind == "group":
-            if library is functional and weight is None:  # Its backward fails on a bias alone.
-                weight = x.new_ones(channels)
             return library.group_norm(x, groups, weight, bias, 1e-3, **more)
         return library.batch_norm(x, *running, weight, bias, kind == "training", 0.3, 1e-3, **more)
 
@@ -369,6 +369,33 @@ def test_a_cuda_graph_captures_both_passes():
     x.data.normal_()
     graph.replay()
     assert torch.equal(dx, step())
+
+
+@needs_gpu
+@pytest.mark.parametrize("layout", ["first", "last"])
+@pytest.mark.parametrize("kind", ["group", "training"])
+def test_a_gpu_is_right_past_2_to_the_31_elements(kind, layout):
+    """Repeating a sample changes no statistic, so each copy must give that sample's results."""
+    if torch.cuda.mem_get_info()[0] < 32 << 30:
+        pytest.skip("it needs 32 GiB on the GPU")
+    sample, gradient = torch.randn(2, 1, 24, 30011, device="cuda", dtype=torch.float16)
+    x, dy = (arranged(t.expand(3000, -1, -1).contiguous(), layout) for t in (sample, gradient))
+    [exact] = widened([sample.requires_grad_()])
+    assert x.numel() > 2**31
+
+    def run(library, x, dy):
+        is_group = kind == "group"
+        y = (
+            library.group_norm(x, 3)
+            if is_group
+            else library.batch_norm(x, None, None, training=True)
+        )
+        return y.detach(), *torch.autograd.grad(y, x, dy)
+
+    expected = run(functional, exact, gradient.double())
+    for ours, theirs in zip(run(nt, x.requires_grad_(), dy), expected, strict=True):
+        for extreme in (ours.amin(0), ours.amax(0)):
+            assert_close(extreme, theirs[0], TOLERANCES[torch.float16])
 
 
 def train_in_a_group(rank, store):

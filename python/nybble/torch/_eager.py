@@ -21,9 +21,9 @@ def activate(y: Tensor, activation: int) -> Tensor:
 
 def _by_pytorch(saved: Sequence[Tensor], settings: Settings) -> Tensor:
     x, weight, bias, statistics = saved
+    if weight is None and bias is not None:  # PyTorch's backward fails on a bias alone.
+        weight = torch.ones_like(bias)
     if settings.groups:
-        if weight is None and bias is not None:  # PyTorch's backward fails on a bias alone.
-            weight = torch.ones_like(bias)
         y = torch.group_norm(x.contiguous(), settings.groups, weight, bias, settings.eps)
     elif settings.frozen:
         mean, inverse = statistics.detach().view(2, -1, *[1] * (x.dim() - 2))

@@ -21,7 +21,6 @@ Activation = Literal["relu", "silu"] | None
 
 _NO_RUNNING = (None, None, 0.0)
 _is_compiling = torch.compiler.is_compiling
-_is_exporting = getattr(torch.compiler, "is_exporting", lambda: False)
 
 
 def activation_number(activation: Activation) -> int:
@@ -43,6 +42,12 @@ def _opens(device: int) -> bool:
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def _has_kernels(device: int) -> bool:
     return _opens(device)
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _is_exporting() -> bool:
+    """Not traced, since PyTorch 2.11 takes that call to be true under `torch.compile` too."""
+    return bool(getattr(torch.compiler, "is_exporting", bool)())
 
 
 def _covers(x: Tensor, vectors: tuple[Tensor | None, ...]) -> bool:
