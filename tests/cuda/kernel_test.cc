@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cmath>
 
 #include "base/error.h"
@@ -17,7 +18,7 @@ class CudaNorm : public CudaTest {
     size_t turn = 0;
     for (const NormKind kind : kKinds) {
       for (const NormLayout layout : kLayouts) {
-        for (const Path path : {Path::Split, Path::Block, Path::Cluster}) {
+        for (const Path path : {Path::Split, Path::Block, Path::Cluster, Path::Grid}) {
           problem.kind = kind;
           problem.layout = layout;
           const Device& device = *devices_[turn++ % devices_.size()];
@@ -76,13 +77,14 @@ TEST_F(CudaNorm, SeededProblemsMatchFloat64OnEveryPathAndRepeatExactly) {
     Random random(seed);
     NormCase first = seeded_case(random);
     const Device& device = *pick(random, devices_);
-    const Target target = forced(device, kPaths[seed % 4], pick<int>(random, {32, 64, 96, 1024}));
+    const Target target =
+        forced(device, kPaths[seed % std::size(kPaths)], pick<int>(random, {32, 64, 96, 1024}));
     for (const std::string& name : first.run(device, target)) launched.insert(name);
     ASSERT_TRUE(first.matches_float64());
 
     const Device& next = *devices_[(device.index() + 1) % devices_.size()];
     NormCase second = first;
-    second.run(next.target().largest_cluster >= target.largest_cluster && next.description().emulated
+    second.run(next.target().largest_cluster() >= target.largest_cluster() && next.description().emulated
                    ? next
                    : device,
                target);
@@ -91,8 +93,9 @@ TEST_F(CudaNorm, SeededProblemsMatchFloat64OnEveryPathAndRepeatExactly) {
   for (const std::string layout : {"planes_", "columns_"}) {
     for (const char* phase : {"block", "reduce", "apply", "frozen"})
       EXPECT_TRUE(launched.contains(layout + phase));
-    EXPECT_TRUE(launched.contains(layout + "cluster") || devices_[0]->target().largest_cluster == 1);
+    EXPECT_TRUE(launched.contains(layout + "cluster") || devices_[0]->target().largest_cluster() == 1);
   }
+  EXPECT_TRUE(launched.contains("planes_grid") && launched.contains("columns_short"));
 }
 
 TEST_F(CudaNorm, FillsTheLargestBlocksAndClusters) {
@@ -101,6 +104,22 @@ TEST_F(CudaNorm, FillsTheLargestBlocksAndClusters) {
     NormCase full({.layout = layout, .batch = 1, .channels = 8, .positions = 32768}, random_);
     full.run(device, forced(device, Path::Cluster));
     EXPECT_TRUE(full.matches_float64());
+  }
+}
+
+TEST_F(CudaNorm, AGridTakesManySetsInTurn) {
+  for (const Device* device : devices_) {
+    Target target = forced(*device, Path::Grid, 64);
+    target.multiprocessors = 7;
+    target.residency.grid_blocks = 1;
+    for (const NormKind kind : kKinds) {
+      const DType dtype = kDTypes[random_between(random_, 0, 2)];
+      NormCase turns(
+          {.kind = kind, .dtype = dtype, .batch = 3, .channels = 22, .positions = 1000, .groups = 11},
+          random_);
+      EXPECT_EQ(std::ranges::count(turns.run(*device, target), "planes_grid"), 2);
+      EXPECT_TRUE(turns.matches_float64());
+    }
   }
 }
 

@@ -7,8 +7,9 @@ namespace {
 using enum NormKind;
 using enum NormLayout;
 
-constexpr Target kH200{.multiprocessors = 132, .cache_bytes = 50 << 20, .largest_cluster = 8};
-constexpr Target kT4{.multiprocessors = 40, .cache_bytes = 4 << 20};
+constexpr Target kH200{
+    .multiprocessors = 132, .cache_bytes = 50 << 20, .residency = {{0, 0, 66, 39, 30, 22, 17, 15, 15}, 4}};
+constexpr Target kT4{.multiprocessors = 40, .cache_bytes = 4 << 20, .residency = {.grid_blocks = 1}};
 
 std::array<NormPlan, 2> plans_for(const NormProblem& problem, const Target& target) {
   alignas(16) static float any;
@@ -42,10 +43,16 @@ TEST(CudaPlan, ReadsOnceWhatFitsInAClustersRegisters) {
   }
 }
 
+TEST(CudaPlan, ReadsLargerSetsOnceInAGrid) {
+  const NormProblem problem = shaped(Batch, ChannelsFirst, DType::F32, 16, 32, 256 * 256);
+  EXPECT_EQ(launches_for(problem, kH200), "planes_grid; planes_grid");
+  EXPECT_EQ(launches_for(problem, kT4), "planes_reduce planes_apply; planes_reduce planes_apply");
+}
+
 TEST(CudaPlan, GivesSmallProblemsTheFewestLaunches) {
   for (const int64_t channels : {256, 32768}) {
     const NormProblem problem = shaped(Batch, ChannelsFirst, DType::F32, 16, channels, 1);
-    EXPECT_EQ(launches_for(problem, kH200), "columns_block; columns_block");
+    EXPECT_EQ(launches_for(problem, kH200), "columns_short; columns_short");
     EXPECT_EQ(workspace_bytes(problem, kH200), 0);
   }
   EXPECT_EQ(launches_for(shaped(Group, ChannelsLast, DType::F16, 2, 320, 64 * 64), kH200),
@@ -78,26 +85,36 @@ TEST(CudaPlan, StaysWithinTheLimitsAndCoversEveryRow) {
     if (problem.elements() > int64_t{1} << 33) continue;
     const Target& target = trial % 5 == 0 ? kT4 : kH200;
     SCOPED_TRACE(trial);
-    int held = kHeldPacks;
+    int shared_held = kHeldPacks;
     for (const NormPlan& plan : plans_for(problem, target)) {
       const KernelLaunch& launch = plan.launches[0];
       const Geometry& g = launch.geometry;
       ASSERT_LE(plan.workspace_bytes, workspace_bytes(problem, target));
-      ASSERT_LE(launch.cluster(), target.largest_cluster);
+      ASSERT_LE(launch.cluster(), target.largest_cluster());
       ASSERT_EQ(launch.blocks % launch.cluster(), 0);
       ASSERT_EQ(launch.threads % kWarpSize, 0);
       const int64_t pack = g.packed ? kPackBytes / size_of(problem.dtype) : 1;
+      const bool is_grid = g.phase == Phase::Grid;
+      if (is_grid) {
+        ASSERT_LE(launch.blocks, target.multiprocessors * target.residency.grid_blocks);
+        ASSERT_LE(g.parts, std::min(launch.blocks, launch.threads));
+      }
       if (launch.kernel == Kernel::Planes) {
-        ASSERT_LE(launch.threads, kMostPlaneThreads);
-        ASSERT_GE(int64_t{g.lanes} * held, problem.positions / pack);
+        ASSERT_LE(launch.threads,
+                  is_grid ? kGridThreads : most_plane_threads(shared_held < kHeldPacks, g.ragged));
+        ASSERT_GE(int64_t{g.lanes} * (is_grid ? shared_held : kHeldPacks), problem.positions / pack);
         ASSERT_GE(int64_t{g.parts} * g.rounds * launch.threads, g.rows * g.lanes);
+      } else if (launch.kernel == Kernel::Short) {
+        ASSERT_GE(g.team * kHeldPacks, g.rows);
+        ASSERT_GE(int64_t{launch.blocks} * launch.threads, problem.channels * g.team);
       } else {
         ASSERT_LE(launch.threads, kMostColumnThreads);
         ASSERT_LE(g.lanes * pack, kMostTileChannels);
+        ASSERT_LE(g.lanes * pack * launch.cluster(), kMostTileTotals);
         ASSERT_GE(g.lanes * pack * g.tiles, problem.channels);
-        ASSERT_GE(int64_t{g.parts} * g.rounds * g.depth * held, g.rows);
+        ASSERT_GE(int64_t{g.parts} * g.rounds * g.depth * shared_held, g.rows);
       }
-      held /= 2;
+      shared_held /= 2;
     }
   }
 }

@@ -58,9 +58,9 @@ struct NormCase {
   std::string description() const;
 };
 
-Target forced(const Device& device, Path path, int largest_block = kMostPlaneThreads);
+Target forced(const Device& device, Path path, int largest_block = Target().largest_block);
 
-constexpr Path kPaths[] = {Path::Split, Path::Block, Path::Cluster, Path::Auto};
+constexpr Path kPaths[] = {Path::Split, Path::Block, Path::Cluster, Path::Grid, Path::Auto};
 constexpr NormLayout kLayouts[] = {NormLayout::ChannelsFirst, NormLayout::ChannelsLast};
 constexpr NormKind kKinds[] = {NormKind::Group, NormKind::Batch};
 constexpr DType kDTypes[] = {DType::F32, DType::F16, DType::BF16};

@@ -28,17 +28,13 @@ using std::min;
 inline float rsqrtf(float x) { return 1 / std::sqrt(x); }
 // As documented, a divisor past 2^126 gives 0. A product with the reciprocal is as inexact as the GPU's.
 inline float __fdividef(float a, float b) { return a * (std::abs(b) > 0x1p126F ? 0 : 1 / b); }
-#define __expf(x) std::exp(x)
+inline unsigned __umulhi(unsigned a, unsigned b) { return uint64_t{a} * b >> 32; }
+inline int __ffs(int bits) { return __builtin_ffs(bits); }
 inline float __uint_as_float(uint32_t bits) { return std::bit_cast<float>(bits); }
 inline uint32_t __float_as_uint(float value) { return std::bit_cast<uint32_t>(value); }
 
 inline void __syncthreads() { emulation::block_barrier(); }
 inline float __shfl_sync(unsigned /*all*/, float value, int lane) { return emulation::shuffle(value, lane); }
-inline void __cluster_barrier_arrive() { emulation::cluster_arrive(); }
-inline void __cluster_barrier_wait() { emulation::cluster_wait(); }
-inline void* __cluster_map_shared_rank(const void* own, unsigned rank) {
-  return emulation::in_block(own, rank);
-}
 
 enum cudaError_t {
   cudaSuccess,
@@ -50,7 +46,11 @@ enum cudaError_t {
   cudaErrorStreamCaptureUnsupported,
 };
 enum {
+  cudaLaunchAttributeIgnore,
+  cudaLaunchAttributeProgrammaticStreamSerialization,
   cudaLaunchAttributeClusterDimension,
+  cudaLaunchAttributeCooperative,
+  cudaDevAttrCooperativeLaunch,
   cudaStreamNonBlocking,
   cudaMemcpyDefault,
   cudaStreamCaptureModeThreadLocal
@@ -74,6 +74,7 @@ struct cudaLaunchAttribute {
     struct {
       unsigned x, y, z;
     } clusterDim;
+    int cooperative, programmaticStreamSerializationAllowed;
   } val;
 };
 using dim3 = unsigned;
@@ -87,6 +88,7 @@ struct cudaLaunchConfig_t {
 const char* cudaGetErrorString(cudaError_t error);
 cudaError_t cudaGetDeviceCount(int* count);
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device);
+cudaError_t cudaDeviceGetAttribute(int* value, int attribute, int device);
 cudaError_t cudaDriverGetVersion(int* version);
 cudaError_t cudaGetDevice(int* device);
 cudaError_t cudaSetDevice(int device);
@@ -109,7 +111,9 @@ cudaError_t cudaGraphExecDestroy(cudaGraphExec_t executable);
 cudaError_t cudaGraphLaunch(cudaGraphExec_t executable, cudaStream_t stream);
 
 namespace emulation {
-int capability();  // Of the current device.
+constexpr int kMultiprocessors = 8;
+constexpr int kGridBlocks = 2;  // On each, in a cooperative launch.
+int capability();               // Of the current device.
 cudaError_t launch(const cudaLaunchConfig_t& config, std::function<void()> kernel);
 }  // namespace emulation
 
@@ -120,8 +124,15 @@ cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes, Kernel) {
 }
 
 template <class Kernel>
-cudaError_t cudaOccupancyMaxPotentialClusterSize(int* size, Kernel, const cudaLaunchConfig_t*) {
-  *size = 8;
+cudaError_t cudaOccupancyMaxActiveClusters(int* count, Kernel, const cudaLaunchConfig_t* config) {
+  *count = emulation::kMultiprocessors / config->attrs->val.clusterDim.x;
+  return cudaSuccess;
+}
+
+template <class Kernel>
+cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessor(int* count, Kernel, int /*threads*/,
+                                                          size_t /*bytes*/) {
+  *count = emulation::kGridBlocks;
   return cudaSuccess;
 }
 

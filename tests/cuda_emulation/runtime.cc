@@ -75,9 +75,15 @@ cudaError_t destroy(T* object) {
 int emulation::capability() { return kDevices[current_device].capability; }
 
 cudaError_t emulation::launch(const cudaLaunchConfig_t& config, std::function<void()> kernel) {
-  const Grid grid{config.gridDim, config.blockDim, config.numAttrs > 0 ? config.attrs->val.clusterDim.x : 1};
+  Grid grid{config.gridDim, config.blockDim};
+  if (config.numAttrs > 0 && config.attrs->id != cudaLaunchAttributeProgrammaticStreamSerialization) {
+    grid.is_cooperative = config.attrs->id == cudaLaunchAttributeCooperative;
+    grid.cluster = grid.is_cooperative ? grid.blocks : config.attrs->val.clusterDim.x;
+  }
   if (grid.blocks == 0 || grid.threads == 0 || grid.threads > 1024 || grid.blocks % grid.cluster != 0 ||
-      grid.cluster > (capability() >= 90 ? 8 : 1)) {
+      grid.cluster > (grid.is_cooperative  ? kMultiprocessors * kGridBlocks
+                      : capability() >= 90 ? 8
+                                           : 1)) {
     return cudaErrorInvalidConfiguration;
   }
   const Order order = kDevices[current_device].order;
@@ -96,6 +102,9 @@ const char* cudaGetErrorString(cudaError_t error) {
 }
 
 cudaError_t cudaGetDeviceCount(int* count) { return give<int>(count, std::size(kDevices)); }
+cudaError_t cudaDeviceGetAttribute(int* value, int attribute, int /*device*/) {
+  return attribute == cudaDevAttrCooperativeLaunch ? give(value, 1) : cudaErrorInvalidValue;
+}
 cudaError_t cudaDriverGetVersion(int* version) { return give(version, 13000); }
 cudaError_t cudaGetDevice(int* device) { return give(device, current_device); }
 
@@ -106,7 +115,7 @@ cudaError_t cudaSetDevice(int device) {
 
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device) {
   const auto [name, capability, order] = kDevices[device];
-  *properties = {"", capability / 10, capability % 10, 4, 1 << 20};
+  *properties = {"", capability / 10, capability % 10, emulation::kMultiprocessors, 1 << 20};
   std::snprintf(properties->name, sizeof properties->name, "%s", name);
   return cudaSuccess;
 }

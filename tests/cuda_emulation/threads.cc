@@ -70,7 +70,8 @@ struct Machine {
   std::deque<Fiber> fibers;  // They last, and run one kernel's thread after another.
   std::deque<Block> blocks;
   Context scheduler;
-  std::vector<Fiber*> ready;
+  std::deque<Fiber*> ready;
+  size_t pauses = 0;  // Since a thread last did anything else.
   std::mt19937 random;
 
   Grid grid;
@@ -134,6 +135,7 @@ void release(std::vector<Fiber*>& fibers) {
 }
 
 void arrive(Barrier& barrier, size_t expected) {
+  machine.pauses = 0;
   if (++barrier.arrived < expected) return;
   barrier.arrived = 0;
   ++barrier.completed;
@@ -172,6 +174,14 @@ void run_cluster(unsigned first_block) {
             "threads wait at a barrier or shuffle that others never reach");
 }
 
+template <class T>
+T& in_block(T& shared, unsigned rank) {
+  const size_t offset = reinterpret_cast<const char*>(&shared) - current->block->shared;
+  require(offset < machine.shared_bytes && rank < machine.grid.cluster, "not shared memory of this cluster");
+  require(machine.blocks[rank].running > 0, "a write to the shared memory of a block that has ended");
+  return *reinterpret_cast<T*>(machine.blocks[rank].shared + offset);
+}
+
 }  // namespace
 
 void run_grid(const Grid& grid, Order order, const std::function<void()>& kernel) {
@@ -193,8 +203,20 @@ const Place& place() { return current_place; }
 
 void block_barrier() { arrive_and_wait(current->block->barrier, machine.grid.threads); }
 
+void grid_barrier() {
+  require(machine.grid.is_cooperative, "a grid barrier in a launch that is not cooperative");
+  arrive_and_wait(machine.cluster, machine.grid.blocks * machine.grid.threads);
+}
+
+void pause() {
+  require(++machine.pauses < 4 * machine.fibers.size(), "threads wait for results that never come");
+  machine.ready.push_front(current);
+  yield();
+}
+
 void cluster_arrive() {
-  require(machine.grid.cluster > 1, "a cluster barrier in a launch without clusters");
+  require(machine.grid.cluster > 1 && !machine.grid.is_cooperative,
+          "a cluster barrier in a launch without clusters");
   require(current->cluster_arrivals++ == current->cluster_waits, "a thread arrived twice without waiting");
   arrive(machine.cluster, machine.grid.cluster * machine.grid.threads);
 }
@@ -228,11 +250,17 @@ void* shared_memory(const std::type_info& type, size_t bytes) {
   return current->block->shared + offset;
 }
 
-void* in_block(const void* shared, unsigned rank) {
-  const size_t offset = static_cast<const char*>(shared) - current->block->shared;
-  require(offset < machine.shared_bytes && rank < machine.grid.cluster, "not shared memory of this cluster");
-  require(machine.blocks[rank].running > 0, "a read from the shared memory of a block that has ended");
-  return machine.blocks[rank].shared + offset;
+void expect_mail(uint64_t& counter, uint32_t bytes) { counter = bytes; }
+
+void send_word(int rank, float& own, uint64_t& counter, float word) {
+  uint64_t& to_come = in_block(counter, rank);
+  require(to_come >= sizeof word && to_come <= kSharedBytes, "mail that its block does not expect");
+  in_block(own, rank) = word;
+  to_come -= sizeof word;
+}
+
+void await_mail(uint64_t& counter) {
+  while (counter != 0) pause();
 }
 
 }  // namespace emulation

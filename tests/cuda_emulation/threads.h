@@ -5,6 +5,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <functional>
 #include <typeinfo>
 
@@ -15,7 +16,8 @@ enum class Order { Ascending, Descending, Shuffled };
 struct Grid {
   unsigned blocks = 1;
   unsigned threads = 1;
-  unsigned cluster = 1;
+  unsigned cluster = 1;  // The blocks that run at once: all of them, in a cooperative launch.
+  bool is_cooperative = false;
 };
 
 // Ends the process with a message if the kernel breaks one of CUDA's rules.
@@ -31,10 +33,15 @@ struct Place {
 // The rest are for kernels.
 const Place& place();  // One object, which follows the running thread.
 void block_barrier();
+void grid_barrier();
+void pause();  // Lets every other thread go first.
 void cluster_arrive();
 void cluster_wait();
 float shuffle(float value, int lane);
 void* shared_memory(const std::type_info& type, size_t bytes);  // Starts as NaN.
-void* in_block(const void* shared, unsigned rank);
+// `counter` is in shared memory, and holds the bytes that are still to come.
+void expect_mail(uint64_t& counter, uint32_t bytes);
+void send_word(int rank, float& own, uint64_t& counter, float word);
+void await_mail(uint64_t& counter);
 
 }  // namespace emulation

@@ -1,7 +1,6 @@
 #include "kernels/cuda/device.h"
 
 #include <algorithm>
-#include <bit>
 #include <cstdlib>
 #include <map>
 #include <mutex>
@@ -88,13 +87,12 @@ Device::Device(int index) : module_(loaded_module()), index_(index) {
   if (const int count = count_devices(); index < 0 || index >= count)
     fail(ErrorKind::InvalidArgument, "there is no CUDA device {}; the last is {}", index, count - 1);
   description_ = describe(index);
-  int cluster = 1;
-  check(module_.load_kernels(index, cluster), "load the kernels");
-  target_ = {
-      .multiprocessors = description_.multiprocessors,
-      .cache_bytes = description_.cache_bytes,
-      .largest_cluster = static_cast<int>(std::bit_floor<unsigned>(std::clamp(cluster, 1, kLargestCluster))),
-      .path = path_named("")};
+  target_ = {.multiprocessors = description_.multiprocessors,
+             .cache_bytes = description_.cache_bytes,
+             .path = path_named("")};
+  check(module_.load_kernels(index, target_.residency), "load the kernels");
+  // Earlier drivers do not allow it in graphs.
+  target_.starts_launches_early = target_.largest_cluster() > 1 && description_.driver >= 12030;
 }
 
 Target Device::target_for(std::string_view path_name) const {

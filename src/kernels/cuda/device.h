@@ -10,7 +10,7 @@
 
 namespace nybble::cuda {
 
-constexpr std::array<std::string_view, 4> kPathNames = {"split", "block", "cluster", "auto"};
+constexpr std::array<std::string_view, 5> kPathNames = {"split", "block", "cluster", "grid", "auto"};
 
 // An empty name stands for $NYBBLE_CUDA_VARIANT, and else for "auto".
 Path path_named(std::string_view name);

@@ -26,7 +26,7 @@ class Module {
   virtual Failure count_devices(int& count) const = 0;
   virtual Failure describe(int device, DeviceDescription& description) const = 0;
   // Fails if there is no code for the device. Unlike the two above, it opens the device.
-  virtual Failure load_kernels(int device, int& largest_cluster) const = 0;
+  virtual Failure load_kernels(int device, Residency& residency) const = 0;
   virtual Failure launch(int device, void* stream, const KernelLaunch&, const NormForward&) const = 0;
   virtual Failure launch(int device, void* stream, const KernelLaunch&, const NormBackward&) const = 0;
 
@@ -48,7 +48,7 @@ class Module {
 };
 
 // The module's one export. Its number changes with this header and the two that it includes.
-constexpr char kModuleEntry[] = "nybble_cuda_module_1";
+constexpr char kModuleEntry[] = "nybble_cuda_module_2";
 using ModuleEntry = const Module* (*)();
 
 }  // namespace nybble::cuda

@@ -14,15 +14,19 @@ enum class Path {
   Split,    // Any number of blocks, in two or three launches.
   Block,    // One block.
   Cluster,  // One cluster.
+  Grid,     // Blocks that run at the same time. Only where channels are first.
   Auto,
 };
 
 struct Target {
   int multiprocessors = 1;
   int64_t cache_bytes = 0;
-  int largest_cluster = 1;                // A power of two.
-  int largest_block = kMostPlaneThreads;  // Tests lower it, so that small tensors take many rounds.
+  Residency residency;
+  bool starts_launches_early = false;
+  int largest_block = 1024;  // Tests lower it, so that small tensors take many rounds.
   Path path = Path::Auto;
+
+  int largest_cluster() const;
 };
 
 struct NormPlan {

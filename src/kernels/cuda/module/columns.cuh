@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/cuda/module/held.cuh"
+#include "kernels/cuda/module/mail.cuh"
 
 namespace nybble::cuda {
 
@@ -10,26 +11,33 @@ template <class Pass, class Format, int kSize>
 class Tile {
  public:
   NYBBLE_DEVICE explicit Tile(const Pass& pass) : pass_(pass), g_(pass.g), shared_(shared_memory<Shared>()) {
-    const unsigned block = block_number(g_.phase);
-    part_ = block % g_.parts;
-    sample_ = block / g_.parts / g_.tiles;
-    first_channel_ = block / g_.parts % g_.tiles * g_.lanes * kSize;
+    const auto [tile, part] = divide(block_number(g_.phase), g_.parts, g_.inverse.parts);
+    const auto [sample, of_sample] = divide(tile, g_.tiles, g_.inverse.tiles);
+    const auto [level, lane] = divide(threadIdx.x, g_.lanes, g_.inverse.lanes);
+    part_ = part;
+    sample_ = sample;
+    first_channel_ = of_sample * g_.lanes * kSize;
     width_ = min(g_.lanes * kSize, static_cast<int>(g_.row_stride) - first_channel_);
-    level_ = threadIdx.x / g_.lanes;
-    own_channel_ = threadIdx.x % g_.lanes * kSize;
+    level_ = level;
+    own_channel_ = lane * kSize;
 
     const int64_t first_row = int64_t{part_} * g_.part_rows;
-    const int rows =
-        g_.rows - first_row < g_.part_rows ? static_cast<int>(g_.rows - first_row) : g_.part_rows;
-    const bool has_work = level_ < g_.depth && level_ < rows && own_channel_ < width_;
-    own_rows_ = has_work ? static_cast<unsigned>(rows - level_ - 1) / g_.depth + 1 : 0;
+    const int64_t rows_left = g_.rows > first_row ? g_.rows - first_row : 0;
+    const unsigned rows = rows_left < g_.part_rows ? static_cast<unsigned>(rows_left) : g_.part_rows;
+    level_rows_ = divide(rows, g_.depth, g_.inverse.depth);
+    own_rows_ = level_ < g_.depth && own_channel_ < width_ ? rows_of(level_) : 0;
     start_ = (sample_ * g_.rows + first_row + level_) * g_.row_stride + first_channel_ + own_channel_;
   }
 
   NYBBLE_DEVICE void load(int round) {
     const int64_t step = g_.depth * g_.row_stride;
     const int done = round * kRoundPacks<Pass>;
-    held_.load(pass_, start_ + done * step, step, own_rows_ - done);
+    held_.locate(start_ + done * step, step, own_rows_ - done);
+    held_.load(pass_);
+  }
+
+  NYBBLE_DEVICE void open_mailbox() {
+    if (is_cluster()) shared_.totals.open(width_ * g_.parts);
   }
 
   // Each channel's values are fetched by one thread, for all that need them.
@@ -37,7 +45,7 @@ class Tile {
 #pragma unroll 1
     for (int i = threadIdx.x; i < width_; i += blockDim.x) {
       const int set = set_of(i);
-      Channel channel = pass_.channel(set, first_channel_ + i);
+      Channel channel = pass_.channel(set, first_channel_ + i, g_.phase == Phase::Whole && part_ == 0);
       if (g_.phase == Phase::Apply) channel = Pass::complete(channel, set_values<Summary>(pass_)[set]);
       if (g_.phase == Phase::Frozen) channel = Pass::complete(channel, pass_.frozen(set, part_ == 0));
       shared_.channels[i] = channel;
@@ -45,7 +53,7 @@ class Tile {
     __syncthreads();
   }
 
-  // Starts with the first round loaded and ends with the last. The block's totals need a barrier.
+  // Starts with the first round loaded and ends with the last.
   NYBBLE_DEVICE void add_up() {
     Channel channels[kSize];
     fetch(channels);
@@ -56,53 +64,50 @@ class Tile {
       if (++round == g_.rounds) break;
       load(round);
     }
-    // The upper half of the levels hands over to the lower, until one is left.
-#pragma unroll 1
-    for (int levels = g_.depth;;) {
-      const int lower = levels == 1 ? 0 : (levels + 1) / 2;
-      if (level_ >= lower && level_ < levels) {
 #pragma unroll
-        for (int i = 0; i < kSize; ++i) shared_.cells[i][threadIdx.x] = partials[i];
-      }
-      if (lower == 0) break;
-      __syncthreads();
-      if (level_ + lower < levels) {
-#pragma unroll
-        for (int i = 0; i < kSize; ++i)
-          partials[i] = merge(partials[i], shared_.cells[i][threadIdx.x + lower * g_.lanes]);
-      }
-      levels = lower;
-    }
+    for (int i = 0; i < kSize; ++i) shared_.cells[i][threadIdx.x] = cell_of(partials[i]);
+    __syncthreads();
   }
 
-  NYBBLE_DEVICE void publish_totals() const {
+  // A team of lanes takes each channel.
+  NYBBLE_DEVICE void merge_levels() {
+    bool publishes = g_.phase == Phase::Reduce;
+    if constexpr (Pass::kBackward) publishes |= pass_.keeps_channel_sums();
+    if (is_cluster()) shared_.totals.await_others();
+    for_each_team(width_, g_.level_team, [&](unsigned i, bool exists) {
+      const Partial total = merge_entries(exists ? g_.depth : 0, g_.level_team, [&](int level) {
+        return partial_of(shared_.cells[i % kSize][level * g_.lanes + i / kSize], level);
+      });
+      if (!exists) return;
+      const int member = team_member(g_.level_team);
+      if (publishes && member == 0) pieces_of(i)[part_] = total;
+      if (g_.phase == Phase::Reduce) return;
+      const Partial share = pass_.weigh(total, shared_.channels[i]);
+      if (!is_cluster() && member == 0) shared_.totals.keep(i, share);
 #pragma unroll 1
-    for (int i = threadIdx.x; i < width_; i += blockDim.x) pieces_of(i)[part_] = block_total(i);
+      for (int rank = member; is_cluster() && rank < g_.parts; rank += g_.level_team)
+        shared_.totals.send(rank, i * g_.parts + part_, share);
+    });
   }
 
-  // A team of lanes takes each group. Every block of a cluster comes to the same summaries.
-  NYBBLE_DEVICE void conclude_groups() {
-    const int member = threadIdx.x & (g_.team - 1);
+  // A team of lanes takes each set. Every block of a cluster comes to the same summaries.
+  NYBBLE_DEVICE void conclude_sets() {
+    __syncthreads();
+    if (is_cluster()) shared_.totals.await_all_slots();
+    const int member = team_member(g_.team);
+    const int entries = g_.group_channels * g_.parts;
+    for_each_team(group_of(width_), g_.team, [&](int set, bool exists) {
+      const Partial total = merge_entries(exists ? entries : 0, g_.team,
+                                          [&](int i) { return shared_.totals[set * entries + i]; });
+      if (!exists || member >= g_.group_channels) return;
+      const int first = set * g_.group_channels;
+      const Summary summary =
+          pass_.conclude(set_of(first), total, shared_.channels[first + member], part_ == 0 && member == 0);
 #pragma unroll 1
-    for (int done = 0; done < width_; done += blockDim.x / g_.team * g_.group_channels) {
-      const int first = done + threadIdx.x / g_.team * g_.group_channels;
-      const int end = min(first + g_.group_channels, width_);
-      Partial total = {};
-#pragma unroll 1
-      for (int i = first + member; i < end; i += g_.team) {
-        const Partial of_channel = cluster_total(i);
-        total = merge(total, pass_.weigh(of_channel, shared_.channels[i]));
-        if constexpr (Pass::kBackward) {
-          if (part_ == 0 && pass_.keeps_channel_sums()) *pieces_of(i) = of_channel;
-        }
-      }
-      total = merge_lanes(total, g_.team);
-      if (first >= end) continue;
-      const Summary summary = pass_.conclude(set_of(first), total, part_ == 0 && member == 0);
-#pragma unroll 1
-      for (int i = first + member; i < end; i += g_.team)
+      for (int i = first + member; i < first + g_.group_channels; i += g_.team)
         shared_.channels[i] = Pass::complete(shared_.channels[i], summary);
-    }
+    });
+    __syncthreads();
   }
 
   // Starts with the last round loaded, and goes back from there.
@@ -122,27 +127,43 @@ class Tile {
 
   struct Shared {
     Channel channels[kMostTileChannels];
-    Partial cells[kSize][kMostColumnThreads];
+    Summary cells[kSize][kMostColumnThreads + 1];  // Each thread's results. Odd, against bank conflicts.
+    Mailbox<Partial, kMostTileTotals> totals;      // Of each channel, from each block.
   };
 
-  // Channels are numbered within the tile.
-  NYBBLE_DEVICE int set_of(int i) const {
-    return sample_ * g_.groups + static_cast<unsigned>(first_channel_ + i) / g_.group_channels;
+  // Shared memory has no room for the counts, which follow from the level.
+  static NYBBLE_DEVICE Summary cell_of(Moments moments) { return {moments.mean, moments.squares}; }
+  static NYBBLE_DEVICE Summary cell_of(Sums sums) { return {sums.plain, sums.centred}; }
+  NYBBLE_DEVICE Partial partial_of(Summary cell, int level) const {
+    if constexpr (Pass::kBackward) {
+      return {cell.first, cell.second};
+    } else {
+      return {static_cast<float>(rows_of(level)), cell.first, cell.second};
+    }
   }
+
+  // All threads call `visit(item, exists)` equally often, as it may shuffle.
+  template <class Visit>
+  static NYBBLE_DEVICE void for_each_team(int items, int team, Visit visit) {
+#pragma unroll 1
+    for (int done = 0; done < items; done += whole_teams(blockDim.x, team)) {
+      const int item = done + whole_teams(threadIdx.x, team);
+      visit(item, item < items);
+    }
+  }
+
+  NYBBLE_DEVICE int rows_of(int level) const {
+    return level_rows_.quotient + (static_cast<unsigned>(level) < level_rows_.remainder);
+  }
+  NYBBLE_DEVICE bool is_cluster() const { return g_.phase == Phase::Whole && g_.parts > 1; }
+  NYBBLE_DEVICE int group_of(int channel) const {
+    return divide(channel, g_.group_channels, g_.inverse.group_channels).quotient;
+  }
+
+  // Channels are numbered within the tile.
+  NYBBLE_DEVICE int set_of(int i) const { return sample_ * g_.groups + group_of(first_channel_ + i); }
   NYBBLE_DEVICE Partial* pieces_of(int i) const {
     return channel_partials(pass_) + (sample_ * g_.row_stride + first_channel_ + i) * g_.pieces;
-  }
-  NYBBLE_DEVICE const Partial& block_total(unsigned i) const { return shared_.cells[i % kSize][i / kSize]; }
-
-  NYBBLE_DEVICE Partial cluster_total(int i) const {
-    if (g_.parts == 1) return block_total(i);
-    Partial total = {};
-#pragma unroll 1
-    for (int rank = 0; rank < g_.parts; rank += 2) {  // Two at a time, as each read is slow.
-      const Partial& own = block_total(i);
-      total = merge(total, merge(read_from_block(own, rank), read_from_block(own, rank + 1)));
-    }
-    return total;
   }
 
   NYBBLE_DEVICE void fetch(Channel (&channels)[kSize]) const {
@@ -154,35 +175,30 @@ class Tile {
   const Geometry& g_;
   Shared& shared_;
   int part_, sample_, first_channel_, width_;  // The block's.
-  int level_, own_channel_, own_rows_;         // The thread's.
+  Division level_rows_;
+  int level_, own_channel_, own_rows_;  // The thread's.
   int64_t start_;
   Held<Pass, Format, kSize> held_;
 };
 
 template <class Pass, class Format, int kSize>
-__global__ void __launch_bounds__(kMostColumnThreads, 2)
+__global__ void __launch_bounds__(kMostColumnThreads, 1)
     columns(const Geometry g, const typename Pass::Call call) {
   const Pass pass{g, call};
   const bool adds_up = g.phase == Phase::Whole || g.phase == Phase::Reduce;
-  const bool is_cluster = g.phase == Phase::Whole && g.parts > 1;
   Tile<Pass, Format, kSize> tile(pass);
   tile.load(adds_up ? 0 : g.rounds - 1);
+  let_next_launch_start();
+  if (g.phase == Phase::Apply) await_last_launch();
+  tile.open_mailbox();
   tile.share_channels();
   if (adds_up) {
     tile.add_up();
-    if (is_cluster) {
-      cluster_arrive();
-      cluster_wait();
-    } else {
-      __syncthreads();
-    }
-    if (g.phase == Phase::Reduce) return tile.publish_totals();
-    tile.conclude_groups();
-    if (is_cluster) cluster_arrive();
-    __syncthreads();
+    tile.merge_levels();
+    if (g.phase == Phase::Reduce) return;
+    tile.conclude_sets();
   }
   if (pass.output() != nullptr) tile.write();
-  if (is_cluster) cluster_wait();  // Others may still be reading this block's totals.
 }
 
 }  // namespace nybble::cuda

@@ -13,14 +13,19 @@ __global__ void __launch_bounds__(kMostFinishThreads)
   const int set = blockIdx.x;
   const int first_channel = set % g.groups * g.group_channels;
   const int entries = g.group_channels * g.pieces;
+  const Channel first = g.group_channels > 0 ? pass.channel(set, first_channel, threadIdx.x == 0) : Channel{};
+  await_last_launch();
+  let_next_launch_start();  // No sooner, or its blocks would crowd onto the multiprocessors that are free
+                            // first.
   typename Pass::Partial total = {};
+#pragma unroll 4
   for (int i = threadIdx.x; i < entries; i += blockDim.x) {
     const auto piece = channel_partials(pass)[int64_t{set} * entries + i];
-    total = merge(total, pass.weigh(piece, pass.channel(set, first_channel + i / g.pieces)));
+    total = merge(total, pass.weigh(piece, pass.channel(set, first_channel + i / g.pieces, false)));
   }
   total = merge_block(total);
   if (threadIdx.x != 0) return;
-  const Summary summary = pass.conclude(set, total, true);
+  const Summary summary = pass.conclude(set, total, first, true);
   if (entries > 0) set_values<Summary>(pass)[set] = summary;
 }
 
@@ -29,6 +34,7 @@ static __global__ void __launch_bounds__(kMostFinishThreads)
     parameter_gradients(const Geometry g, const NormBackward call) {
   const Backward pass{g, call};
   const int channel = blockIdx.x;
+  await_last_launch();
   Sums total = {};
 #pragma unroll 4
   for (int i = threadIdx.x; i < g.samples * g.pieces; i += blockDim.x) {

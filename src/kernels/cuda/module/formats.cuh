@@ -47,13 +47,23 @@ struct BFloat16 {
 template <class Format>
 constexpr int kPackSize = kPackBytes / sizeof(typename Format::Bits);
 
+NYBBLE_DEVICE void store_words(void* address, uint4 words) {
+#ifdef __CUDACC__
+  // nvcc sometimes makes four stores of an assignment.
+  asm volatile("st.global.v4.u32 [%0], {%1, %2, %3, %4};" ::"l"(__cvta_generic_to_global(address)),
+               "r"(words.x), "r"(words.y), "r"(words.z), "r"(words.w));
+#else
+  *static_cast<uint4*>(address) = words;
+#endif
+}
+
 // Either 16 aligned bytes or one element.
 template <class Format, int kSize>
 struct Pack {
   using Bits = typename Format::Bits;
   static constexpr int kInWord = sizeof(uint32_t) / sizeof(Bits);
 
-  uint32_t words[kSize == 1 ? 1 : 4];
+  alignas(kSize == 1 ? 4 : kPackBytes) uint32_t words[kSize == 1 ? 1 : 4];
 
   NYBBLE_DEVICE float operator[](int i) const { return Format::decode(words[i / kInWord], i % kInWord); }
 
@@ -73,18 +83,28 @@ struct Pack {
       *address = static_cast<Bits>(Format::encode(values[0], 0));
     } else {
       auto word = [&](int i) { return Format::encode(values[i * kInWord], values[(i + 1) * kInWord - 1]); };
-      *reinterpret_cast<uint4*>(address) = uint4{word(0), word(1), word(2), word(3)};
+      store_words(address, {word(0), word(1), word(2), word(3)});
     }
   }
 };
 
-// Parameters are few, so their format is settled at run time.
-NYBBLE_DEVICE float load_parameter(DType dtype, const void* array, int index, float absent) {
-  if (array == nullptr) return absent;
-  if (dtype == DType::F32) return static_cast<const float*>(array)[index];
-  const uint32_t bits = static_cast<const uint16_t*>(array)[index];
-  return dtype == DType::F16 ? Float16::decode(bits, 0) : BFloat16::decode(bits, 0);
-}
+// Parameters are few, so their format is settled at run time. Fetch them all before decoding one, or each
+// load waits for the one before.
+struct Parameter {
+  bool is_present;
+  uint32_t wide = 0, narrow = 0;  // Two loads into one register would wait for each other too.
+
+  NYBBLE_DEVICE Parameter(DType dtype, const void* array, int index) : is_present(array != nullptr) {
+    if (is_present && dtype == DType::F32) wide = static_cast<const uint32_t*>(array)[index];
+    if (is_present && dtype != DType::F32) narrow = static_cast<const uint16_t*>(array)[index];
+  }
+
+  NYBBLE_DEVICE float value_or(DType dtype, float absent) const {
+    const float value =
+        dtype == DType::F16 ? Float16::decode(narrow, 0) : __uint_as_float(wide | narrow << 16);
+    return is_present ? value : absent;
+  }
+};
 
 NYBBLE_DEVICE void store_parameter(DType dtype, void* array, int index, float value) {
   if (array == nullptr) return;

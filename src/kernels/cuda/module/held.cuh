@@ -8,19 +8,43 @@ namespace nybble::cuda {
 template <class Pass>
 constexpr int kRoundPacks = Pass::kBackward ? kHeldPacks / 2 : kHeldPacks;
 
+template <class T>
+NYBBLE_DEVICE void exchange(T& a, T& b) {
+  const T old = a;
+  a = b;
+  b = old;
+}
+
 template <class Pass, class Format, int kSize, int kPacks = kRoundPacks<Pass>>
 class Held {
  public:
-  // All loads are in flight before the first is used. A count past kPacks means kPacks.
-  NYBBLE_DEVICE void load(const Pass& pass, int64_t first, int64_t step, int count) {
+  using Packed = Pack<Format, kSize>;
+  static constexpr int kAllPacks = Pass::kBackward ? 2 * kPacks : kPacks;
+
+  // A count past kPacks means kPacks.
+  NYBBLE_DEVICE void locate(int64_t first, int64_t step, int count) {
     first_ = first;
     step_ = step;
     count_ = count < kPacks ? count : kPacks;
+  }
+
+  // All loads are in flight before the first is used.
+  NYBBLE_DEVICE void load(const Pass& pass) {
 #pragma unroll
     for (int k = 0; k < kPacks; ++k) {
       if (k >= count_) continue;
-      x_[k] = Packed::load(pass.call.x, first + k * step);
-      if constexpr (Pass::kBackward) dy_[k] = Packed::load(pass.call.dy, first + k * step);
+      x_[k] = Packed::load(pass.call.x, first_ + k * step_);
+      if constexpr (Pass::kBackward) dy_[k] = Packed::load(pass.call.dy, first_ + k * step_);
+    }
+  }
+
+  // Exchanges the packs with the thread's own in shared memory.
+  template <int kThreads>
+  NYBBLE_DEVICE void swap(Packed (&parked)[kAllPacks][kThreads]) {
+#pragma unroll
+    for (int k = 0; k < kPacks; ++k) {
+      exchange(x_[k], parked[k][threadIdx.x]);
+      if constexpr (Pass::kBackward) exchange(dy_[k], parked[kPacks + k][threadIdx.x]);
     }
   }
 
@@ -52,8 +76,6 @@ class Held {
   }
 
  private:
-  using Packed = Pack<Format, kSize>;
-
   Packed x_[kPacks], dy_[kPacks];
   int64_t first_, step_;
   int count_;

@@ -2,7 +2,9 @@
 #include "kernels/cuda/module.h"
 #include "kernels/cuda/module/columns.cuh"
 #include "kernels/cuda/module/finish.cuh"
+#include "kernels/cuda/module/grid.cuh"
 #include "kernels/cuda/module/planes.cuh"
+#include "kernels/cuda/module/short.cuh"
 
 namespace nybble::cuda {
 namespace {
@@ -12,7 +14,10 @@ using Entry = void (*)(Geometry, typename Pass::Call);
 
 template <class Pass, class Format>
 Entry<Pass> entry_in_format(const KernelLaunch& launch) {
-  if (launch.kernel == Kernel::Planes) return planes<Pass, Format>;
+  if (launch.kernel == Kernel::Short) return short_columns<Pass, Format>;
+  if (launch.geometry.phase == Phase::Grid) return planes_grid<Pass, Format>;
+  if (launch.kernel == Kernel::Planes)
+    return launch.geometry.ragged ? planes<Pass, Format, true> : planes<Pass, Format, false>;
   return launch.geometry.packed ? columns<Pass, Format, kPackSize<Format>> : columns<Pass, Format, 1>;
 }
 
@@ -45,18 +50,36 @@ Failure on_device(int device, Action action) {
 cudaStream_t as_stream(void* stream) { return static_cast<cudaStream_t>(stream); }
 cudaEvent_t as_event(void* event) { return static_cast<cudaEvent_t>(event); }
 
-template <class Pass>
-Failure launch_pass(int device, void* stream, const KernelLaunch& launch, const typename Pass::Call& call) {
-  cudaLaunchAttribute cluster = {};
-  cluster.id = cudaLaunchAttributeClusterDimension;
-  cluster.val.clusterDim.x = launch.cluster();
-  cluster.val.clusterDim.y = cluster.val.clusterDim.z = 1;
+// No launch needs two.
+cudaLaunchAttribute attribute_of(const KernelLaunch& launch) {
+  cudaLaunchAttribute attribute = {};
+  if (launch.geometry.phase == Phase::Grid) {
+    attribute.id = cudaLaunchAttributeCooperative;
+    attribute.val.cooperative = 1;
+  } else if (launch.cluster() > 1) {
+    attribute.id = cudaLaunchAttributeClusterDimension;
+    attribute.val.clusterDim = {static_cast<unsigned>(launch.cluster()), 1, 1};
+  } else if (launch.starts_early) {
+    attribute.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+    attribute.val.programmaticStreamSerializationAllowed = 1;
+  }
+  return attribute;
+}
+
+cudaLaunchConfig_t config_of(const KernelLaunch& launch, cudaLaunchAttribute& attribute) {
   cudaLaunchConfig_t config = {};
   config.gridDim = dim3(launch.blocks);
   config.blockDim = dim3(launch.threads);
+  config.attrs = &attribute;
+  config.numAttrs = attribute.id == cudaLaunchAttributeIgnore ? 0 : 1;
+  return config;
+}
+
+template <class Pass>
+Failure launch_pass(int device, void* stream, const KernelLaunch& launch, const typename Pass::Call& call) {
+  cudaLaunchAttribute attribute = attribute_of(launch);
+  cudaLaunchConfig_t config = config_of(launch, attribute);
   config.stream = as_stream(stream);
-  config.attrs = &cluster;
-  config.numAttrs = launch.cluster() > 1 ? 1 : 0;
   const Entry<Pass> entry = entry_for<Pass>(launch, call.problem.dtype);
   return on_device(device, [&] { return cudaLaunchKernelEx(&config, entry, launch.geometry, call); });
 }
@@ -79,21 +102,29 @@ class RuntimeModule final : public Module {
     return failure_of(cudaDriverGetVersion(&description.driver));
   }
 
-  Failure load_kernels(int device, int& largest_cluster) const override {
+  Failure load_kernels(int device, Residency& residency) const override {
     return on_device(device, [&] {
-      const Entry<Backward> largest = planes<Backward, Float32>;
+      const Entry<Forward> largest = planes<Forward, Float32, false>;
       cudaFuncAttributes attributes = {};
-      const cudaError_t status = cudaFuncGetAttributes(&attributes, largest);
-      largest_cluster = 1;
+      cudaError_t status = cudaFuncGetAttributes(&attributes, largest);
+      if (status != cudaSuccess) return status;
+      int cooperates = 0;
+      status = cudaDeviceGetAttribute(&cooperates, cudaDevAttrCooperativeLaunch, device);
+      if (status == cudaSuccess && cooperates != 0) {
+        status = cudaOccupancyMaxActiveBlocksPerMultiprocessor(
+            &residency.grid_blocks, planes_grid<Forward, Float32>, kGridThreads, 0);
+      }
       // A new device may be running code that was compiled for an old one.
-      if (status != cudaSuccess || attributes.ptxVersion < 90) return status;
-      cudaLaunchConfig_t config = {};
-      config.gridDim = dim3(kLargestCluster);
-      config.blockDim = dim3(kMostPlaneThreads);
-      // A slice of a device may allow fewer blocks than a whole one.
-      if (cudaOccupancyMaxPotentialClusterSize(&largest_cluster, largest, &config) != cudaSuccess)
-        largest_cluster = 1;
-      return cudaSuccess;
+      for (int size = 2; status == cudaSuccess && attributes.ptxVersion >= 90 && size <= kLargestCluster;
+           ++size) {
+        KernelLaunch launch{.blocks = size, .threads = most_plane_threads(false, false)};
+        launch.geometry.parts = size;
+        cudaLaunchAttribute attribute = attribute_of(launch);
+        const cudaLaunchConfig_t config = config_of(launch, attribute);
+        // A slice of a device may allow fewer blocks than a whole one.
+        if (cudaOccupancyMaxActiveClusters(&residency.clusters[size], largest, &config) != cudaSuccess) break;
+      }
+      return status;
     });
   }
 
@@ -183,7 +214,7 @@ class RuntimeModule final : public Module {
 }  // namespace
 }  // namespace nybble::cuda
 
-extern "C" __attribute__((visibility("default"))) const nybble::cuda::Module* nybble_cuda_module_1() {
+extern "C" __attribute__((visibility("default"))) const nybble::cuda::Module* nybble_cuda_module_2() {
   static const nybble::cuda::RuntimeModule instance;
   return &instance;
 }

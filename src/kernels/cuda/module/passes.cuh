@@ -12,12 +12,25 @@ namespace nybble::cuda {
 // The activation's argument is (x - mean) * gain + bias: a constant set then gives exactly the bias.
 struct Channel {
   float mean, gain, bias;
-  float offset, slope;  // dx = gain * gradient - offset - (x - mean) * slope
+  // Backward, once complete: dx = gain * gradient - first - (x - mean) * second. Until then, what concluding
+  // the set takes from memory: the running statistics, or backward the inverse deviation.
+  Summary of_set;
 
   NYBBLE_DEVICE float argument(float x) const { return fmaf(x - mean, gain, bias); }
 };
 
-NYBBLE_DEVICE float sigmoid(float z) { return __fdividef(1.0F, 1.0F + __expf(-z)); }
+NYBBLE_DEVICE float sigmoid(float z) {
+#ifdef __CUDACC__
+  // Half the instructions of the intrinsics, which take care of subnormal results.
+  float value;
+  asm("ex2.approx.ftz.f32 %0, %1; add.f32 %0, %0, 1.0; rcp.approx.ftz.f32 %0, %0;"
+      : "=f"(value)
+      : "f"(z * -1.44269504F));
+  return value;
+#else
+  return 1 / (1 + std::exp(-z));
+#endif
+}
 
 struct Forward {
   using Call = NormForward;
@@ -34,13 +47,20 @@ struct Forward {
 
   NYBBLE_DEVICE void* output() const { return call.y; }
 
-  // What is known of a channel before its set's summary is, and the rest.
-  NYBBLE_DEVICE Channel channel(int /*set*/, int c) const {
+  // What is known of a channel before its set's summary is, and the rest. One thread of each set `writes`
+  // the set's results.
+  NYBBLE_DEVICE Channel channel(int /*set*/, int c, bool writes) const {
     const DType dtype = call.problem.parameter_dtype;
-    return {0, load_parameter(dtype, call.scale, c, 1), load_parameter(dtype, call.bias, c, 0), 0, 0};
+    const Parameter scale(dtype, call.scale, c), bias(dtype, call.bias, c);
+    const Parameter mean(dtype, writes ? call.running.mean : nullptr, c);
+    const Parameter variance(dtype, writes ? call.running.variance : nullptr, c);
+    return {0,
+            scale.value_or(dtype, 1),
+            bias.value_or(dtype, 0),
+            {mean.value_or(dtype, 0), variance.value_or(dtype, 1)}};
   }
   static NYBBLE_DEVICE Channel complete(Channel channel, Summary summary) {
-    return {summary.first, channel.gain * summary.second, channel.bias, 0, 0};
+    return {summary.first, channel.gain * summary.second, channel.bias, {}};
   }
 
   static NYBBLE_DEVICE Tally open(Moments before, float first_x) {
@@ -66,8 +86,8 @@ struct Forward {
   // A channel's share of its set's total.
   NYBBLE_DEVICE Moments weigh(Moments moments, const Channel&) const { return moments; }
 
-  // One thread of each set `writes` its results.
-  NYBBLE_DEVICE Summary conclude(int set, Moments total, bool writes) const {
+  // `channel` is any of the set's.
+  NYBBLE_DEVICE Summary conclude(int set, Moments total, const Channel& channel, bool writes) const {
     const float variance = __fdividef(total.squares, g.set_size);
     const bool is_empty = g.set_size == 0;
     const Summary summary = {total.mean, is_empty ? 0 : rsqrtf(variance + call.problem.epsilon)};
@@ -75,16 +95,16 @@ struct Forward {
     save(set, summary);
     const RunningStatistics& running = call.running;
     const bool is_biased = running.convention == RunningVariance::Biased;
-    update(running.mean, running.new_mean, set, total.mean);
-    update(running.variance, running.new_variance, set,
+    update(channel.of_set.first, running.new_mean, set, total.mean);
+    update(channel.of_set.second, running.new_variance, set,
            is_biased ? variance : __fdividef(total.squares, g.set_size - 1));
     return summary;
   }
   NYBBLE_DEVICE Summary frozen(int set, bool writes) const {
     const DType dtype = call.problem.parameter_dtype;
-    const float variance = load_parameter(dtype, call.running.variance, set, 1);
-    const Summary summary = {load_parameter(dtype, call.running.mean, set, 0),
-                             rsqrtf(variance + call.problem.epsilon)};
+    const Parameter mean(dtype, call.running.mean, set), variance(dtype, call.running.variance, set);
+    const Summary summary = {mean.value_or(dtype, 0),
+                             rsqrtf(variance.value_or(dtype, 1) + call.problem.epsilon)};
     if (writes) save(set, summary);
     return summary;
   }
@@ -109,12 +129,10 @@ struct Forward {
     if (call.inverse_deviation != nullptr) call.inverse_deviation[set] = summary.second;
   }
 
-  NYBBLE_DEVICE void update(const void* running, void* updated, int c, float of_batch) const {
-    if (updated == nullptr) return;
-    const DType dtype = call.problem.parameter_dtype;
-    const float old = load_parameter(dtype, running, c, 0);
+  NYBBLE_DEVICE void update(float old, void* updated, int c, float of_batch) const {
     const float weight = call.running.batch_weight;
-    store_parameter(dtype, updated, c, g.set_size == 0 ? old : (1 - weight) * old + weight * of_batch);
+    store_parameter(call.problem.parameter_dtype, updated, c,
+                    g.set_size == 0 ? old : (1 - weight) * old + weight * of_batch);
   }
 };
 
@@ -129,12 +147,16 @@ struct Backward {
 
   NYBBLE_DEVICE void* output() const { return call.dx; }
 
-  NYBBLE_DEVICE Channel channel(int set, int c) const {
+  NYBBLE_DEVICE Channel channel(int set, int c, bool /*writes*/) const {
     const DType dtype = call.problem.parameter_dtype;
-    return {call.mean[set], gain(set, c), load_parameter(dtype, call.bias, c, 0), 0, 0};
+    const float mean = call.mean[set];
+    const float inverse_deviation = call.inverse_deviation[set];
+    const Parameter scale(dtype, call.scale, c), bias(dtype, call.bias, c);
+    return {
+        mean, scale.value_or(dtype, 1) * inverse_deviation, bias.value_or(dtype, 0), {inverse_deviation, 0}};
   }
   static NYBBLE_DEVICE Channel complete(Channel channel, Summary summary) {
-    return {channel.mean, channel.gain, channel.bias, summary.first, summary.second};
+    return {channel.mean, channel.gain, channel.bias, summary};
   }
 
   static NYBBLE_DEVICE Sums open(Sums before, float /*first_x*/) { return before; }
@@ -158,11 +180,11 @@ struct Backward {
     return {sums.plain * weight, sums.centred * weight};
   }
 
-  NYBBLE_DEVICE Summary conclude(int set, Sums total, bool writes) const {
-    const float inverse_deviation = call.inverse_deviation[set];
+  NYBBLE_DEVICE Summary conclude(int set, Sums total, const Channel& channel, bool writes) const {
+    const float inverse_deviation = channel.of_set.first;
     const float normalised = total.centred * inverse_deviation;
     if (writes && !is_group()) save(set, {total.plain, normalised});
-    const float weight = __fdividef(is_group() ? 1 : gain(set, set), g.set_size);
+    const float weight = __fdividef(is_group() ? 1 : channel.gain, g.set_size);
     return {total.plain * weight, normalised * weight * inverse_deviation};
   }
   NYBBLE_DEVICE Summary frozen(int /*set*/, bool /*writes*/) const { return {0, 0}; }
@@ -174,7 +196,7 @@ struct Backward {
 #pragma unroll
     for (int i = 0; i < kSize; ++i) {
       const Channel& channel = channels[i % kChannels];
-      const float through_statistics = fmaf(x[i] - channel.mean, channel.slope, channel.offset);
+      const float through_statistics = fmaf(x[i] - channel.mean, channel.of_set.second, channel.of_set.first);
       dx[i] = fmaf(dx[i], channel.gain, call.problem.frozen ? 0 : -through_statistics);
     }
   }
@@ -191,10 +213,6 @@ struct Backward {
 
  private:
   NYBBLE_DEVICE bool is_group() const { return call.problem.kind == NormKind::Group; }
-
-  NYBBLE_DEVICE float gain(int set, int c) const {
-    return load_parameter(call.problem.parameter_dtype, call.scale, c, 1) * call.inverse_deviation[set];
-  }
 
   template <int kSize, int kChannels, class Packed>
   NYBBLE_DEVICE void before_activation(const Packed& x, const Packed& dy,

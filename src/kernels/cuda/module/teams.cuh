@@ -1,7 +1,9 @@
-// How threads work together: in a warp, in a block and in a cluster.
+// How threads work together: in a warp and in a block.
 #pragma once
 
 #include <cuda_runtime.h>
+
+#include <type_traits>
 
 #include "kernels/cuda/launch.h"
 
@@ -21,24 +23,14 @@ NYBBLE_DEVICE T& shared_memory() {
 #endif
 }
 
-#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 900
-// No plan for such code has a cluster.
-NYBBLE_DEVICE void cluster_arrive() { __trap(); }
-NYBBLE_DEVICE void cluster_wait() { __trap(); }
-template <class T>
-NYBBLE_DEVICE T read_from_block(const T& own, int /*rank*/) {
-  return own;
+struct Division {
+  unsigned quotient, remainder;
+};
+NYBBLE_DEVICE Division divide(unsigned a, unsigned b, uint32_t inverse) {
+  const unsigned estimate = __umulhi(a, inverse);
+  const unsigned rest = a - estimate * b;
+  return rest < b ? Division{estimate, rest} : Division{estimate + 1, rest - b};
 }
-#else
-// Writes before every thread's arrival are seen after the wait.
-NYBBLE_DEVICE void cluster_arrive() { __cluster_barrier_arrive(); }
-NYBBLE_DEVICE void cluster_wait() { __cluster_barrier_wait(); }
-// The other block's copy of something in shared memory. That block must not have ended.
-template <class T>
-NYBBLE_DEVICE T read_from_block(const T& own, int rank) {
-  return *static_cast<const T*>(__cluster_map_shared_rank(&own, rank));
-}
-#endif
 
 NYBBLE_DEVICE float from_lane(float value, int lane) { return __shfl_sync(0xFFFFFFFF, value, lane); }
 NYBBLE_DEVICE Moments from_lane(Moments m, int lane) {
@@ -57,19 +49,47 @@ NYBBLE_DEVICE Moments merge(Moments a, Moments b) {
   return {count, a.mean + shift, a.squares + b.squares + between};
 }
 NYBBLE_DEVICE Sums merge(Sums a, Sums b) { return {a.plain + b.plain, a.centred + b.centred}; }
+NYBBLE_DEVICE float merge(float a, float b) { return a + b; }
 
-// Each `size` neighbouring lanes, a power of two, get the same bits. The whole warp must call it.
+// A team is `size` neighbouring lanes, a power of two.
+NYBBLE_DEVICE int team_member(int size) { return threadIdx.x & (size - 1); }
+NYBBLE_DEVICE int whole_teams(unsigned threads, int size) { return threads >> (__ffs(size) - 1); }
+
+// Each team gets the same bits. The whole warp must call it.
 template <class Partial>
 NYBBLE_DEVICE Partial merge_lanes(Partial partial, int size) {
   const int lane = threadIdx.x % kWarpSize;
-#pragma unroll 1
-  for (int distance = 1; distance < size; distance *= 2)
+#pragma unroll
+  for (int distance = 1; distance < kWarpSize; distance *= 2) {
+    if (distance >= size) break;
     partial = merge(partial, from_lane(partial, lane ^ distance));
-  return from_lane(partial, lane & -size);
+  }
+  return std::is_same_v<Partial, Moments> ? from_lane(partial, lane & -size) : partial;
 }
 
-// A kernel may call each of these once, with all of its threads, which all get the same bits.
-template <class Partial>
+// Likewise, of `entry(0)` to `entry(count - 1)`. The first must not be empty unless all are. Moments are
+// added up about their common mean, which is quicker than a chain of merges.
+template <class Entry>
+NYBBLE_DEVICE auto merge_entries(int count, int size, Entry entry) {
+  auto sum = [&](auto term) {
+    decltype(term(entry(0))) total = {};
+#pragma unroll 2
+    for (int i = team_member(size); i < count; i += size) total = merge(total, term(entry(i)));
+    return merge_lanes(total, size);
+  };
+  if constexpr (std::is_same_v<decltype(entry(0)), Sums>) {
+    return sum([](Sums sums) { return sums; });
+  } else {
+    const float pivot = count > 0 ? entry(0).mean : 0;
+    const Sums first = sum([&](Moments m) { return Sums{m.count, m.count * (m.mean - pivot)}; });
+    const float mean = pivot + __fdividef(first.centred, fmaxf(first.plain, 1));
+    return Moments{first.plain, mean,
+                   sum([&](Moments m) { return fmaf(m.count * (m.mean - mean), m.mean - mean, m.squares); })};
+  }
+}
+
+// All threads must call it, and get the same bits. Between two calls with one kUse there must be a barrier.
+template <int kUse = 0, class Partial>
 NYBBLE_DEVICE Partial merge_block(Partial partial) {
   struct Warps {
     Partial totals[kWarpSize];
@@ -83,16 +103,16 @@ NYBBLE_DEVICE Partial merge_block(Partial partial) {
   return merge_lanes(lane < blockDim.x / kWarpSize ? totals[lane] : Partial{}, kWarpSize);
 }
 
-// The caller must cluster_wait() before it ends, as others may still be reading its total.
-template <class Partial>
-NYBBLE_DEVICE Partial merge_cluster(Partial block_total, int blocks) {
-  Partial& published = shared_memory<Partial>();
-  if (threadIdx.x == 0) published = block_total;
-  cluster_arrive();
-  cluster_wait();
-  const Partial total = merge_lanes(read_from_block(published, threadIdx.x & (blocks - 1)), blocks);
-  cluster_arrive();
-  return total;
+// For KernelLaunch::starts_early.
+NYBBLE_DEVICE void let_next_launch_start() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+NYBBLE_DEVICE void await_last_launch() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
 }
 
 // A second pass starts where the first ended, which may still be in the cache.

@@ -1,0 +1,142 @@
+// How blocks hand each other their results. Neither way has a fence, which would wait for all the
+// stores that the multiprocessor has under way.
+#pragma once
+
+#include "kernels/cuda/module/teams.cuh"
+
+namespace nybble::cuda {
+
+#if !defined(__CUDACC__)
+using emulation::await_mail, emulation::cluster_arrive, emulation::cluster_wait, emulation::expect_mail,
+    emulation::pause, emulation::send_word;
+#elif __CUDA_ARCH__ >= 900
+NYBBLE_DEVICE uint32_t shared_address(const void* own) { return __cvta_generic_to_shared(own); }
+
+NYBBLE_DEVICE void expect_mail(uint64_t& counter, uint32_t bytes) {
+  asm volatile(
+      "mbarrier.init.shared::cta.b64 [%0], 1;"
+      "mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;"
+      "fence.mbarrier_init.release.cluster;" ::"r"(shared_address(&counter)),
+      "r"(bytes)
+      : "memory");
+}
+NYBBLE_DEVICE void cluster_arrive() { asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory"); }
+NYBBLE_DEVICE void cluster_wait() { asm volatile("barrier.cluster.wait;" ::: "memory"); }
+
+// To the other block's copy of `own`, and counted by its copy of `counter`.
+NYBBLE_DEVICE void send_word(int rank, float& own, uint64_t& counter, float word) {
+  asm volatile(
+      "{ .reg .b32 word, counter;"
+      "mapa.shared::cluster.u32 word, %0, %2;"
+      "mapa.shared::cluster.u32 counter, %1, %2;"
+      "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.f32 [word], %3, [counter]; }" ::"r"(
+          shared_address(&own)),
+      "r"(shared_address(&counter)), "r"(rank), "f"(word)
+      : "memory");
+}
+
+NYBBLE_DEVICE void await_mail(uint64_t& counter) {
+  for (uint32_t is_done = 0; is_done == 0;) {
+    asm volatile(
+        "{ .reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], 0; selp.u32 %0, 1, 0, p; }"
+        : "=r"(is_done)
+        : "r"(shared_address(&counter))
+        : "memory");
+  }
+}
+#else
+// No plan for such code has a cluster.
+NYBBLE_DEVICE void expect_mail(uint64_t&, uint32_t) { __trap(); }
+NYBBLE_DEVICE void cluster_arrive() {}
+NYBBLE_DEVICE void cluster_wait() {}
+NYBBLE_DEVICE void send_word(int, float&, uint64_t&, float) {}
+NYBBLE_DEVICE void await_mail(uint64_t&) {}
+#endif
+
+#ifdef __CUDACC__
+NYBBLE_DEVICE void pause() { __nanosleep(20); }
+#endif
+
+template <class Partial>
+constexpr int kWords = sizeof(Partial) / sizeof(float);
+
+// In the shared memory of each block of a cluster, to be used once. All threads make each call but `send`.
+template <class Partial, int kSlots>
+class Mailbox {
+ public:
+  // Early, so that the blocks have met by the time that they send.
+  NYBBLE_DEVICE void open(int slots) {
+    if (threadIdx.x == 0) expect_mail(counter_, slots * sizeof(Partial));
+    cluster_arrive();
+  }
+  NYBBLE_DEVICE void await_others() { cluster_wait(); }
+
+  NYBBLE_DEVICE void send(int rank, int slot, Partial partial) {
+    float words[kWords<Partial>];
+    memcpy(words, &partial, sizeof words);
+#pragma unroll
+    for (int i = 0; i < kWords<Partial>; ++i) send_word(rank, slots_[slot][i], counter_, words[i]);
+  }
+
+  // For a block that has no cluster, in place of all else. A barrier must follow.
+  NYBBLE_DEVICE void keep(int slot, Partial partial) { memcpy(slots_[slot], &partial, sizeof partial); }
+
+  NYBBLE_DEVICE void await_all_slots() { await_mail(counter_); }
+  NYBBLE_DEVICE Partial operator[](int slot) const {
+    Partial partial;
+    memcpy(&partial, slots_[slot], sizeof partial);
+    return partial;
+  }
+
+ private:
+  uint64_t counter_;
+  float slots_[kSlots][kWords<Partial>];
+};
+
+// A result in the workspace, for blocks that run at the same time. Each word tells by itself whether it has
+// come, so their order does not matter.
+template <class Partial>
+class Letter {
+ public:
+  // The grid must meet between this and any other call.
+  NYBBLE_DEVICE void clear() {
+#pragma unroll
+    for (int i = 0; i < kWords<Partial>; ++i) words_[i] = kMissing;
+  }
+
+  NYBBLE_DEVICE void send(Partial partial) {
+    uint32_t words[kWords<Partial>];
+    memcpy(words, &partial, sizeof words);
+#pragma unroll
+    for (int i = 0; i < kWords<Partial>; ++i) words_[i] = min(words[i], kMissing - 1);  // Another NaN.
+  }
+
+  // Whatever has come so far, which only `await` can use.
+  NYBBLE_DEVICE Partial peek() const {
+    uint32_t words[kWords<Partial>];
+#pragma unroll
+    for (int i = 0; i < kWords<Partial>; ++i) words[i] = words_[i];
+    Partial partial;
+    memcpy(&partial, words, sizeof partial);
+    return partial;
+  }
+
+  NYBBLE_DEVICE Partial await(Partial peeked) const {
+    for (;; peeked = peek()) {
+      uint32_t words[kWords<Partial>];
+      memcpy(words, &peeked, sizeof words);
+      bool is_whole = true;
+#pragma unroll
+      for (const uint32_t word : words) is_whole &= word != kMissing;
+      if (is_whole) return peeked;
+      pause();
+    }
+  }
+
+ private:
+  static constexpr uint32_t kMissing = 0xFFFFFFFF;
+
+  volatile uint32_t words_[kWords<Partial>];
+};
+
+}  // namespace nybble::cuda
