@@ -13,7 +13,7 @@ sys.path.append(str(Path(__file__).resolve().parent.parent / "examples"))
 
 from harness import BenchError, Options
 
-ROUNDS = {"cpu": 7, "gpu": 2, "startup": 5, "decoder": 5, "norm": 5, "models": 3}
+ROUNDS = {"cpu": 7, "gpu": 2, "startup": 5, "decoder": 5, "norm": 5, "cuda": 3, "models": 3}
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -44,8 +44,9 @@ def split_page(page: Path, table: str) -> tuple[str, str]:
 def compare(arguments: argparse.Namespace) -> None:
     from model_zoo import HubUnreachableError
 
+    marker = arguments.table + f" {arguments.backend}" * (arguments.backend != "cpu")
     if arguments.write:
-        split_page(arguments.write, arguments.table)
+        split_page(arguments.write, marker)
     with tempfile.TemporaryDirectory() as scratch:
         rounds = arguments.rounds or ROUNDS[arguments.table]
         options = Options(
@@ -62,7 +63,7 @@ def compare(arguments: argparse.Namespace) -> None:
             raise BenchError(f"{error}; --seeded needs no download") from error
     print(table, end="")
     if arguments.write:
-        before, after = split_page(arguments.write, arguments.table)
+        before, after = split_page(arguments.write, marker)
         arguments.write.write_text(before + table + after, encoding="utf-8")
 
 

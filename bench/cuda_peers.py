@@ -28,13 +28,14 @@ def _random(*shape: int, dtype: str = "float16") -> Any:
     return torch.randn(shape, device="cuda", dtype=getattr(torch, dtype))
 
 
-def _graph_turn(function: Callable[..., Any], *operands: Any, rotate: bool = True) -> Turn:
+def graph_turn(function: Callable[..., Any], *operands: Any, rotate: bool = True) -> Turn:
     import torch
 
     size = sum(operand.nbytes for operand in operands)
     count = min(math.ceil(ROTATED_BYTES / size), MOST_COPIES) if rotate else 1
-    copies = [[operand.clone() for operand in operands] for _ in range(count)]
-    launches = copies * math.ceil(LEAST_LAUNCHES / count)
+    copies = [operands]
+    copies += [tuple(operand.clone() for operand in operands) for _ in range(count - 1)]
+    launches = copies * math.ceil((LEAST_LAUNCHES if size < 1 << 30 else 2) / count)
     with torch.cuda.stream(torch.cuda.Stream()):  # Lets the libraries choose their kernels first.
         torch.cuda.synchronize()
         function(*operands)
@@ -67,7 +68,7 @@ def cudnn_conv(sizes: Sizes) -> Turn:
 
     x = _random(sizes.get("batch", 1), sizes["size"], sizes["size"], sizes["in"])
     w = _random(sizes["out"], sizes["kernel"], sizes["kernel"], sizes["in"])
-    return _graph_turn(
+    return graph_turn(
         lambda x, w: torch.nn.functional.conv2d(x, w, padding=sizes["pad"]),
         x.permute(0, 3, 1, 2),
         w.permute(0, 3, 1, 2),
@@ -78,7 +79,7 @@ def cublas_product(sizes: Sizes) -> Turn:
     import torch
 
     x, w = _random(sizes["m"], sizes["k"]), _random(sizes["n"], sizes["k"])
-    return _graph_turn(torch.nn.functional.linear, x, w)
+    return graph_turn(torch.nn.functional.linear, x, w)
 
 
 def torch_int4(sizes: Sizes) -> Turn:
@@ -87,11 +88,21 @@ def torch_int4(sizes: Sizes) -> Turn:
     m, k, n, group = (sizes[key] for key in ("m", "k", "n", "group"))
     x = _random(m, k, dtype="bfloat16")
     pairs = torch.randint(0, 256, (n, k // 2), device="cuda", dtype=torch.uint8)
-    return _graph_turn(
+    return graph_turn(
         lambda x, w, scales: torch._weight_int4pack_mm(x, w, group, scales),
         x,
         torch._convert_weight_to_int4pack(pairs, 8),
         _random(k // group, n, 2, dtype="bfloat16"),
+    )
+
+
+def torch_group_norm(sizes: Sizes) -> Turn:
+    import torch
+
+    shape = (sizes.get("batch", 1), sizes["channels"], sizes["size"], sizes["size"])
+    weight, bias = _random(2, sizes["channels"], dtype="float32")
+    return graph_turn(
+        lambda x: torch.group_norm(x, 32, weight, bias), _random(*shape, dtype="float32")
     )
 
 
@@ -100,4 +111,4 @@ def torch_vision(name: str, pretrained: bool, images: NDArray[Any]) -> Turn:
 
     x = _random(*images.shape).copy_(torch.from_numpy(images))
     module = host_peers.torch_network(name, pretrained).half().cuda()
-    return _graph_turn(module, x.contiguous(memory_format=torch.channels_last), rotate=False)
+    return graph_turn(module, x.contiguous(memory_format=torch.channels_last), rotate=False)

@@ -5,11 +5,13 @@ from __future__ import annotations
 import statistics
 import time
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from onnx import TensorProto, helper, numpy_helper
 
 import host_peers
 import nybble
@@ -19,6 +21,7 @@ from harness import (
     Table,
     Turn,
     alternate,
+    host_turn,
     megabytes,
     note,
     nybble_bench,
@@ -29,6 +32,7 @@ from model_zoo.llama import LlamaConfig, smollm2
 MAX_LENGTH = 2048
 PROMPT = 128
 STEPS = 64
+CHAIN = 400
 TOLERANCE = 1e-3
 TOKENS = np.random.default_rng(0).integers(0, LlamaConfig.vocabulary, MAX_LENGTH).tolist()
 
@@ -103,9 +107,59 @@ def memory_while_generating(model: Path, options: Options) -> str:
     return f"The decoder's resident MiB after 10, 1,000 and 2,000 tokens: {', '.join(marks)}."
 
 
+def dispatch_costs_us(options: Options) -> tuple[float, float]:
+    """Of a run of one trivial dispatch, and of each further one that waits for the last."""
+    times = []
+    for count in (1, CHAIN + 1):
+        nodes = [helper.make_node("Gather", [f"x{i}", "i"], [f"x{i + 1}"]) for i in range(count)]
+        ends = (helper.make_tensor_value_info(f"x{i}", TensorProto.FLOAT, [2]) for i in (0, count))
+        swap = numpy_helper.from_array(np.array([1, 0]), "i")
+        graph = helper.make_graph(nodes, "chain", [next(ends)], [next(ends)], [swap])
+        model = helper.make_model(
+            graph, opset_imports=[helper.make_opsetid("", 21)]
+        ).SerializeToString()
+        session = nybble.Session(model, options.backend, strict=True)
+        times.append(host_turn(partial(session.run, None, {"x0": np.ones(2, "f4")}))())
+    return times[0], (times[1] - times[0]) / CHAIN
+
+
+def step_bytes(length: int) -> float:
+    """The weights of the products, with a scale for each 32, and the cache."""
+    config = LlamaConfig()
+    keys = config.key_heads * config.head_size
+    columns = config.layers * (2 * config.width + 2 * keys + 3 * config.hidden) + config.vocabulary
+    return config.width * columns * (0.5 + 4 / 32) + 4 * 2 * config.layers * keys * length
+
+
+class Bound:
+    """The least time of a step on a GPU: its dispatches, and one pass over weights and cache."""
+
+    def __init__(self, options: Options, report: dict[str, Any]) -> None:
+        self.run_us, self.dispatch_us = dispatch_costs_us(options)
+        self.bytes_per_us = report["ceilings"]["memory_gb_per_s"] * 1e3
+
+    def cells(self, decoder: Any, start: int, tokens: Sequence[int]) -> list[str]:
+        decoder.rewind(start)
+        dispatches = len(decoder._decoder.profile(np.array(tokens))) - 2  # Less the transfers.
+        least_us = (
+            self.run_us
+            + (dispatches - 1) * self.dispatch_us
+            + step_bytes(start + len(tokens)) / self.bytes_per_us
+        )
+        return [str(dispatches), f"{1e6 * len(tokens) / least_us:.0f}"]
+
+    def remark(self) -> str:
+        return (
+            f"The bound takes {self.run_us:.0f} µs for a run, {self.dispatch_us:.1f} µs for each "
+            f"further dispatch, and {self.bytes_per_us / 1e6:.1f} TB/s."
+        )
+
+
 def measure(options: Options) -> str:
-    table = Table("Work", "Activations", "ONNX Runtime tokens/s", "nybble tokens/s", "Ratio")
     report = nybble_bench(options, "--case", "Relu(f32[64])", "--backend", options.backend)
+    bound = Bound(options, report) if options.backend != "cpu" else None
+    headings = ["Work", "Activations", "ONNX Runtime tokens/s", "nybble tokens/s", "Ratio"]
+    table = Table(*headings, *(["Dispatches", "Bound tokens/s"] if bound else []))
     table.remarks.append(memory_while_generating(smollm2(True, options.pretrained), options))
     for kind in filter(options.wants, ["float32", "int8"]):
         note(f"{kind} activations")
@@ -129,5 +183,8 @@ def measure(options: Options) -> str:
             peer_us, ours_us = alternate(turns, options.rounds).values()
             name = f"decode after {start} tokens" if start else f"prompt of {PROMPT} tokens"
             rates = [f"{1e6 / peer_us:.0f}", f"{1e6 / ours_us:.0f}", f"{peer_us / ours_us:.2f}"]
-            table.rows.append([name, kind, *rates])
+            bounds = bound.cells(ours, start, work[0]) if bound else []
+            table.rows.append([name, kind, *rates, *bounds])
+    if bound:
+        table.remarks.append(bound.remark())
     return table.markdown(report, host_peers.versions(), options.rounds)
