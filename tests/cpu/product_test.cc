@@ -285,6 +285,14 @@ TEST_F(Products, RandomQuantizedMatrices) {
   for (const bool int8 : {false, true}) EXPECT_TRUE(matches(quantized_matmul({4, 32, int8}, 401, 23, 19)));
 }
 
+TEST_F(Products, Int8InputInManyRowsAndLongGroups) {
+  for (int i = 0; i < 40; ++i) {
+    const QuantizedMatMul op{one_of({2, 4, 4, 8}), one_of({16, 32, 64, 128, 512, 2048}), true};
+    const int64_t depth = i % 2 == 0 ? between(1000, 2200) : between(1, 300);
+    ASSERT_TRUE(matches(quantized_matmul(op, between(16, 50), depth, between(1, 40)))) << i;
+  }
+}
+
 TEST_F(Products, Int8InputAtItsExtremesDoesNotOverflow) {
   for (const int bits : {4, 8}) {
     std::vector<NodeId> operands(kProductOperandCount, kAbsent);

@@ -17,11 +17,11 @@ NYBBLE_DECLARE_TABLES(neon_dot)
 
 // NOLINTBEGIN(bugprone-macro-parentheses): the arguments are namespaces.
 
-#define NYBBLE_SET(name, simd, products, groups)                                                            \
+#define NYBBLE_SET(name, simd, integer)                                                                     \
   InstructionSet {                                                                                          \
     name, simd::kElements, simd::kLayout, simd::kReductions, simd::kNorms, simd::kAttention, simd::kFinish, \
-        simd::kFloatProducts, simd::kFloatGroups, products::kIntegerProducts, groups::kIntegerGroups,       \
-        simd::kFloatPeaks, products::kIntegerPeaks                                                          \
+        simd::kFloatProducts, simd::kFloatGroups, integer::kIntegerProducts, integer::kIntegerGroups,       \
+        simd::kFloatPeaks, integer::kIntegerPeaks                                                           \
   }
 // NOLINTEND(bugprone-macro-parentheses)
 
@@ -31,20 +31,20 @@ namespace {
 std::vector<InstructionSet> detect_sets() {
   [[maybe_unused]] const CpuFeatures& has = cpu_features();
 #if defined(__aarch64__) && !defined(NYBBLE_BASELINE_ONLY)
-  std::vector<InstructionSet> sets = {NYBBLE_SET("neon", baseline, baseline, baseline)};
-  if (has.neon_dot) sets.push_back(NYBBLE_SET("neon_dot", baseline, neon_dot, neon_dot));
+  std::vector<InstructionSet> sets = {NYBBLE_SET("neon", baseline, baseline)};
+  if (has.neon_dot) sets.push_back(NYBBLE_SET("neon_dot", baseline, neon_dot));
 #else
-  std::vector<InstructionSet> sets = {NYBBLE_SET("baseline", baseline, baseline, baseline)};
+  std::vector<InstructionSet> sets = {NYBBLE_SET("baseline", baseline, baseline)};
 #endif
 #if defined(__x86_64__) && !defined(NYBBLE_BASELINE_ONLY)
   if (has.avx2) {
-    sets.push_back(NYBBLE_SET("avx2", avx2, avx2, avx2));
+    sets.push_back(NYBBLE_SET("avx2", avx2, avx2));
     sets.back().clipped_products = &avx2::kClippedProducts;
   }
-  if (has.avx_vnni) sets.push_back(NYBBLE_SET("avx_vnni", avx2, avx_vnni, avx_vnni));
-  if (has.avx512) sets.push_back(NYBBLE_SET("avx512", avx512, avx512, avx512));
-  if (has.avx512_vnni) sets.push_back(NYBBLE_SET("avx512_vnni", avx512, avx512_vnni, avx512_vnni));
-  if (has.amx) sets.push_back(NYBBLE_SET("amx", avx512, amx, avx512_vnni));
+  if (has.avx_vnni) sets.push_back(NYBBLE_SET("avx_vnni", avx2, avx_vnni));
+  if (has.avx512) sets.push_back(NYBBLE_SET("avx512", avx512, avx512));
+  if (has.avx512_vnni) sets.push_back(NYBBLE_SET("avx512_vnni", avx512, avx512_vnni));
+  if (has.amx) sets.push_back(NYBBLE_SET("amx", avx512, amx));
 #endif
   return sets;
 }

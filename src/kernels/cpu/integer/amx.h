@@ -26,15 +26,29 @@ HWY_INLINE void add_tile_product() {
   asm volatile("tdpbusd %%tmm%c2, %%tmm%c1, %%tmm%c0" : : "i"(kSums), "i"(kInput), "i"(kWeights));
 }
 
+template <int kTile>
+HWY_INLINE void clear_tile() {
+  asm volatile("tilezero %%tmm%c0" : : "i"(kTile));
+}
+
+// For products that take `depth` bytes of each input row at a time.
+struct alignas(64) TileShapes {
+  uint8_t palette = 1;
+  std::array<uint8_t, 15> reserved{};
+  std::array<uint16_t, 16> row_bytes = {64, 64, 64, 64, 64, 64, 64, 64};
+  std::array<uint8_t, 16> rows = {16, 16, 16, 16, 16, 16, 16, 16};
+
+  constexpr explicit TileShapes(int64_t depth) {
+    row_bytes[kFirstInputTile] = row_bytes[kFirstInputTile + 1] = depth;
+    rows[kFirstWeightTile] = rows[kFirstWeightTile + 1] = depth / kLaneBytes;
+  }
+
+  void claim() const { asm volatile("ldtilecfg %0" : : "m"(*this)); }
+};
+
 inline void claim_tiles() {
-  struct alignas(64) Configuration {
-    uint8_t palette = 1;
-    std::array<uint8_t, 15> reserved{};
-    std::array<uint16_t, 16> row_bytes = {64, 64, 64, 64, 64, 64, 64, 64};
-    std::array<uint8_t, 16> rows = {16, 16, 16, 16, 16, 16, 16, 16};
-  };
-  static constexpr Configuration kConfiguration;
-  asm volatile("ldtilecfg %0" : : "m"(kConfiguration));
+  static constexpr TileShapes kWhole(kVectorBytes);
+  kWhole.claim();
 }
 
 inline void release_tiles() { asm volatile("tilerelease"); }
@@ -54,7 +68,7 @@ struct TileBlock {
                   const std::byte*& prefetch) {
     for_each([&]<int kSums>(int64_t r, int64_t c) NYBBLE_LAMBDA {
       if (product.start == nullptr) {
-        asm volatile("tilezero %%tmm%c0" : : "i"(kSums));
+        clear_tile<kSums>();
       } else {
         load_tile<kSums>(
             static_cast<const int32_t*>(product.start) + (row + r) * product.start_stride + column + c,

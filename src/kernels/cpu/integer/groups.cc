@@ -2,6 +2,10 @@
 #include "kernels/cpu/integer/dot.h"
 #include "kernels/cpu/simd/group_panel.h"
 
+#ifdef NYBBLE_AMX
+#include "kernels/cpu/integer/amx_groups.h"
+#endif
+
 NYBBLE_BEGIN_KERNELS
 namespace nybble::cpu::NYBBLE_BUILD {
 namespace {
@@ -163,19 +167,41 @@ struct GroupTiles {
   };
 };
 
-void multiply_groups(const GroupProduct& product) {
+void multiply_in_vectors(const GroupProduct& product) {
   const std::byte* prefetch = product.prefetch;
   if (product.panel.bits == 4)
     return for_each_tile<GroupTiles<4>::Tile, kTileRows>(product.rows, product, prefetch);
   for_each_tile<GroupTiles<8>::Tile, kTileRows>(product.rows, product, prefetch);
 }
 
+#ifdef NYBBLE_AMX
+constexpr int kRowsAtOnce = kTileSide;
+
+void multiply_groups(const GroupProduct& product) {
+  // Unpacking, and the sums of short blocks, cost about as much as the tiles save on 16 rows.
+  const bool repays = product.block_size >= Stretch::kLeastBlock &&
+                      (product.rows >= 2 * kTileSide || product.block_size > 32);
+  const bool uses_tiles = repays && fits_signed_bytes(product.panel) && product.panel.groups > 0;
+  const int64_t tiled = uses_tiles ? product.rows / kTileSide * kTileSide : 0;
+  if (tiled > 0) multiply_groups_in_tiles(product, tiled);
+  GroupProduct rest = product;
+  rest.rows -= tiled;
+  rest.input += tiled * product.input_stride;
+  rest.blocks += tiled;
+  rest.sums += tiled * product.sums_stride;
+  multiply_in_vectors(rest);
+}
+#else
+constexpr int kRowsAtOnce = kTileRows;
+constexpr auto multiply_groups = multiply_in_vectors;
+#endif
+
 }  // namespace
 
 constinit const PackedProductKernels kIntegerGroups = {
     .element_size = 1,
     .largest_block = kLargestBlock,
-    .tile_rows = kTileRows,
+    .tile_rows = kRowsAtOnce,
 
     .prepare = prepare,
     .multiply = multiply_groups,
