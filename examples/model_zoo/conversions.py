@@ -26,11 +26,13 @@ def _dynamic_uint8(source: Path, path: Path) -> None:
     quantization.quantize_dynamic(source, path, weight_type=uint8, extra_options=options)
 
 
-def _int4(source: Path, path: Path) -> None:
+def int4(source: Path, path: Path, accuracy_level: int = 0) -> None:
     import onnx
     from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 
-    quantizer = MatMulNBitsQuantizer(onnx.load(source), block_size=32, is_symmetric=True)
+    quantizer = MatMulNBitsQuantizer(
+        onnx.load(source), block_size=32, is_symmetric=True, accuracy_level=accuracy_level or None
+    )
     quantizer.process()
     onnx.save(quantizer.model.model, path)
 
@@ -53,8 +55,8 @@ def _fused(source: Path, path: Path) -> None:
 BY_NAME: dict[str, list[Conversion]] = {
     "fp16": [_float16],
     "uint8": [_dynamic_uint8],
-    "q4": [_int4],
-    "q4f16": [_int4, _float16],
+    "q4": [int4],
+    "q4f16": [int4, _float16],
     "bnb4": [_normal_float4],
     "fused": [_fused],
     "fused_uint8": [_fused, _dynamic_uint8],

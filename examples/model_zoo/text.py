@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from . import conversions
 from .cache import cached, download, export
 
 Tokens = dict[str, NDArray[np.int64]]
@@ -59,15 +60,7 @@ def minilm(int4: bool = False, pretrained: bool = True, accuracy_level: int = 0)
             download(REPOSITORY, "onnx/model.onnx") if pretrained else cached(stem, _export_seeded)
         )
 
-    def quantize(path: Path) -> None:
-        import onnx
-        from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
-
-        source = onnx.load(minilm(pretrained=pretrained))
-        quantizer = MatMulNBitsQuantizer(
-            source, block_size=32, is_symmetric=True, accuracy_level=accuracy_level or None
-        )
-        quantizer.process()
-        onnx.save(quantizer.model.model, path)
-
-    return cached(f"{stem}-int4-level{accuracy_level}", quantize)
+    return cached(
+        f"{stem}-int4-level{accuracy_level}",
+        lambda path: conversions.int4(minilm(pretrained=pretrained), path, accuracy_level),
+    )

@@ -68,7 +68,10 @@ def is_fast(precision: str) -> bool:
 
 def _node_args(infos: list[tuple[str, str, list[Any]]]) -> list[NodeArg]:
     onnx_names = {"float32": "float", "float64": "double"}
-    return [NodeArg(name, f"tensor({onnx_names.get(t, t)})", shape) for name, t, shape in infos]
+    return [
+        NodeArg(name, f"tensor({onnx_names.get(dtype, dtype.replace('_', ''))})", shape)
+        for name, dtype, shape in infos
+    ]
 
 
 class Session:
@@ -125,6 +128,8 @@ class Session:
             raise InvalidArgumentError("run_options must be None")
         if isinstance(output_names, str):
             raise TypeError("output_names must be a list of names, or None")
+        if not all(isinstance(name, str) for name in input_feed):
+            raise TypeError("the keys of input_feed must be names")
         positions = [self._output_position(name) for name in output_names or ()]
         arrays = {name: to_native(name, self._typed(name, x)) for name, x in input_feed.items()}
         outputs = [from_native(output) for output in self._session.run(arrays)]
@@ -163,7 +168,7 @@ class Session:
             return value
         given, wanted = np.asarray(value), dtype_named(self._input_types[name])
         converted = given.astype(wanted) if given.dtype.kind in "biuf" else given
-        return converted if wanted.kind not in "biu" or np.array_equal(converted, given) else given
+        return converted if "float" in wanted.name or np.array_equal(converted, given) else given
 
     def _output_position(self, name: str) -> int:
         if name not in self._output_positions:

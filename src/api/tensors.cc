@@ -128,8 +128,11 @@ bool View::overlaps(const View& other) const {
   return std::max(a.first, b.first) < std::min(a.second, b.second);
 }
 
-View view_of(const nybble_tensor& tensor, std::string_view label) try {
+View host_view_of(const nybble_tensor& tensor, std::string_view label) try {
   constexpr ErrorKind kWrong = ErrorKind::InvalidArgument;
+  if (tensor.device.type != NYBBLE_DEVICE_CPU && tensor.device.type != NYBBLE_DEVICE_CUDA_HOST)
+    fail(kWrong, "it must be in host memory (NYBBLE_DEVICE_CPU), but its device type is {}",
+         tensor.device.type);
   const auto dtype = dtype_from(tensor.dtype);
   if (!dtype) {
     fail(kWrong, "no supported type has code {}, {} bits and {} lanes", int{tensor.dtype.code},
@@ -138,7 +141,7 @@ View view_of(const nybble_tensor& tensor, std::string_view label) try {
   if (tensor.ndim < 0 || tensor.ndim > kMaxRank)
     fail(kWrong, "ndim must be from 0 to {}, but is {}", kMaxRank, tensor.ndim);
   if (tensor.ndim > 0 && tensor.shape == nullptr) fail(kWrong, "its shape is NULL");
-  View view{*dtype, {tensor.shape, tensor.shape + tensor.ndim}, {}, nullptr, tensor.device};
+  View view{*dtype, {tensor.shape, tensor.shape + tensor.ndim}, {}, nullptr};
   if (element_count(view.shape) > 0 && tensor.data == nullptr) fail(kWrong, "its data is NULL");
   if (tensor.data != nullptr) view.data = static_cast<std::byte*>(tensor.data) + tensor.byte_offset;
   view.strides = tensor.strides == nullptr ? dense_strides(view.shape)
@@ -148,15 +151,6 @@ View view_of(const nybble_tensor& tensor, std::string_view label) try {
   return view;
 } catch (const Error& error) {
   fail(ErrorKind::InvalidArgument, "{}: {}", label, error.what());
-}
-
-View host_view_of(const nybble_tensor& tensor, std::string_view label) {
-  if (tensor.device.type != NYBBLE_DEVICE_CPU && tensor.device.type != NYBBLE_DEVICE_CUDA_HOST) {
-    fail(ErrorKind::InvalidArgument,
-         "{}: it must be in host memory (NYBBLE_DEVICE_CPU), but its device type is {}", label,
-         tensor.device.type);
-  }
-  return view_of(tensor, label);
 }
 
 Tensor read_tensor(const View& view) {

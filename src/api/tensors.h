@@ -18,7 +18,6 @@ struct View {
   Shape shape;
   Shape strides;    // In elements.
   std::byte* data;  // The first element. Null only if there is none.
-  nybble_device device;
 
   bool is_dense() const;
   // Whether a Tensor can borrow it.
@@ -28,7 +27,6 @@ struct View {
 };
 
 // `label` starts each message, as in "input 'x'".
-View view_of(const nybble_tensor& tensor, std::string_view label);
 View host_view_of(const nybble_tensor& tensor, std::string_view label);
 
 // Borrows a plain view, and copies any other.

@@ -23,6 +23,13 @@ constexpr const char* kOwnDescriptors = "/proc/self/fd";
        std::generic_category().message(code));
 }
 
+// The system would take it for the end of the path.
+const std::filesystem::path& without_nul(const std::filesystem::path& path) {
+  if (path.native().find('\0') != std::string::npos)
+    fail(ErrorKind::InvalidArgument, "the path that starts with {} holds a NUL character", path.c_str());
+  return path;
+}
+
 int64_t modified_ns(const struct stat& status) {
   return status.st_mtim.tv_sec * int64_t{1'000'000'000} + status.st_mtim.tv_nsec;
 }
@@ -45,7 +52,7 @@ std::FILE* open_nameless(const std::filesystem::path& folder) {
 }  // namespace
 
 MappedFile::MappedFile(const std::filesystem::path& path)
-    : path_(path), descriptor_(::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)) {
+    : path_(without_nul(path)), descriptor_(::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)) {
   if (descriptor_ < 0) fail_on("open", path, errno);
   try {
     struct stat status{};
@@ -83,7 +90,7 @@ void MappedFile::require_unchanged() const {
 
 AtomicFile::AtomicFile(std::filesystem::path path) : path_(std::move(path)) {
   struct stat old{};
-  const bool replaces = ::stat(path_.c_str(), &old) == 0;
+  const bool replaces = ::stat(without_nul(path_).c_str(), &old) == 0;
   if (replaces && S_ISDIR(old.st_mode)) fail_on("write", path_, EISDIR);
   // Renaming over /dev/null or /dev/stdout would do away with it.
   if (replaces && (!S_ISREG(old.st_mode) || path_.parent_path() == "/dev"))

@@ -16,6 +16,7 @@ class MappedFile {
   MappedFile& operator=(const MappedFile&) = delete;
   ~MappedFile();
 
+  const std::filesystem::path& path() const { return path_; }
   std::string_view bytes() const { return bytes_; }
   // Takes the pages under `part` out of the process's resident memory. They stay readable.
   void release_pages(std::string_view part) const;

@@ -1,5 +1,7 @@
 #include <CLI/CLI.hpp>
+#include <algorithm>
 #include <cstdio>
+#include <span>
 
 #include "base/out_of_memory.h"
 #include "base/signals.h"
@@ -27,6 +29,26 @@ void declare(CLI::App& parser, const Option& option) {
   if (!option.choices.empty()) declared->check(CLI::IsMember(option.choices));
 }
 
+// A list would take the model for its own in "run --input x=x.npy model.onnx", so that goes before it.
+void keep_model_out_of_lists(std::span<char*> words, const std::vector<Command>& commands) {
+  const auto command =
+      words.size() < 2 ? commands.end() : std::ranges::find(commands, words[1], &Command::name);
+  if (command == commands.end()) return;
+  auto list = words.end();
+  for (auto word = words.begin(); word != words.end(); ++word) {
+    const std::string_view given = *word;
+    if (given.starts_with('-')) {
+      const auto option = std::ranges::find(command->options, given, &Option::names);
+      const bool is_list = option != command->options.end() &&
+                           std::holds_alternative<std::vector<std::string>*>(option->target);
+      list = is_list ? word : words.end();
+    } else if (list != words.end() && word > list + 1 && given.ends_with(".onnx")) {
+      std::rotate(list, word, word + 1);
+      return;
+    }
+  }
+}
+
 int dispatch(int argc, char** argv) {
   const std::vector<Command> commands = {
       devices_command(),  inspect_command(), run_command(),
@@ -39,6 +61,7 @@ int dispatch(int argc, char** argv) {
     CLI::App* subparser = parser.add_subcommand(command.name, command.help);
     for (const Option& option : command.options) declare(*subparser, option);
   }
+  keep_model_out_of_lists({argv, static_cast<size_t>(argc)}, commands);
   try {
     parser.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
@@ -60,7 +83,8 @@ int main(int argc, char** argv) {
   nybble::honour_signal_holds();
   try {
     const int status = dispatch(argc, argv);
-    if (std::fflush(stdout) != 0) nybble::fail(nybble::ErrorKind::Io, "cannot write to standard output");
+    if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0)
+      nybble::fail(nybble::ErrorKind::Io, "cannot write to standard output");
     return status;
   } catch (const UsageError& error) {
     print_note(nybble::text("error: {} (see --help)", error.what()));

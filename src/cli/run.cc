@@ -21,7 +21,9 @@ struct Arguments {
 
 // A name from the model must not steer the write elsewhere, nor onto another output's file.
 std::string file_name_for(const std::string& output, std::set<std::string>& taken) {
-  std::string stem = printable(output.substr(0, kLongestStem));
+  size_t length = std::min<size_t>(output.size(), kLongestStem);
+  while (length > 0 && (output[length] & 0xC0) == 0x80) --length;  // Not inside a UTF-8 character.
+  std::string stem = printable(output.substr(0, length));
   for (char& character : stem) {
     if (character == '/' || character == '\\' || character == '?') character = '_';
   }

@@ -81,7 +81,8 @@ CaseDescription describe(std::string_view name, const Parameters& parameters, st
 std::vector<CaseDescription> parse_case_line(std::string_view line) {
   line = trimmed(line);
   const size_t colon = line.find(':');
-  if (colon == std::string_view::npos || line.find('"') < colon)
+  // A colon may also be inside a string or a subgraph.
+  if (colon == std::string_view::npos || std::min(line.find('"'), line.find("={")) < colon)
     return {{.name = std::string(line), .body = std::string(line), .id = std::string(line)}};
 
   std::vector<std::string_view> words = split(line.substr(0, colon), " \t");

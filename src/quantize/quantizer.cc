@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <cmath>
 #include <set>
-#include <thread>
 
 #include "backends/registry.h"
+#include "base/cpu_info.h"
 #include "quantize/recipe.h"
 #include "quantize/save.h"
 #include "quantize/statistics.h"
@@ -88,7 +88,7 @@ class Quantizer {
 
   int thread_count() const {
     const int chosen = std::max(backend_->device().threads, options_.session.threads);
-    return chosen > 0 ? chosen : static_cast<int>(std::thread::hardware_concurrency());
+    return chosen > 0 ? chosen : usable_cores();
   }
 
   std::optional<Sample> next_sample(const Samples& samples) const {
@@ -209,8 +209,10 @@ Quantized quantize(onnx::Model source, const Options& options, const std::option
 Report quantize_to_file(onnx::Model source, const std::filesystem::path& output, const Options& options,
                         const std::optional<Samples>& calibration) {
   std::error_code ignored;
-  if (!source.files.empty() && std::filesystem::equivalent(source.label, output, ignored))
-    fail(ErrorKind::InvalidArgument, "the output would replace the float model {}", source.label);
+  for (const auto& file : source.files) {
+    if (std::filesystem::equivalent(file->path(), output, ignored))
+      fail(ErrorKind::InvalidArgument, "the output would replace the float model {}", file->path().string());
+  }
   if (std::filesystem::is_directory(output, ignored))
     fail(ErrorKind::Io, "cannot write {}: it is a folder", output.string());
   {

@@ -2,14 +2,12 @@
 
 #include <algorithm>
 #include <array>
-#include <atomic>
 #include <cmath>
-#include <functional>
 #include <numeric>
-#include <thread>
 
 #include "base/arithmetic.h"
 #include "base/npy.h"
+#include "base/thread_pool.h"
 #include "quantize/statistics.h"
 
 namespace nybble::quantize {
@@ -129,16 +127,6 @@ void pack(uint8_t* row, int64_t position, int bits, int level) {
   row[position * bits / 8] |= level << (position * bits % 8);
 }
 
-void run_tasks(int64_t count, int threads, const std::function<void(int64_t)>& task) {
-  std::atomic<int64_t> next = 0;
-  auto work = [&] {
-    for (int64_t i = next++; i < count; i = next++) task(i);
-  };
-  std::vector<std::jthread> helpers;
-  for (int64_t i = 1; i < std::min<int64_t>(threads, count); ++i) helpers.emplace_back(work);
-  work();
-}
-
 }  // namespace
 
 bool is_finite(const Tensor& weights) {
@@ -218,7 +206,7 @@ Rounded round_in_groups(const Tensor& weights, bool transposed, const Grouping& 
       powers[n] += static_cast<double>(values[i]) * values[i] * emphasis[g * size + i];
     }
   };
-  run_tasks(ceil_div(columns, kColumnsPerTask), grouping.threads, [&](int64_t task) {
+  ThreadPool(grouping.threads).for_each(ceil_div(columns, kColumnsPerTask), [&](int64_t task) {
     for (int64_t g = 0; g < groups; ++g) {
       for (int64_t n = task * kColumnsPerTask; n < std::min(columns, (task + 1) * kColumnsPerTask); ++n)
         round_group(n, g);

@@ -89,6 +89,9 @@ Feeds fitted_feeds(const Feeds& arrays, const onnx::Model& model) {
     const bool unnamed = key == kUnnamedArray && arrays.size() == 1;
     const auto info = unnamed && inputs.size() == 1 ? inputs.begin()
                                                     : std::ranges::find(inputs, key, &onnx::ValueInfo::name);
+    if (info == inputs.end() && std::ranges::count(model.graph.inputs, key, &onnx::ValueInfo::name) > 0)
+      fail(ErrorKind::InvalidArgument, "input '{}' has a stored default, which is quantized as a constant",
+           key);
     if (info == inputs.end()) {
       fail(ErrorKind::InvalidArgument, "{}; the model's inputs are {}",
            unnamed ? "one array without a name is not enough" : text("no input is named '{}'", key),

@@ -161,6 +161,12 @@ int64_t save_model(const onnx::Model& model, const std::filesystem::path& path, 
     if (external_data) fail(ErrorKind::Unsupported, "the model is over 2 GB even without its weights");
     return save_model(model, path, true);
   }
+  for (const auto& read : model.files) {
+    if (std::error_code ignored;
+        encoder.external_data().size() > 0 && std::filesystem::equivalent(read->path(), data_path, ignored))
+      fail(ErrorKind::InvalidArgument, "the output's weights would replace the float model's, {}",
+           data_path.string());
+  }
   AtomicFile file(path);
   rope.write(file);
   if (encoder.external_data().size() > 0) {

@@ -1,5 +1,7 @@
 #include "quantize/upgrade.h"
 
+#include <algorithm>
+
 #include "quantize/rewrite.h"
 
 namespace nybble::quantize {
@@ -32,19 +34,59 @@ bool changes(const onnx::NodeProto& node, int64_t opset) {
          (opset < 11 && is_one_of(node, {"Resize"}));
 }
 
+[[noreturn]] void refuse(const std::string& what, int64_t opset) {
+  fail(ErrorKind::Unsupported, "cannot raise {} from opset {} to {}; export the model at a newer opset", what,
+       opset, kPerChannelOpset);
+}
+
+const onnx::TensorProto* stored_tensor(const onnx::Model& model, const std::string& name) {
+  for (const onnx::NodeProto& node : model.graph.nodes) {
+    const onnx::Attribute* value = is_one_of(node, {"Constant"}) ? node.attribute("value") : nullptr;
+    if (value != nullptr && value->tensor && node.outputs == std::vector{name}) return &*value->tensor;
+  }
+  const auto found = std::ranges::find(model.graph.initializers, name, &onnx::TensorProto::name);
+  return found == model.graph.initializers.end() ? nullptr : &*found;
+}
+
 // Only the main graph is rewritten.
 void require_unchanged_within(const onnx::NodeProto& node, int64_t opset) {
   for (const onnx::Attribute& attribute : node.attributes) {
     if (!attribute.graph) continue;
     for (const onnx::NodeProto& inner : attribute.graph->nodes) {
-      if (changes(inner, opset)) {
-        fail(ErrorKind::Unsupported,
-             "cannot raise the {} inside node '{}' from opset {} to {}; export the model at a newer opset",
-             inner.op_type, node.label(), opset, kPerChannelOpset);
-      }
+      if (changes(inner, opset)) refuse(text("the {} inside node '{}'", inner.op_type, node.label()), opset);
       require_unchanged_within(inner, opset);
     }
   }
+}
+
+bool may_pick_fewer(const onnx::Model& model, const onnx::NodeProto& resize) {
+  const onnx::Attribute* mode = resize.attribute("mode");
+  if (mode != nullptr && mode->strings != std::vector<std::string>{"nearest"}) return false;
+  const onnx::TensorProto* stored = stored_tensor(model, resize.inputs.at(1));
+  if (stored == nullptr) return true;
+  const Tensor scales = onnx::load_tensor(*stored);
+  for (int64_t i = 0; i < scales.size(); ++i) {
+    if (scales.real(i) < 1) return true;
+  }
+  return false;
+}
+
+// An axis that shrinks once took the ceiling of each position, and any other the floor.
+void add_resize(Rewrite& rewrite, onnx::NodeProto node, bool shrinks_apart) {
+  node.op_type = "Resize";
+  node.inputs.insert(node.inputs.begin() + 1, "");
+  rewrite.set_attribute(node, "coordinate_transformation_mode", std::string("asymmetric"));
+  if (shrinks_apart) {
+    const std::string output = node.outputs[0];
+    const std::string one = rewrite.add_constant(output + "_one", Tensor::of_reals(DType::F32, {}, {{1}}));
+    const std::string down = rewrite.emit("Min", {node.inputs[2], one}, output + "_down");
+    node.inputs[2] = rewrite.emit("Max", {node.inputs[2], one}, output + "_up");
+    node.inputs[0] = rewrite.emit("Resize", {node.inputs[0], "", down}, output + "_shrunk",
+                                  {{"coordinate_transformation_mode", std::string("asymmetric")},
+                                   {"nearest_mode", std::string("ceil")}});
+  }
+  rewrite.set_attribute(node, "nearest_mode", std::string("floor"));
+  rewrite.add(std::move(node));
 }
 
 void move_to_input(Rewrite& rewrite, onnx::NodeProto& node, const Move& move, DType data_type) {
@@ -82,6 +124,7 @@ onnx::Model upgraded(const onnx::Model& model, const TensorTypes& types) {
   const auto found = model.opsets.find("");
   if (found == model.opsets.end() || found->second >= kPerChannelOpset) return model;
   const int64_t opset = found->second;
+  if (!model.functions.empty()) refuse(text("the function {}", model.functions[0].name), opset);
   auto type_of = [&](const onnx::NodeProto& node) {
     return types.contains(node.outputs[0]) ? types.at(node.outputs[0]) : TensorType{};
   };
@@ -98,10 +141,8 @@ onnx::Model upgraded(const onnx::Model& model, const TensorTypes& types) {
       continue;
     }
     if (is_one_of(node, {"Upsample"}) || (opset < 11 && is_one_of(node, {"Resize"}))) {
-      node.op_type = "Resize";
-      node.inputs.insert(node.inputs.begin() + 1, "");
-      rewrite.set_attribute(node, "coordinate_transformation_mode", std::string("asymmetric"));
-      rewrite.set_attribute(node, "nearest_mode", std::string("floor"));
+      add_resize(rewrite, node, node.op_type == "Resize" && may_pick_fewer(model, node));
+      continue;
     }
     if (is_one_of(node, {"Scatter"})) node.op_type = "ScatterElements";
     if (is_one_of(node, {"BatchNormalization"})) rewrite.remove_attribute(node, "spatial");

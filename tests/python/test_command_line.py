@@ -35,6 +35,33 @@ def test_devices_lists_every_backend(nybble):
     }
 
 
+def test_the_model_may_follow_a_list(nybble, tmp_path):
+    assert nybble("run --input x=x.npy model.onnx --output out --backend cpu").returncode == 0
+    np.testing.assert_array_equal(np.load(tmp_path / "out/y.npy"), np.maximum(-X, 0))
+    assert "[5,3]" in nybble("inspect --shape x=5x3 model.onnx --backend cpu").stdout
+
+
+@pytest.mark.parametrize("fault", ["--filter nothing", "--report missing/r.json"])
+def test_a_check_that_cannot_start_keeps_the_old_reports(nybble, tmp_path, fault):
+    for name in ("r.csv", "r.json"):
+        (tmp_path / name).write_text("old")
+    assert nybble(f"check model.onnx --flow cpu --report r.csv --report r.json {fault}").returncode
+    assert [(tmp_path / name).read_text() for name in ("r.csv", "r.json")] == ["old", "old"]
+
+
+def test_a_long_output_name_is_cut_between_characters(nybble, tmp_path):
+    model = onnx.load(tmp_path / "model.onnx")
+    model.graph.output[0].name = model.graph.node[-1].output[0] = "a" + "é" * 200
+    onnx.save(model, tmp_path / "model.onnx")
+    nybble("run model.onnx --input x=x.npy --output out --backend cpu")
+    assert os.listdir(tmp_path / "out") == ["a" + "é" * 99 + ".npy"]
+
+
+def test_a_bare_case_may_have_a_subgraph():
+    case = "x=f32[2]; If(bool[], then_branch={: Neg(x)}, else_branch={: Abs(x)})"
+    assert subprocess.run(["nybble", "bench", "--list", "--case", case]).returncode == 0
+
+
 def test_inspect_shows_types_operators_and_placement(nybble, backend):
     result = nybble(f"inspect model.onnx --backend {backend} --shape x=5x3 --graph")
     lines = [line.split() for line in result.stdout.splitlines()]

@@ -10,7 +10,14 @@ import onnxruntime
 import pytest
 
 import nybble
-from graphs import fused_operators, literal_session, make_model, normal, relative_error
+from graphs import (
+    fused_operators,
+    literal_session,
+    make_model,
+    normal,
+    relative_error,
+    with_functions,
+)
 
 SCHEMES = ["static_int8", "dynamic_int8", "int4"]
 LEAST_SNR = {"static_int8": 27, "dynamic_int8": 35, "int4": 16}
@@ -296,6 +303,40 @@ def test_an_old_opset_is_raised(output):
     quantized(model, output, calibration=samples)
     assert onnx.load(output).opset_import[0].version == 13
     assert snr(model, output, samples) > 35
+
+
+@pytest.mark.parametrize("scales", [[0.6, 0.6], [0.6, 1.5], [1.5, 2]])
+def test_an_old_resize_picks_the_same_elements(scales, output):
+    model = typed_model(
+        "(float[N,4,7,7] x) => (float y) { a = Conv(x, w) y = Resize(a, scales) }",
+        opset=10,
+        w=normal(6, 4, 1, 1),
+        scales=np.float32([1, 1, *scales]),
+    )
+    samples = [{"x": normal(3, 4, 7, 7)}]
+    quantized(model, output, calibration=samples)
+    assert snr(model, output, samples) > 30
+
+
+def test_an_old_opset_with_functions_is_refused(output):
+    model = make_model(
+        "(float[2,3] x) => (float y) { a = local.F0(x) y = MatMul(a, w) }", w=normal(3, 8)
+    )
+    model.functions.extend(with_functions([["Neg"]]).functions)
+    for owner in (model, *model.functions):
+        owner.opset_import[0].version = 11
+    with pytest.raises(nybble.UnsupportedError, match="cannot raise the function F0"):
+        nybble.quantize(model.SerializeToString(), output, calibration=[{"x": normal(2, 3)}])
+
+
+@pytest.mark.parametrize("name", ["weights.onnx", "weights.onnx.data"])
+def test_the_float_models_weights_are_never_replaced(name, tmp_path):
+    source, data = tmp_path / "float.onnx", tmp_path / "weights.onnx.data"
+    onnx.save(classifier(), source, save_as_external_data=True, location=data.name)
+    before = data.read_bytes()
+    with pytest.raises(nybble.InvalidArgumentError, match="would replace the float model"):
+        nybble.quantize(source, tmp_path / name, "int4", external_data=True)
+    assert data.read_bytes() == before and not (tmp_path / "weights.onnx").exists()
 
 
 @pytest.mark.parametrize("scheme", SCHEMES)

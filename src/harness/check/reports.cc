@@ -4,6 +4,7 @@
 #include <cerrno>
 #include <cstring>
 #include <filesystem>
+#include <utility>
 
 #include "base/error.h"
 #include "base/files.h"
@@ -126,10 +127,15 @@ const Format& format_of(const std::string& path) {
 
 void require_report_format(const std::string& path) { format_of(path); }
 
-Reports::Reports(const std::vector<std::string>& paths, std::set<std::string> parameters,
-                 const Results& results)
-    : parameters_(std::move(parameters)) {
-  for (const std::string& path : paths) {
+Reports::Reports(std::vector<std::string> paths, std::set<std::string> parameters)
+    : paths_(std::move(paths)), parameters_(std::move(parameters)) {
+  for (const std::string& path : paths_) {
+    if (format_of(path).render != nullptr || !std::filesystem::exists(path)) const AtomicFile trial(path);
+  }
+}
+
+void Reports::start() {
+  for (const std::string& path : std::exchange(paths_, {})) {
     if (format_of(path).render != nullptr) {
       documents_.push_back(path);
       continue;
@@ -139,7 +145,6 @@ Reports::Reports(const std::vector<std::string>& paths, std::set<std::string> pa
     tables_.push_back({path, format_of(path).separator, {stream, std::fclose}});
   }
   append(header_fields(parameters_));
-  finish(results);
 }
 
 void Reports::append(const Fields& fields) const {
@@ -151,8 +156,10 @@ void Reports::append(const Fields& fields) const {
 }
 
 void Reports::add_last_row(const Results& results) {
+  const bool is_first = !paths_.empty();
+  if (is_first) start();
   append(row_fields(results.rows.back(), parameters_));
-  if (std::chrono::steady_clock::now() - last_written_ >= kRewriteInterval) finish(results);
+  if (is_first || std::chrono::steady_clock::now() - last_written_ >= kRewriteInterval) finish(results);
 }
 
 void Reports::finish(const Results& results) {

@@ -12,10 +12,10 @@ namespace nybble::harness::check {
 void require_report_format(const std::string& path);  // Throws unless its extension names one.
 
 // Report files that are valid at any moment of a run. Tables get each row as it comes; the other
-// formats are replaced whole every few seconds.
+// formats are replaced whole every few seconds. Old files stay until there is a first row.
 class Reports {
  public:
-  Reports(const std::vector<std::string>& paths, std::set<std::string> parameters, const Results& results);
+  Reports(std::vector<std::string> paths, std::set<std::string> parameters);
 
   void add_last_row(const Results& results);
   void finish(const Results& results);
@@ -27,8 +27,10 @@ class Reports {
     std::shared_ptr<std::FILE> stream;
   };
 
+  void start();
   void append(const std::vector<std::string>& fields) const;
 
+  std::vector<std::string> paths_;  // Until the first row.
   std::set<std::string> parameters_;
   std::vector<Table> tables_;
   std::vector<std::string> documents_;

@@ -36,7 +36,7 @@ class Runner {
     results_.seed = settings_.seed;
     choose_flows();
     choose_tests();
-    reports_.emplace(settings_.reports, parameter_names(), results_);
+    reports_.emplace(settings_.reports, parameter_names());
     progress_.emplace(cases_[0].by_layer ? 0 : std::ssize(tests_));
     for (size_t test = 0; test < tests_.size(); ++test) run_in_worker(test);
     if (worker_) {  // An orderly end lets a backend save its compiled pipelines.
