@@ -28,6 +28,7 @@ from harness import (
     wait_until_idle,
 )
 from model_zoo.llama import LlamaConfig, smollm2
+from models_table import SHARE_OF_PEERS_ERROR, error_of
 
 MAX_LENGTH = 2048
 PROMPT = 128
@@ -88,12 +89,25 @@ def turn_of(decoder: Any, start: int, steps: Sequence[Sequence[int]]) -> Turn:
     return turn
 
 
-def largest_error(ours: Any, peer: PeerDecoder) -> float:
-    errors = []
-    for tokens in [TOKENS[:PROMPT], *([token] for token in TOKENS[PROMPT : PROMPT + STEPS])]:
-        expected = peer.step(tokens)
-        errors.append(np.linalg.norm(ours.step(tokens) - expected) / np.linalg.norm(expected))
-    return float(np.max(errors))
+def logits_of(decoder: Any) -> list[NDArray[Any]]:
+    steps = [TOKENS[:PROMPT], *([token] for token in TOKENS[PROMPT : PROMPT + STEPS])]
+    return [decoder.step(tokens) for tokens in steps]
+
+
+def compare_logits(kind: str, ours: Any, peer: PeerDecoder, options: Options) -> str:
+    """Rounding to int8 is chaotic, so then each side is judged by its distance from float32."""
+    if kind == "float32":
+        error = error_of(logits_of(ours), logits_of(peer))
+        if not error <= TOLERANCE:
+            raise BenchError(f"with float32 activations, the logits differ by {error:.1e}")
+        return f"With float32 activations, no step's logits differ by more than {error:.0e}."
+    exact = PeerDecoder(smollm2(False, options.pretrained), options.threads)
+    truth, *sides = ([np.concatenate(logits_of(decoder))] for decoder in (exact, ours, peer))
+    own, peers = (error_of(logits, truth) for logits in sides)
+    remark = f"nybble's logits are {own:.1e} from those, and ONNX Runtime's {peers:.1e}"
+    if not own <= SHARE_OF_PEERS_ERROR * peers:
+        raise BenchError(f"with int8 activations in place of float32 ones, {remark}")
+    return f"With int8 activations, {remark}."
 
 
 def memory_while_generating(model: Path, options: Options) -> str:
@@ -168,10 +182,7 @@ def measure(options: Options) -> str:
             model, options.backend, MAX_LENGTH, options.threads, strict=True, all_logits=True
         )
         peer = PeerDecoder(model, options.threads)
-        error = largest_error(ours, peer)
-        if not error <= (TOLERANCE if kind == "float32" else 0.2):  # Each rounds in its own way.
-            raise BenchError(f"with {kind} activations, the logits differ by {error:.1e}")
-        table.remarks.append(f"With {kind} activations, the logits differ by {error:.0e} at most.")
+        table.remarks.append(compare_logits(kind, ours, peer, options))
 
         for start, steps in [(0, [TOKENS[:PROMPT]]), (PROMPT, None), (1024, None), (1984, None)]:
             sides: dict[str, Any] = {"peer": peer, "nybble": ours}

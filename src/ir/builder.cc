@@ -100,7 +100,9 @@ NodeId view(Graph& graph, NodeId x, Copy copy) {
   if (const auto* inner = graph[x].as<Copy>()) {
     for (Copy::Axis& axis : copy.axes) {
       const Copy::Axis& below = inner->axes[axis.source];
-      axis = {below.source, axis.size, below.start + axis.start * below.step, axis.step * below.step};
+      const Dim step =
+          axis.size == 1 ? axis.step : axis.step * below.step;  // One that is never taken may be huge.
+      axis = {below.source, axis.size, below.start + axis.start * below.step, step};
     }
     x = graph[x].operands[0];
   }

@@ -15,6 +15,8 @@ namespace nybble {
 namespace {
 
 constexpr int64_t kLargestKeptConstant = 4096;  // Elements.
+// Or each reader of a chain of larger ones would compute all that is before it.
+constexpr int32_t kLongestChain = 32;
 
 Stage stage_of(const Graph& graph, const Node& node) {
   // The host evaluator is too slow for products, so they go to a backend whatever their operands.
@@ -136,13 +138,18 @@ NodeId Graph::add(Op op, std::vector<NodeId> operands) {
   for (int32_t i = 0; i < std::ssize(slot.node.operands); ++i) add_use(id, i);
   if (slot.node.as<Input>()) inputs_.push_back(id);
   folding_allowance_ += allowance_earned_by(slot.node);
-  if (is_constant(id) && product(dims(id)).known() <= kLargestKeptConstant) {
+  if (!is_constant(id)) return id;
+  for (const NodeId operand : slot.node.operands) {
+    if (operand != kAbsent) slot.chain = std::max(slot.chain, nodes_[operand].chain + 1);
+  }
+  if (product(dims(id)).known() <= kLargestKeptConstant || slot.chain > kLongestChain) {
     auto is_kept = [&](NodeId other) { return nodes_[other].value.has_value(); };
     // Many small constants may each compute the same large one.
     std::vector<NodeId> computed = ancestors({&id, 1}, is_kept);
     std::erase_if(computed, is_kept);
     folding_allowance_ = spend_on_folding(*this, computed, folding_allowance_);
     slot.value = constant(id).clone();
+    slot.chain = 0;
   }
   return id;
 }

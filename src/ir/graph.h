@@ -94,6 +94,7 @@ class Graph {
                                 const std::function<bool(NodeId)>& stop = {}) const;
   std::vector<NodeId> live_nodes() const;  // Operands first.
   bool has_one_use(NodeId id) const { return nodes_[id].node.users.size() == 1 && !nodes_[id].pinned; }
+  bool is_output(NodeId id) const { return !nodes_[id].output_numbers.empty(); }
   bool is_removed(NodeId id) const { return nodes_[id].removed; }
   // The node that took over the work of a replaced or fused one; else `id` itself.
   NodeId successor(NodeId id) const;
@@ -117,7 +118,8 @@ class Graph {
  private:
   struct Slot {
     Node node;
-    std::optional<Tensor> value;  // Of a small constant.
+    std::optional<Tensor> value;  // Of a small constant, or one at the end of a long chain.
+    int32_t chain = 0;            // The longest line of constants that computing it takes.
     mutable NodeId successor = kAbsent;
     std::vector<int32_t> output_numbers;
     bool pinned = false;  // An output, or the source of a size.

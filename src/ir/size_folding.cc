@@ -10,6 +10,7 @@ namespace nybble {
 namespace {
 
 constexpr int64_t kMaxSizes = 64;
+constexpr int64_t kHuge = int64_t{1} << 62;
 
 bool can_hold_sizes(const TensorType& type) {
   const auto shape = known_shape(type.dims);
@@ -20,6 +21,12 @@ bool can_hold_sizes(const TensorType& type) {
 std::optional<Dim> apply_to_sizes(const Instruction& instruction, const Dims& x) {
   const bool logical = instruction.dtype == DType::Bool;
   const bool natural = std::ranges::all_of(x, &Dim::never_negative);
+  auto is_huge = [](const Dim& size) {
+    return size.known() && (size.known() > kHuge || size.known() < -kHuge);
+  };
+  const bool compares = instruction.opcode == Opcode::Less || instruction.opcode == Opcode::LessOrEqual ||
+                        instruction.opcode == Opcode::Equal;
+  if (compares && std::ranges::any_of(x, is_huge)) return {};  // A difference could overflow.
   switch (instruction.opcode) {
     case Opcode::Cast: return logical ? 1 - is_equal(x[0], 0) : x[0];
     case Opcode::Neg: return x[0] * -1;

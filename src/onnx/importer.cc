@@ -12,8 +12,12 @@
 namespace nybble::onnx {
 namespace {
 
-std::string qualified_name(const std::string& domain, const std::string& op_type) {
-  return domain.empty() ? op_type : text("{}.{}", domain, op_type);
+constexpr int64_t kMaxAllPieces = 2'000'000;  // In one graph, since each name of a sequence has its own list.
+
+std::string qualified_name(const std::string& domain, const std::string& op_type,
+                           const std::string& overload) {
+  const std::string name = domain.empty() ? op_type : text("{}.{}", domain, op_type);
+  return overload.empty() ? name : text("{}:{}", name, overload);
 }
 
 // The names that a graph, a branch or a function's body can read.
@@ -25,6 +29,7 @@ struct Scope {
   int depth = 0;
   Subgraph* body = nullptr;  // Set where the outer scope's names are of another graph.
   std::unordered_map<std::string, Binding> names;
+  int64_t pieces = 0;  // In the sequences among them.
 
   Binding find(const std::string& name) const {
     if (name.empty()) return {};
@@ -39,7 +44,7 @@ class Importer {
   Importer(const Model& model, NodeEvaluator evaluator, const ImportOptions& options)
       : model_(model), options_(options), graph_(evaluator, options.assume_no_broadcast) {
     for (const FunctionProto& function : model.functions)
-      functions_[qualified_name(function.domain, function.name)] = &function;
+      functions_[qualified_name(function.domain, function.name, function.overload)] = &function;
   }
 
   Graph run() {
@@ -71,7 +76,7 @@ class Importer {
 
   void collect_unsupported(const std::vector<NodeProto>& nodes, std::set<std::string>& names) const {
     for (const NodeProto& node : nodes) {
-      const std::string name = qualified_name(node.domain, node.op_type);
+      const std::string name = qualified_name(node.domain, node.op_type, node.overload);
       if (!lowerings().contains(name) && !functions_.contains(name)) names.insert(name);
       for (const Attribute& attribute : node.attributes) {
         if (attribute.graph) collect_unsupported(attribute.graph->nodes, names);
@@ -83,7 +88,7 @@ class Importer {
     std::set<std::string> names;
     collect_unsupported(model_.graph.nodes, names);
     for (const FunctionProto& function : model_.functions) {
-      if (!lowerings().contains(qualified_name(function.domain, function.name)))
+      if (!lowerings().contains(qualified_name(function.domain, function.name, function.overload)))
         collect_unsupported(function.nodes, names);
     }
     if (!names.empty()) {
@@ -161,14 +166,17 @@ class Importer {
         },
         scope.graph != &graph_);
 
-    const std::string name = qualified_name(node.domain, node.op_type);
+    const std::string name = qualified_name(node.domain, node.op_type, node.overload);
     if (const auto lower = lowerings().find(name); lower != lowerings().end()) {
       lower->second(lowering);
     } else {
       inline_function(lowering, node, *functions_.at(name), scope.depth + 1);
     }
     for (size_t i = 0; i < node.outputs.size(); ++i) {
-      if (lowering.wants(i)) scope.names[node.outputs[i]] = lowering.result(i);
+      if (!lowering.wants(i)) continue;
+      const Binding& result = scope.names[node.outputs[i]] = lowering.result(i);
+      if (result.sequence && (scope.pieces += std::ssize(*result.sequence)) > kMaxAllPieces)
+        fail(ErrorKind::Unsupported, "the sequences have over {} tensors in all", kMaxAllPieces);
     }
   } catch (const NeedsInput&) {
     throw;

@@ -1,6 +1,7 @@
 #include "onnx/limits.h"
 
 #include <algorithm>
+#include <array>
 
 #include "base/error.h"
 #include "ir/limits.h"
@@ -12,7 +13,7 @@ class NodeCounter {
  public:
   explicit NodeCounter(const Model& model) {
     for (const FunctionProto& function : model.functions)
-      functions_[{function.domain, function.name}] = {&function};
+      functions_[{function.domain, function.name, function.overload}] = {&function};
   }
 
   // Of an If's two branches, only the larger counts. Nesting too deep is the importer's to refuse.
@@ -39,7 +40,7 @@ class NodeCounter {
   };
 
   int64_t count_called(const NodeProto& node, int depth) {
-    const auto found = functions_.find({node.domain, node.op_type});
+    const auto found = functions_.find({node.domain, node.op_type, node.overload});
     if (found == functions_.end()) return 0;
     Function& function = found->second;
     if (!function.count) {
@@ -49,7 +50,7 @@ class NodeCounter {
     return *function.count;
   }
 
-  std::map<std::pair<std::string_view, std::string_view>, Function> functions_;
+  std::map<std::array<std::string_view, 3>, Function> functions_;
 };
 
 }  // namespace

@@ -16,6 +16,8 @@ void collect_reads(const NodeProto& node, std::vector<std::string_view>& names) 
     for (const ValueInfo& output : attribute.graph->outputs) inner.push_back(output.name);
     for (const NodeProto& inner_node : attribute.graph->nodes) collect_reads(inner_node, inner);
     std::unordered_set<std::string_view> local;
+    for (const ValueInfo& input : attribute.graph->inputs) local.insert(input.name);
+    for (const TensorProto& tensor : attribute.graph->initializers) local.insert(tensor.name);
     for (const NodeProto& inner_node : attribute.graph->nodes) {
       for (const std::string& output : inner_node.outputs) local.insert(output);
     }

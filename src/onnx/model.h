@@ -46,6 +46,7 @@ struct NodeProto {
   std::vector<std::string> outputs;
   std::vector<Attribute> attributes;
   std::string_view wire;
+  std::string overload;  // Tells apart functions of one name.
 
   const Attribute* attribute(std::string_view attribute_name) const;
   std::string label() const;  // Its name, or its first output's if it has none.
@@ -78,6 +79,7 @@ using Opsets = std::map<std::string, int64_t, std::less<>>;  // By domain.
 struct FunctionProto {
   std::string name;
   std::string domain;
+  std::string overload;
   std::vector<std::string> inputs;
   std::vector<std::string> outputs;
   std::vector<Attribute> defaults;

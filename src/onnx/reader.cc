@@ -210,6 +210,7 @@ class Reader {
         case 4: node.op_type = field.bytes(); break;
         case 5: node.attributes.push_back(read_attribute(field.bytes())); break;
         case 7: node.domain = domain_from(field.bytes()); break;
+        case 8: node.overload = field.bytes(); break;
         default: break;
       }
     });
@@ -274,6 +275,7 @@ class Reader {
         case 9: read_opset(field.bytes(), function.opsets); break;
         case 10: function.domain = domain_from(field.bytes()); break;
         case 11: function.defaults.push_back(read_attribute(field.bytes())); break;
+        case 13: function.overload = field.bytes(); break;
         default: break;
       }
     });

@@ -44,21 +44,22 @@ std::optional<Scores> scores_of(Graph& graph, NodeId id, int masks_left) {
   auto masked = [&](NodeId inner, auto make_mask) -> std::optional<Scores> {
     auto found = is_broadcast(graph.dims(inner), graph.dims(id)) ? std::nullopt
                                                                  : scores_of(graph, inner, masks_left - 1);
-    if (found)
-      found->mask =
-          found->mask == kAbsent ? make_mask() : apply(graph, Opcode::Add, {found->mask, make_mask()});
+    if (found) found->mask = make_mask(found->mask);
     return found;
   };
   const auto sum = arguments_of(graph, id, Opcode::Add);
   for (size_t i = 0; i < sum.size(); ++i) {
-    if (auto found = masked(sum[i], [&] { return sum[1 - i]; })) return found;
+    auto added = [&](NodeId inner) {
+      return inner == kAbsent ? sum[1 - i] : apply(graph, Opcode::Add, {inner, sum[1 - i]});
+    };
+    if (auto found = masked(sum[i], added)) return found;
   }
   const auto choice = arguments_of(graph, id, Opcode::Select);
   for (size_t i = 1; i < choice.size(); ++i) {
     if (!(scalar_value(graph, choice[3 - i]).value_or(0) < kAbsorbingFill)) continue;
-    return masked(choice[i], [&] {
+    return masked(choice[i], [&](NodeId inner) {
       std::vector<NodeId> arguments(choice.begin(), choice.end());
-      arguments[i] = add_scalar(graph, DType::F32, 0);
+      arguments[i] = inner == kAbsent ? add_scalar(graph, DType::F32, 0) : inner;
       return apply(graph, Opcode::Select, arguments);
     });
   }

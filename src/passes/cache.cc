@@ -9,8 +9,6 @@
 namespace nybble {
 namespace {
 
-constexpr int kLengthAxis = 2;
-
 class Caches {
  public:
   Caches(Graph& graph, const Dim& position, int64_t capacity)

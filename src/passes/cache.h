@@ -7,6 +7,8 @@
 
 namespace nybble {
 
+constexpr int kLengthAxis = 2;  // Of a past tensor.
+
 // If the node appends rows to an input [B,G,P,D], those rows; else kAbsent.
 NodeId new_rows_of(const Graph& graph, NodeId id);
 

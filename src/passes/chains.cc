@@ -76,7 +76,7 @@ bool can_inline(const Graph& graph, NodeId operand, NodeId user) {
   if (only_dequantizes_bytes(graph, graph[user]) && graph[user].users.size() > 1) return false;
   return graph.has_one_use(operand) || only_dequantizes_bytes(graph, node) ||
          (std::ranges::all_of(node.users, [&](NodeId other) { return other == user; }) &&
-          std::ranges::count(graph.outputs(), operand, &GraphOutput::node) == 0);
+          !graph.is_output(operand));
 }
 
 }  // namespace

@@ -16,8 +16,7 @@ constexpr int kBias = 2;
 // Whether `id` is a norm that only the node being rewritten reads, and that has no activation yet.
 bool is_open_norm(const Graph& graph, NodeId id, size_t uses = 1) {
   if (id == kAbsent || graph[id].stage != Stage::Run || !normalizes(graph[id].op)) return false;
-  const bool is_output = std::ranges::count(graph.outputs(), id, &GraphOutput::node) > 0;
-  return !is_output && graph[id].users.size() == uses &&
+  return !graph.is_output(id) && graph[id].users.size() == uses &&
          channel_norm_of(graph[id].op)->activation == Activation::None;
 }
 

@@ -33,7 +33,7 @@ class Decoder {
 
   // Appends the tokens, and returns float32 logits [1,vocabulary], or [tokens,vocabulary] with
   // `all_logits`. Bad tokens or cancelling change nothing; any other failure empties the sequence.
-  // `profile` receives the launches of the last chunk of tokens.
+  // `profile` receives every launch.
   Tensor step(std::span<const int64_t> tokens, std::vector<ProfiledLaunch>* profile = nullptr);
   // Forgets all but the first `length` tokens.
   void rewind(int64_t length);

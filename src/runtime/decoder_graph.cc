@@ -13,7 +13,6 @@ namespace nybble {
 namespace {
 
 constexpr std::string_view kTokensName = "input_ids";
-constexpr int kLengthAxis = 2;
 
 using PastShapes = std::map<std::string, Shape>;
 
@@ -75,8 +74,7 @@ Graph import_with_stand_ins(const onnx::Model& model, const PastShapes& learned)
 // The output that is `past` followed by new rows, and so is the past of the next step.
 NodeId present_of(const Graph& graph, NodeId past) {
   const std::vector<NodeId>& users = graph[past].users;
-  if (users.size() != 1 || new_rows_of(graph, users[0]) == kAbsent ||
-      std::ranges::count(graph.outputs(), users[0], &GraphOutput::node) == 0) {
+  if (users.size() != 1 || new_rows_of(graph, users[0]) == kAbsent || !graph.is_output(users[0])) {
     fail(ErrorKind::Unsupported,
          "a decoder needs each past tensor to come back as an output with rows appended, but '{}' does not",
          graph[past].as<Input>()->name);

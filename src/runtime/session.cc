@@ -58,8 +58,10 @@ Session::Session(onnx::Model model, std::shared_ptr<Backend> backend, SessionOpt
       fork_generation_(fork_generation()) {
   std::set<std::string_view> initialized;
   for (const onnx::TensorProto& tensor : model_.graph.initializers) initialized.insert(tensor.name);
-  for (const onnx::ValueInfo& input : model_.graph.inputs)
+  for (size_t position = 0; const onnx::ValueInfo& input : model_.graph.inputs) {
     (initialized.contains(input.name) ? optional_inputs_ : inputs_).push_back(input);
+    input_positions_.emplace(input.name, position++);
+  }
   if (options_.warn) {
     options_.warn = [warn = options_.warn,
                      said = std::set<std::string>()](const std::string& message) mutable {
@@ -83,11 +85,11 @@ bool Session::abandon_inherited_device() const {
 }
 
 const onnx::ValueInfo& Session::input_named(const std::string& name) const {
-  const auto found = std::ranges::find(model_.graph.inputs, name, &onnx::ValueInfo::name);
-  if (found == model_.graph.inputs.end())
+  const auto found = input_positions_.find(name);
+  if (found == input_positions_.end())
     fail(ErrorKind::InvalidArgument, "the model has no input named '{}'; its inputs are {}", name,
          names_of(inputs_));
-  return *found;
+  return model_.graph.inputs[found->second];
 }
 
 size_t Session::output_position(std::string_view name) const {
@@ -206,10 +208,12 @@ std::vector<Tensor> Session::run_into(const Feeds& feeds, std::span<const Tensor
     return program->run(inputs, destinations, profile);
   };
   if (is_known_to_broadcast(feeds)) return run_with(false);
+  const size_t earlier_launches = profile != nullptr ? profile->size() : 0;
   try {
     return run_with(true);
   } catch (const BrokenAssumption&) {
     remember_broadcast(feeds);
+    if (profile != nullptr) profile->resize(earlier_launches);
     return run_with(false);
   }
 }

@@ -68,6 +68,7 @@ class Session {
   SessionOptions options_;
   std::vector<onnx::ValueInfo> inputs_;
   std::vector<onnx::ValueInfo> optional_inputs_;
+  std::map<std::string, size_t> input_positions_;
   std::string why_deferred_;
 
   mutable std::mutex mutex_;

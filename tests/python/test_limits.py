@@ -136,6 +136,13 @@ CASES = {
         ),
         "must hold integers",
     ),
+    "a sequence that grows through many names": (
+        lambda: graph(
+            "s0 = SequenceEmpty() y = ConcatFromSequence<axis=0>(s9000) "
+            + " ".join(f"s{i + 1} = SequenceInsert(s{i}, x)" for i in range(9000))
+        ),
+        "the sequences have over",
+    ),
     "long list of axes": (
         lambda: graph("axes = Range(a, b, c) y = Unsqueeze(x, axes)", a=0, b=2**26, c=1),
         "node 'y' (Unsqueeze): input 1 has 67108864 values",
@@ -146,7 +153,7 @@ CASES = {
 def confine():
     """Without these, a missing refusal could take the machine down with it."""
     resource.setrlimit(resource.RLIMIT_AS, (200 << 20, 200 << 20))
-    resource.setrlimit(resource.RLIMIT_CPU, (5, 5))
+    resource.setrlimit(resource.RLIMIT_CPU, (1, 1))
 
 
 @pytest.mark.parametrize("name", CASES)

@@ -1,5 +1,6 @@
 """ONNX's node cases, through its own runner. Each passes, or is listed in onnx_refusals.txt."""
 
+import contextlib
 import fnmatch
 import os
 import unittest
@@ -67,6 +68,18 @@ def test_node_case(backend, case):
     else:
         with pytest.raises(nybble.UnsupportedError, match=reason):
             run()
+
+
+@pytest.mark.skipif(VULKAN_STRIDE > 1, reason="it needs NYBBLE_TEST_ALL=1")
+def test_vulkan_takes_all_nodes_of_a_thousand_cases():
+    delegated = 0
+    for case in onnx.backend.test.loader.load_model_tests(kind="node"):
+        if refusal_of(case.name) in (None, "(passes)"):
+            with contextlib.suppress(nybble.UnsupportedError, nybble.InvalidArgumentError):
+                session = nybble.Session(f"{case.model_dir}/model.onnx", "vulkan", strict=True)
+                delegated += any(not node["folded"] for node in session.placement())
+    print(f"{delegated} cases run on vulkan alone")
+    assert delegated >= 1000
 
 
 def test_every_refusal_names_a_case():

@@ -7,16 +7,13 @@ using enum Opcode;
 
 Value where_negative(Value x, Value replacement) { return select(x < 0, replacement, x); }
 
-// Written so that large inputs do not overflow.
-Value softplus(Value x) { return x.apply(Max, 0) + (x.apply(Abs).apply(Neg).apply(Exp) + 1).apply(Log); }
+// Written so that large inputs do not overflow, and small results keep their digits.
+Value softplus(Value x) { return x.apply(Max, 0) + log1p(x.apply(Abs).apply(Neg).apply(Exp)); }
 
 Value swish(Value x, float alpha) { return alpha == 1 ? x.apply(Silu) : x * (x * alpha).apply(Sigmoid); }
 
 Value gelu(const Lowering& node, Value x) {
-  const std::string approximation = node.string("approximate", "none");
-  if (approximation != "none" && approximation != "tanh")
-    fail(ErrorKind::InvalidModel, "'{}' is no approximation of Gelu", approximation);
-  return x.apply(approximation == "tanh" ? GeluTanh : Gelu);
+  return x.apply(node.choice("approximate", {"none", "tanh"}) == "tanh" ? GeluTanh : Gelu);
 }
 
 Value shrink(const Lowering& node, Value x) {

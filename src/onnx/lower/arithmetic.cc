@@ -70,7 +70,7 @@ void lower_bit_shift(Lowering& node) {
     factors.set_integer(i, i < bits ? static_cast<int64_t>(uint64_t{1} << i) : 0);
   const Value factor = Value(node.graph(), add_constant(node.graph(), factors))
                            .gather(0, node.input(1).apply(Min, bits).cast(DType::I32));
-  node.output(node.string("direction", "") == "LEFT" ? x * factor : x / factor);
+  node.output(node.choice("direction", {"RIGHT", "LEFT"}) == "LEFT" ? x * factor : x / factor);
 }
 
 }  // namespace

@@ -206,8 +206,10 @@ void lower_group_query_attention(Lowering& node) {
   // A first prompt has no past, and may be padded on the right.
   const Value claimed =
       (lengths - size_scalar(graph, tokens)).apply(Max, 0) * size_scalar(graph, 1 - is_equal(total, tokens));
-  // Looking it up makes it an error to claim more rows than there are.
-  const Value past = iota(graph, min(past_length, total - tokens) + 1).gather(0, claimed);
+  // Looking it up makes it an error to claim more rows than there are, or fewer than none.
+  const Dim choices = min(past_length, total - tokens) + 1;
+  const Value past =
+      iota(graph, choices).gather(0, select(lengths < 0, lengths - size_scalar(graph, choices), claimed));
   const Value positions = past + iota(graph, tokens);
   if (node.flag("do_rotary")) {
     const Value cos = node.input_of_rank(7, 2).gather(0, node.has(9) ? node.input(9) : positions).widened();

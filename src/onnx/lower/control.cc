@@ -65,6 +65,8 @@ bool unroll_loop(Lowering& node, bool must) {
   Graph& graph = node.graph();
   if (!must && node.has(0) && !node.input(0).is_constant()) return false;
   const int64_t limit = node.has(0) ? node.constant_integer(0) : INT64_MAX;
+  // Trying would multiply with the nesting. A huge limit stands for none, and constants may end such a loop.
+  if (!must && limit > kFewSteps && limit < INT32_MAX) return false;
   const size_t carried = carried_count(node);
   std::vector<Binding> arguments = {{}, {first_condition(node).id()}};
   for (size_t i = 0; i < carried; ++i) arguments.push_back(node.binding(2 + i));

@@ -156,7 +156,8 @@ void lower_causal_conv(Lowering& node) {
   Value y = channels_first(slide(op, Windows{{size}}, channels_last(whole.widened()),
                                  channels_last(weights.cast(x.widened().dtype()))));
   if (node.has(2)) y = y + node.input(2).widened().along_axis(1, 3);
-  node.output(0, (node.string("activation", "none") == "none" ? y : y.apply(Opcode::Silu)).cast(x.dtype()));
+  node.output(0, (node.choice("activation", {"none", "silu", "swish"}) == "none" ? y : y.apply(Opcode::Silu))
+                     .cast(x.dtype()));
   node.output(1, whole.slice(2, x.dims()[2], size - 1));
 }
 

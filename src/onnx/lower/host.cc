@@ -207,8 +207,10 @@ Value random_values(const Lowering& node, const Dims& dims) {
     std::mt19937_64 engine;
   };
   const auto stream = std::make_shared<Stream>();
-  stream->engine.seed(node.attribute("seed") != nullptr ? std::hash<float>()(node.real("seed", 0))
-                                                        : std::random_device()());
+  // The steps of an unrolled loop are nodes with one seed, which must not all draw the same.
+  stream->engine.seed(node.attribute("seed") != nullptr
+                          ? std::hash<float>()(node.real("seed", 0)) + node.graph().size()
+                          : std::random_device()());
   auto draw = [stream](Tensors, Tensor& output) {
     const std::scoped_lock lock(stream->mutex);
     std::generate_n(output.mutable_data<float>(), output.size(),

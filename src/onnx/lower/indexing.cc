@@ -109,7 +109,7 @@ void lower_tensor_scatter(Lowering& node) {
     positions.push_back(iota(graph, (i < axis ? cache : update).dims()[i]).along_axis(i, axis + 1));
   Value& slots = positions.back();
   if (node.has(2)) slots = slots + node.input(2).along_axis(0, axis + 1);
-  if (node.string("mode", "linear") == "circular")
+  if (node.choice("mode", {"linear", "circular"}) == "circular")
     slots = slots.apply(Remainder, size_scalar(graph, cache.dims()[axis]));
   slots = checked_positions(slots, cache.dims()[axis]);
   node.output(FlatPositions(cache, positions).scatter(cache, update, Combining::Replace));
@@ -209,6 +209,11 @@ Value gather_elements(Value x, Value indices, int axis) {
 }
 
 Value scatter_elements(Value x, Value indices, Value updates, int axis, Combining combining) {
+  if (updates.rank() != indices.rank())
+    fail(ErrorKind::InvalidModel, "indices and updates have ranks {} and {}", indices.rank(), updates.rank());
+  for (int i = 0; i < indices.rank(); ++i)
+    x.graph().require(Condition::Kind::Equal, indices.dims()[i], updates.dims()[i],
+                      "the sizes of indices and updates");
   return element_positions(x, indices, axis).scatter(x, updates, combining);
 }
 

@@ -17,13 +17,11 @@ void output_negative_log_likelihood(Lowering& node, Value log_odds) {
   Value loss = (select(ignored, zero, gather_elements(log_odds, classes, 1).apply(Neg)) * weights).pick(1, 0);
 
   auto total = [](Value x) { return x.reduce(Reduction::Sum, axes_between(0, x.rank())).reshape({}); };
-  const std::string reduction = node.string("reduction", "mean");
+  const std::string reduction = node.choice("reduction", {"mean", "sum", "none"});
   if (reduction == "sum") {
     loss = total(loss);
   } else if (reduction == "mean") {
     loss = total(loss) / total(weights);
-  } else if (reduction != "none") {
-    fail(ErrorKind::InvalidModel, "'{}' is not a reduction", reduction);
   }
   node.output(loss.cast(node.input(0).dtype()));
 }

@@ -109,6 +109,13 @@ std::string Lowering::string(std::string_view name, std::string_view fallback) c
   return found != nullptr ? only_value(*found, found->strings, "a string") : std::string(fallback);
 }
 
+std::string Lowering::choice(std::string_view name, const std::vector<std::string>& choices) const {
+  const std::string given = string(name, choices[0]);
+  if (std::ranges::count(choices, given) == 0)
+    fail(ErrorKind::InvalidModel, "{} is '{}', but must be one of {}", name, given, join(choices, ", "));
+  return given;
+}
+
 std::vector<int64_t> Lowering::integers(std::string_view name, std::vector<int64_t> fallback) const {
   const Attribute* found = attribute(name);
   if (found == nullptr || found->integers.empty()) return fallback;

@@ -70,6 +70,8 @@ class Lowering {
   bool flag(std::string_view name, bool fallback = false) const { return integer(name, fallback) != 0; }
   float real(std::string_view name, float fallback) const;
   std::string string(std::string_view name, std::string_view fallback) const;
+  // A string that must be one of `choices`. The first stands in where it is absent.
+  std::string choice(std::string_view name, const std::vector<std::string>& choices) const;
   std::vector<int64_t> integers(std::string_view name, std::vector<int64_t> fallback = {}) const;
   std::vector<Binding> call(std::string_view graph_attribute, const std::vector<Binding>& arguments,
                             Subgraph* body = nullptr) const;
@@ -133,10 +135,15 @@ void add_signal_lowerings(Lowerings& table);
 void add_trigonometric_lowerings(Lowerings& table);
 
 // ---- Shared between families.
+// One sample of an interpolation.
+struct Tap {
+  Value index, weight;
+};
 // Cast, with the node's `saturate`.
 Value convert_type(const Lowering& node, Value x, DType dtype);
 Value gather_elements(Value x, Value indices, int axis);
 Value scatter_elements(Value x, Value indices, Value updates, int axis, Combining combining);
+Value log1p(Value x);
 Value softmax(Value x, int axis, bool logarithm = false);
 // Rotates pairs among the first 2R features of x [B,S,H,D], by the angles in cos and sin [B,S,R].
 Value rotate(Value x, Value cos, Value sin, bool interleaved);

@@ -1,3 +1,5 @@
+#include <cmath>
+
 #include "onnx/lower/lowering.h"
 
 namespace nybble::onnx {
@@ -52,7 +54,10 @@ Value general_matrix_product(const Lowering& node, Value a, Value b, std::option
     fail(ErrorKind::InvalidModel, "the matrices have ranks {} and {}, not 2", a.rank(), b.rank());
   Value y = matrix_product(node.flag("transA") ? a.transpose({1, 0}) : a, b,
                            {.transposed_weights = node.flag("transB")});
-  if (const float alpha = node.real("alpha", 1); alpha != 1) y = y * alpha;
+  const float alpha = node.real("alpha", 1);
+  if (!is_float(y.dtype()) && (alpha != std::floor(alpha) || (c && beta != std::floor(beta))))
+    fail(ErrorKind::Unsupported, "alpha and beta must be whole numbers in a product of integers");
+  if (alpha != 1) y = y * alpha;
   if (!c || beta == 0) return y;
   return y + Value(y.graph(), align_to(y.graph(), (beta == 1 ? *c : *c * beta).id(), y.dims()));
 }

@@ -1,3 +1,4 @@
+#include <cfloat>
 #include <cmath>
 
 #include "onnx/lower/window.h"
@@ -53,8 +54,10 @@ Value positions_of_maxima(const Lowering& node, Value x, const Dims& output_dims
   const Dims sizes(x.dims().begin() + 2, x.dims().end());
   const Value covered = covered_positions(graph, windows_for(node, x), sizes);
   const Value lines = as_lines(x.dtype() == DType::F64 ? x : x.cast(DType::F32));
+  const double lowest = lines.dtype() == DType::F64 ? -DBL_MAX : -FLT_MAX;  // Still beats the padding.
   const Value winner =
-      select(covered < 0, lines.scalar(-HUGE_VAL), lines.gather(1, covered)).reduce(Reduction::ArgMax, {1});
+      select(covered < 0, lines.scalar(-HUGE_VAL), lines.gather(1, covered).apply(Max, lowest))
+          .reduce(Reduction::ArgMax, {1});
   Value position =
       gather_elements(covered.expand({lines.dims()[0], covered.dims()[0], covered.dims()[1]}), winner, 1);
   if (node.flag("storage_order")) {

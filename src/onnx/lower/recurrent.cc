@@ -137,7 +137,7 @@ void lower_recurrent(Lowering& node, const Kind& kind) {
   auto time_first = [&](Value x) { return batch_first ? x.transpose({1, 0, 2}) : x; };
   const DType dtype = node.float_input(0).dtype();
   const Value x = time_first(node.input_of_rank(0, 3)).widened();
-  const std::string direction = node.string("direction", "forward");
+  const std::string direction = node.choice("direction", {"forward", "reverse", "bidirectional"});
   const int directions = direction == "bidirectional" ? 2 : 1;
   const Dims state_dims = {x.dims()[1], node.input_of_rank(2, 3).dims()[2]};
   const Dim width = state_dims[1] * kind.gates;
@@ -184,7 +184,7 @@ void lower_linear_attention(Lowering& node) {
     return width == 1 ? x.reshape({query.dims()[1], batch, 1, 1, 1})
                       : x.reshape({query.dims()[1], batch, heads, rows, floor_div(width, Dim(heads) * rows)});
   };
-  const std::string rule = node.string("update_rule", "gated_delta");
+  const std::string rule = node.choice("update_rule", {"gated_delta", "linear", "gated", "delta"});
   std::vector<Value> scanned = {by_head(0, group), by_head(1), by_head(2)};
   if (rule.starts_with("gated")) scanned.push_back(by_head(4).apply(Exp));
   if (rule.ends_with("delta")) scanned.push_back(by_head(5));

@@ -11,10 +11,6 @@ using enum Opcode;
 
 constexpr int64_t kMaxSeparateSamples = 4;
 
-struct Tap {
-  Value index, weight;
-};
-
 // The two neighbours of `position`. One that is outside the image has no weight.
 std::array<Tap, 2> neighbours(Value position, const Dim& size) {
   const Value last = size_scalar(position.graph(), size - 1).cast(position.dtype());
@@ -31,7 +27,8 @@ std::array<Tap, 2> neighbours(Value position, const Dim& size) {
 std::vector<Tap> region_taps(const Lowering& node, Value start, Value end, int64_t bins, const Dim& size) {
   Graph& graph = node.graph();
   const bool centred =
-      node.string("coordinate_transformation_mode", node.opset() < 16 ? "" : "half_pixel") == "half_pixel";
+      (node.opset() >= 16 || node.attribute("coordinate_transformation_mode") != nullptr) &&
+      node.choice("coordinate_transformation_mode", {"half_pixel", "output_half_pixel"}) == "half_pixel";
   auto scaled = [&](Value x) {
     return x.along_axis(0, 3) * node.real("spatial_scale", 1) - (centred ? 0.5 : 0);
   };
@@ -71,8 +68,7 @@ void lower_roi_align(Lowering& node) {
   const Value boxes = node.input_of_rank(1, 2).cast(x.dtype());
   const Dim& regions = boxes.dims()[0];
   graph.require(Condition::Kind::Equal, boxes.dims()[1], 4, "the numbers of coordinates given and needed");
-  const std::string mode = node.string("mode", "avg");
-  if (mode != "avg" && mode != "max") fail(ErrorKind::InvalidModel, "'{}' is not a mode", mode);
+  const std::string mode = node.choice("mode", {"avg", "max"});
   const int64_t height = per_axis(node, "output_height", {1}, 1)[0];
   const int64_t width = per_axis(node, "output_width", {1}, 1)[0];
 

@@ -42,7 +42,8 @@ std::vector<AxisResize> by_sizes(const Lowering& node, Value x, const std::vecto
   std::vector<AxisResize> resizes;
   for (size_t i = 0; i < axes.size(); ++i)
     resizes.push_back({axes[i], sizes[i], real_size(graph, sizes[i]), real_size(graph, x.dims()[axes[i]])});
-  const std::string policy = node.string("keep_aspect_ratio_policy", "stretch");
+  const std::string policy =
+      node.choice("keep_aspect_ratio_policy", {"stretch", "not_larger", "not_smaller"});
   if (policy == "stretch" || resizes.empty()) return resizes;
   Value scale = resizes[0].numerator / resizes[0].denominator;
   for (const AxisResize& resize : resizes)
@@ -80,17 +81,20 @@ Value source_positions(const std::string& mode, const AxisResize& resize, const 
   Graph& graph = resize.numerator.graph();
   const Value index = iota(graph, resize.size).cast(DType::F64);
   const Value length = real_size(graph, input_size);
-  const Value scaled_length = length * resize.numerator / resize.denominator;
+  const Value output_length = real_size(graph, resize.size);
+  // The standard's cases spread a shrunk axis over its unrounded length. Enlarging follows the runtimes.
+  const Value scaled_length = select(resize.numerator < resize.denominator,
+                                     length * resize.numerator / resize.denominator, output_length);
   auto unscale = [&](Value position) { return position * resize.denominator / resize.numerator; };
   auto unless_single = [&](Value position, Value single) {
-    return select(scaled_length.apply(Equal, 1), single, position);
+    return select(output_length.apply(Equal, 1), single, position);
   };
   const Value centred = unscale(index + 0.5) - 0.5;
   if (mode == "half_pixel") return centred;
   if (mode == "asymmetric") return unscale(index);
   if (mode == "tf_half_pixel_for_nn") return centred + 0.5;
   if (mode == "pytorch_half_pixel") return unless_single(centred, index.scalar(0));
-  if (mode == "half_pixel_symmetric") return centred + (length - unscale(real_size(graph, resize.size))) / 2;
+  if (mode == "half_pixel_symmetric") return centred + (length - unscale(output_length)) / 2;
   const Value spread = index * (length - 1) / (scaled_length - 1);
   if (mode == "align_corners") return unless_single(spread, index.scalar(0));
   if (mode != "tf_crop_and_resize" || region.empty())
@@ -101,7 +105,8 @@ Value source_positions(const std::string& mode, const AxisResize& resize, const 
 Value nearest_position(const Lowering& node, Value position, Value scale) {
   position = position.cast(DType::F32);  // Scales are float32, and their error must not decide a tie.
   if (node.opset() < 11) return select(scale < 1, position.apply(Ceil), position.apply(Floor));
-  const std::string mode = node.string("nearest_mode", "round_prefer_floor");
+  const std::string mode =
+      node.choice("nearest_mode", {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"});
   if (mode == "floor" || mode == "ceil") return position.apply(mode == "floor" ? Floor : Ceil);
   return mode == "round_prefer_ceil" ? (position + 0.5).apply(Floor) : (position - 0.5).apply(Ceil);
 }
@@ -111,10 +116,8 @@ Value interpolate(const Lowering& node, Value x, const AxisResize& resize, Value
   const Value last = real_size(graph, x.dims()[resize.axis] - 1);
   auto inside = [&](Value at) { return at.cast(DType::F64).apply(Min, last).apply(Max, 0).cast(DType::I32); };
   const Value scale = resize.numerator / resize.denominator;
-  const std::string mode = node.string("mode", "nearest");
+  const std::string mode = node.choice("mode", {"nearest", "linear", "bilinear", "cubic"});
   if (mode == "nearest") return x.gather(resize.axis, inside(nearest_position(node, position, scale)));
-  if (mode != "cubic" && mode != "linear" && mode != "bilinear")
-    fail(ErrorKind::InvalidModel, "'{}' is not a mode", mode);
 
   const auto cubic =
       mode == "cubic" ? std::optional<double>(node.real("cubic_coeff_a", -0.75F)) : std::nullopt;
@@ -170,8 +173,10 @@ void lower_resize(Lowering& node) {
   for (const int64_t i : cheapest_order(resizes, x.dims())) {
     const AxisResize& resize = resizes[i];
     const Dim input_size = x.dims()[resize.axis];
+    const Value scale = resize.numerator / resize.denominator;
     const bool unit_scale =
-        is_given(3) || (resize.numerator.is_constant() && resize.numerator.constant("a scale").real(0) == 1);
+        (is_given(3) && node.string("keep_aspect_ratio_policy", "stretch") == "stretch") ||
+        (scale.is_constant() && scale.constant("a scale").real(0) == 1);
     if (!crops && unit_scale && resize.size == input_size) continue;
     std::vector<Value> region;
     for (int64_t end = 0; crops && end < 2; ++end)
@@ -190,15 +195,11 @@ void lower_resize(Lowering& node) {
   node.output((blends && !is_float(given.dtype()) ? x.apply(Round) : x).cast(given.dtype()));
 }
 
-struct Tap {
-  Value index, weight;
-};
-
 // The samples along one axis for coordinates from -1 to 1.
 std::vector<Tap> grid_taps(const Lowering& node, Value coordinate, const Dim& size) {
   const bool corners = node.flag("align_corners");
-  const std::string padding = node.string("padding_mode", "zeros");
-  const std::string mode = node.string("mode", "linear");
+  const std::string padding = node.choice("padding_mode", {"zeros", "border", "reflection"});
+  const std::string mode = node.choice("mode", {"linear", "nearest", "cubic", "bilinear", "bicubic"});
   const bool is_cubic = mode.ends_with("cubic");
   const Value length = real_size(node.graph(), size, coordinate.dtype());
   const Value last = length - 1;

@@ -43,6 +43,14 @@ void lower_constant_of_shape(Lowering& node) {
   node.output(fill.reshape({}).expand(checked_sizes(node, 0)));
 }
 
+void lower_expand(Lowering& node) {
+  Graph& graph = node.graph();
+  const Dims sizes = checked_sizes(node, 1);
+  const Dims dims = broadcast_dims(graph, node.input(0).dims(), sizes);
+  align_to(graph, zeros(graph, DType::Bool, sizes).id(), dims);  // For its conditions on the sizes.
+  node.output(node.input(0).expand(dims));
+}
+
 void lower_eye_like(Lowering& node) {
   const Value x = node.input_of_rank(0, 2);
   const Value diagonal = iota(node.graph(), x.dims()[1]) - iota(node.graph(), x.dims()[0]).along_axis(0, 2);
@@ -78,7 +86,8 @@ void lower_range(Lowering& node) {
 
 void lower_reshape(Lowering& node) {
   const Value x = node.input(0);
-  Dims dims = node.sizes(1);
+  const Dims asked = node.sizes(1);
+  Dims dims = asked;
   check_rank(std::ssize(dims));
   // A size computed from other sizes is taken as it is; one read from data may be 0 or -1 too.
   const bool from_data = node.graph()[node.input(1).id()].stage == Stage::Run;
@@ -90,7 +99,7 @@ void lower_reshape(Lowering& node) {
   for (size_t axis = 0; axis < dims.size(); ++axis) {
     if (!node.flag("allowzero") && axis < x.dims().size())
       dims[axis] = dims[axis] + equals(dims[axis], 0) * x.dims()[axis];
-    inferred.push_back(equals(node.sizes(1)[axis], -1));
+    inferred.push_back(equals(asked[axis], -1));
     // max keeps a product of several such sums to one term.
     given = given * (from_data ? max(dims[axis] + inferred[axis] * 2, 0) : dims[axis] + inferred[axis] * 2);
   }
@@ -111,18 +120,21 @@ void lower_flatten(Lowering& node) {
   node.output(x.flatten(axis == x.rank() ? x.rank() : checked_axis(axis, x.rank())));
 }
 
+// It decides a rank. A varying size is first guessed not to be 1; once it has been, it must be known.
+bool is_single(Graph& graph, const Dim& size) {
+  if (size.known() || !graph.assumes_no_broadcast())
+    return fixed(graph, size, "the size of an axis that may be squeezed") == 1;
+  graph.require(Condition::Kind::AssumedEqual, is_equal(size, 1), 0, "the numbers of squeezed axes");
+  return false;
+}
+
 void lower_squeeze(Lowering& node) {
   const Value x = node.input(0);
   const std::vector<int> axes = checked_axes(node.axes(1), x.rank());
   Dims dims;
   for (int axis = 0; axis < x.rank(); ++axis) {
     const Dim& size = x.dims()[axis];
-    if (axes.empty() && !size.known()) {
-      node.graph().require(
-          Condition::Kind::Equal, is_equal(size, 1), 0,
-          "the number of varying axes of size 1, which would change the rank, and the number supported");
-    }
-    if (axes.empty() ? size != 1 : std::ranges::count(axes, axis) == 0) {
+    if (axes.empty() ? !is_single(node.graph(), size) : std::ranges::count(axes, axis) == 0) {
       dims.push_back(size);
     } else {
       node.graph().require(Condition::Kind::Equal, size, 1,
@@ -229,7 +241,7 @@ void lower_depth_to_space(Lowering& node) {
   const Dim channels = floor_div(dims[1], Dim(block) * block);
   const Value x = node.input(0);
   const Value moved =
-      node.string("mode", "DCR") == "DCR"
+      node.choice("mode", {"DCR", "CRD"}) == "DCR"
           ? x.reshape({dims[0], block, block, channels, dims[2], dims[3]}).transpose({0, 3, 4, 1, 5, 2})
           : x.reshape({dims[0], channels, block, block, dims[2], dims[3]}).transpose({0, 1, 4, 2, 5, 3});
   node.output(moved.reshape({dims[0], channels, dims[2] * block, dims[3] * block}));
@@ -265,10 +277,7 @@ void add_shape_lowerings(Lowerings& table) {
   table["Tile"] = lower_tile;
   table["DepthToSpace"] = lower_depth_to_space;
   table["SpaceToDepth"] = lower_space_to_depth;
-  table["Expand"] = [](Lowering& node) {
-    node.output(
-        node.input(0).expand(broadcast_dims(node.graph(), node.input(0).dims(), checked_sizes(node, 1))));
-  };
+  table["Expand"] = lower_expand;
   table["Concat"] = [](Lowering& node) {
     node.output(concat(node.inputs(), checked_axis(node.integer("axis"), node.input(0).rank())));
   };

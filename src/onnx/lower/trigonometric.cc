@@ -13,12 +13,6 @@ using std::numbers::ln2;
 // Beyond this, adding 1 to a square changes nothing, even in float64.
 constexpr double kLarge = 1e9;
 
-// The rounding error of 1 + x cancels in the quotient.
-Value log1p(Value x) {
-  const Value sum = x + 1;
-  return select(sum.apply(Equal, 1), x, sum.apply(Log) * select(x < kLarge, x / (sum - 1), x.scalar(1)));
-}
-
 // The angle of (cosine, sine), with cosine >= 0. Each step adds the tangent of the error, which cubes it.
 Value angle_of(Value sine, Value cosine) {
   Value angle = sine / (sine.apply(Abs) + cosine) * (std::numbers::pi / 2);
@@ -45,6 +39,12 @@ Value asinh(Value x) {
 }
 
 }  // namespace
+
+// The rounding error of 1 + x cancels in the quotient.
+Value log1p(Value x) {
+  const Value sum = x + 1;
+  return select(sum.apply(Equal, 1), x, sum.apply(Log) * select(x < kLarge, x / (sum - 1), x.scalar(1)));
+}
 
 void add_trigonometric_lowerings(Lowerings& table) {
   auto add = [&](const char* name, Value (*function)(Value)) {
