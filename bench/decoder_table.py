@@ -16,6 +16,7 @@ from onnx import TensorProto, helper, numpy_helper
 import host_peers
 import nybble
 from harness import (
+    GPU_WARM_SECONDS,
     BenchError,
     Options,
     Table,
@@ -72,19 +73,24 @@ class PeerDecoder:
         return np.asarray(self.binding.get_outputs()[0].numpy()[0])
 
 
-def turn_of(decoder: Any, start: int, steps: Sequence[Sequence[int]]) -> Turn:
+def turn_of(decoder: Any, start: int, steps: Sequence[Sequence[int]], warm_seconds: float) -> Turn:
     """Microseconds a token. The cache already holds the first `start`."""
+
+    def times() -> list[float]:
+        decoder.rewind(start)
+        taken = []
+        for tokens in steps:
+            began = time.perf_counter()
+            decoder.step(tokens)
+            taken.append((time.perf_counter() - began) * 1e6 / len(tokens))
+        return taken
 
     def turn() -> float:
         wait_until_idle()
-        taken = []
-        for _ in range(1 + 3 // len(steps)):
-            decoder.rewind(start)
-            for tokens in steps:
-                began = time.perf_counter()
-                decoder.step(tokens)
-                taken.append((time.perf_counter() - began) * 1e6 / len(tokens))
-        return statistics.median(taken)
+        warm = time.perf_counter() + warm_seconds
+        while time.perf_counter() < warm:
+            times()
+        return statistics.median(us for _ in range(1 + 3 // len(steps)) for us in times())
 
     return turn
 
@@ -133,7 +139,11 @@ def dispatch_costs_us(options: Options) -> tuple[float, float]:
             graph, opset_imports=[helper.make_opsetid("", 21)]
         ).SerializeToString()
         session = nybble.Session(model, options.backend, strict=True)
-        times.append(host_turn(partial(session.run, None, {"x0": np.ones(2, "f4")}))())
+        times.append(
+            host_turn(
+                partial(session.run, None, {"x0": np.ones(2, "f4")}), backend=options.backend
+            )()
+        )
     return times[0], (times[1] - times[0]) / CHAIN
 
 
@@ -153,14 +163,17 @@ class Bound:
         self.bytes_per_us = report["ceilings"]["memory_gb_per_s"] * 1e3
 
     def cells(self, decoder: Any, start: int, tokens: Sequence[int]) -> list[str]:
+        """A prompt has no such bound, since its arithmetic counts too."""
+        if len(tokens) > 1:
+            return ["", ""]
         decoder.rewind(start)
         dispatches = len(decoder._decoder.profile(np.array(tokens))) - 2  # Less the transfers.
         least_us = (
             self.run_us
             + (dispatches - 1) * self.dispatch_us
-            + step_bytes(start + len(tokens)) / self.bytes_per_us
+            + step_bytes(start + 1) / self.bytes_per_us
         )
-        return [str(dispatches), f"{1e6 * len(tokens) / least_us:.0f}"]
+        return [str(dispatches), f"{1e6 / least_us:.0f}"]
 
     def remark(self) -> str:
         return (
@@ -185,12 +198,14 @@ def measure(options: Options) -> str:
         table.remarks.append(compare_logits(kind, ours, peer, options))
 
         for start, steps in [(0, [TOKENS[:PROMPT]]), (PROMPT, None), (1024, None), (1984, None)]:
-            sides: dict[str, Any] = {"peer": peer, "nybble": ours}
-            for decoder in sides.values() if start else ():
+            for decoder in (peer, ours) if start else ():
                 decoder.rewind(0)
                 decoder.step(TOKENS[:start])
             work = steps or [[token] for token in TOKENS[start : start + 24]]
-            turns = {side: turn_of(decoder, start, work) for side, decoder in sides.items()}
+            turns = {
+                "peer": turn_of(peer, start, work, 0),
+                "nybble": turn_of(ours, start, work, GPU_WARM_SECONDS if bound else 0),
+            }
             peer_us, ours_us = alternate(turns, options.rounds).values()
             name = f"decode after {start} tokens" if start else f"prompt of {PROMPT} tokens"
             rates = [f"{1e6 / peer_us:.0f}", f"{1e6 / ours_us:.0f}", f"{peer_us / ours_us:.2f}"]

@@ -67,7 +67,7 @@ def add_row(table: Table, name: str, times: dict[str, float], report: dict[str, 
 
 
 def chain_turn(name: str, options: Options) -> Turn:
-    """What one more product adds to a run, with no timestamps between them, as in a replayed graph."""
+    """What one more product adds to a run that has no timestamps, as in a replayed graph."""
     path, feeds = saved_case("int4", name, options)
     copies = math.ceil(cuda_peers.ROTATED_BYTES / path.stat().st_size)
     repeat_product(chain := onnx.load(path), copies)
@@ -76,7 +76,7 @@ def chain_turn(name: str, options: Options) -> Turn:
     for model in (chain, onnx.load(path)):
         session = nybble.Session(model.SerializeToString(), "vulkan", strict=True, precision="fast")
         inputs = {given.name: feeds["x"] for given in model.graph.input}
-        turns.append(host_turn(partial(session.run, None, inputs)))
+        turns.append(host_turn(partial(session.run, None, inputs), backend="vulkan"))
     return lambda: (turns[0]() - turns[1]()) / (copies - 1)
 
 
@@ -129,10 +129,10 @@ def measure_networks(names: list[str], options: Options, table: Table) -> dict[s
         report = nybble_bench(options, model, *checking, *ON_VULKAN)
         session = nybble.Session(model, "vulkan", strict=True, precision=precision)
         ours = session.run(None, feeds)[0]
-        turns[name] = host_turn(partial(session.run, None, feeds))
+        turns[name] = host_turn(partial(session.run, None, feeds), backend="vulkan")
 
     def checked_turn(prepare: Callable[[], Run]) -> Turn:
-        return host_turn(same_work(prepare(), ours))
+        return host_turn(same_work(prepare(), ours), backend="vulkan")
 
     model = model_zoo.vision_model("resnet50", pretrained=options.pretrained)
     ncnn = partial(host_peers.ncnn_vulkan, model, images, options.scratch)

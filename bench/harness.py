@@ -25,6 +25,7 @@ Turn = Callable[[], float]  # Warms up, times, and returns a median in microseco
 T = TypeVar("T")
 
 TURN_SECONDS = 0.1
+GPU_WARM_SECONDS = 0.8  # An idle GPU takes about half of that to raise its clocks.
 SAME_WORK_DB = 10  # Far below any rounding, and far above unrelated results.
 
 
@@ -85,7 +86,7 @@ def wait_until_idle() -> None:
     note("warning: some threads never go idle")
 
 
-def host_turn(run: Run, products: int = 1, least_runs: int = 10) -> Turn:
+def host_turn(run: Run, products: int = 1, least_runs: int = 10, backend: str = "cpu") -> Turn:
     """Times `run` from the host. It does the row's work `products` times."""
 
     def times(runs: int, seconds: float) -> list[float]:
@@ -99,7 +100,7 @@ def host_turn(run: Run, products: int = 1, least_runs: int = 10) -> Turn:
 
     def turn() -> float:
         wait_until_idle()
-        times(max(least_runs // 3, 1), TURN_SECONDS / 4)
+        times(max(least_runs // 3, 1), TURN_SECONDS / 4 if backend == "cpu" else GPU_WARM_SECONDS)
         return statistics.median(times(least_runs, TURN_SECONDS)) * 1e6 / products
 
     return turn

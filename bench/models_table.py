@@ -70,7 +70,9 @@ def measure_network(network: Network, options: Options) -> tuple[list[str], floa
     cells = [delegation(session, options.backend), f"{error:.0e}"]
     turns = {
         "peer": host_turn(lambda: peer.run(None, feeds), least_runs=3),
-        "nybble": host_turn(lambda: session.run(None, feeds), least_runs=3),
+        "nybble": host_turn(
+            lambda: session.run(None, feeds), least_runs=3, backend=options.backend
+        ),
     }
     peer_us, ours_us = alternate(turns, options.rounds).values()
     ratio = peer_us / ours_us

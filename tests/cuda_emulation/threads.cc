@@ -250,7 +250,8 @@ void* shared_memory(const std::type_info& type, size_t bytes) {
   return current->block->shared + offset;
 }
 
-void expect_mail(uint64_t& counter, uint32_t bytes) { counter = bytes; }
+void start_counter(uint64_t& counter) { counter = 0; }
+void expect_mail(uint64_t& counter, uint32_t bytes) { counter += bytes; }
 
 void send_word(int rank, float& own, uint64_t& counter, float word) {
   uint64_t& to_come = in_block(counter, rank);

@@ -40,6 +40,7 @@ void cluster_wait();
 float shuffle(float value, int lane);
 void* shared_memory(const std::type_info& type, size_t bytes);  // Starts as NaN.
 // `counter` is in shared memory, and holds the bytes that are still to come.
+void start_counter(uint64_t& counter);
 void expect_mail(uint64_t& counter, uint32_t bytes);
 void send_word(int rank, float& own, uint64_t& counter, float word);
 void await_mail(uint64_t& counter);

@@ -11,7 +11,7 @@ template <class Pass, class Format, int kSize>
 class Tile {
  public:
   NYBBLE_DEVICE explicit Tile(const Pass& pass) : pass_(pass), g_(pass.g), shared_(shared_memory<Shared>()) {
-    const auto [tile, part] = divide(block_number(g_.phase), g_.parts, g_.inverse.parts);
+    const auto [tile, part] = divide(block_number(g_.phase, Pass::kBackward), g_.parts, g_.inverse.parts);
     const auto [sample, of_sample] = divide(tile, g_.tiles, g_.inverse.tiles);
     const auto [level, lane] = divide(threadIdx.x, g_.lanes, g_.inverse.lanes);
     part_ = part;

@@ -8,17 +8,19 @@ namespace nybble::cuda {
 
 #if !defined(__CUDACC__)
 using emulation::await_mail, emulation::cluster_arrive, emulation::cluster_wait, emulation::expect_mail,
-    emulation::pause, emulation::send_word;
+    emulation::pause, emulation::send_word, emulation::start_counter;
 #elif __CUDA_ARCH__ >= 900
 NYBBLE_DEVICE uint32_t shared_address(const void* own) { return __cvta_generic_to_shared(own); }
 
+NYBBLE_DEVICE void start_counter(uint64_t& counter) {
+  asm volatile("mbarrier.init.shared::cta.b64 [%0], 1; fence.mbarrier_init.release.cluster;" ::"r"(
+                   shared_address(&counter))
+               : "memory");
+}
 NYBBLE_DEVICE void expect_mail(uint64_t& counter, uint32_t bytes) {
-  asm volatile(
-      "mbarrier.init.shared::cta.b64 [%0], 1;"
-      "mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;"
-      "fence.mbarrier_init.release.cluster;" ::"r"(shared_address(&counter)),
-      "r"(bytes)
-      : "memory");
+  asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(shared_address(&counter)),
+               "r"(bytes)
+               : "memory");
 }
 NYBBLE_DEVICE void cluster_arrive() { asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory"); }
 NYBBLE_DEVICE void cluster_wait() { asm volatile("barrier.cluster.wait;" ::: "memory"); }
@@ -46,7 +48,8 @@ NYBBLE_DEVICE void await_mail(uint64_t& counter) {
 }
 #else
 // No plan for such code has a cluster.
-NYBBLE_DEVICE void expect_mail(uint64_t&, uint32_t) { __trap(); }
+NYBBLE_DEVICE void start_counter(uint64_t&) { __trap(); }
+NYBBLE_DEVICE void expect_mail(uint64_t&, uint32_t) {}
 NYBBLE_DEVICE void cluster_arrive() {}
 NYBBLE_DEVICE void cluster_wait() {}
 NYBBLE_DEVICE void send_word(int, float&, uint64_t&, float) {}
@@ -66,6 +69,9 @@ class Mailbox {
  public:
   // Early, so that the blocks have met by the time that they send.
   NYBBLE_DEVICE void open(int slots) {
+    if (threadIdx.x == 0) start_counter(counter_);
+    __syncthreads();  // nvcc may start it as the whole warp, which racecheck would then find at odds with the
+                      // next.
     if (threadIdx.x == 0) expect_mail(counter_, slots * sizeof(Partial));
     cluster_arrive();
   }

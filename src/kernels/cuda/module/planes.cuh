@@ -11,7 +11,7 @@ __global__ void __launch_bounds__(most_plane_threads(Pass::kBackward, kRagged), 
     planes(const Geometry g, const typename Pass::Call call) {
   using Partial = typename Pass::Partial;
   const Pass pass{g, call};
-  const unsigned block = block_number(g.phase);
+  const unsigned block = block_number(g.phase, Pass::kBackward);
   const auto [set, part] = divide(block, g.parts, g.inverse.parts);
   const bool adds_up = g.phase == Phase::Whole || g.phase == Phase::Reduce;
   const bool is_cluster = g.phase == Phase::Whole && g.parts > 1;

@@ -115,9 +115,10 @@ NYBBLE_DEVICE void await_last_launch() {
 #endif
 }
 
-// A second pass starts where the first ended, which may still be in the cache.
-NYBBLE_DEVICE unsigned block_number(Phase phase) {
-  return phase == Phase::Apply ? gridDim.x - 1 - blockIdx.x : blockIdx.x;
+// A pass starts where the one before it ended, which may still be in the cache.
+NYBBLE_DEVICE unsigned block_number(Phase phase, bool backward) {
+  const bool descends = phase == Phase::Apply || (phase == Phase::Whole && backward);
+  return descends ? gridDim.x - 1 - blockIdx.x : blockIdx.x;
 }
 
 }  // namespace nybble::cuda
