@@ -21,9 +21,9 @@ from harness import (
     host_turn,
     note,
     nybble_bench,
+    nybble_command,
     same_work,
 )
-from repeats import repeat_product, saved_case
 
 CEILING_SHARE = 0.85  # The target where the ratio would need more than the machine has.
 ONNX_RUNTIME = "ONNX Runtime"
@@ -62,6 +62,33 @@ def network(name: str, pretrained: bool) -> tuple[Path, Feeds]:
     return model, {"input": model_zoo.seeded_images(1)}
 
 
+def repeat_product(model: onnx.ModelProto, copies: int) -> None:
+    """Repeats an int4 product with other weights, so that none stay in the cache.
+
+    Several sessions would do that too, but their thread pools would spin against each other.
+    """
+    graph = model.graph
+    constants = list(graph.initializer)
+    for copy in range(1, copies):
+        node = graph.node.add()
+        node.CopyFrom(graph.node[0])
+        node.name = node.output[0] = graph.output.add(name=f"y{copy}").name
+        node.input[1:] = [f"{name}{copy}" for name in node.input[1:]]
+        for constant in constants:
+            rolled = np.roll(onnx.numpy_helper.to_array(constant), copy, axis=0)
+            graph.initializer.append(onnx.numpy_helper.from_array(rolled, f"{constant.name}{copy}"))
+
+
+def saved_case(row: Row, copies: int, options: Options) -> tuple[Path, Feeds]:
+    nybble_command("bench", "--suite", row.suite, "--filter", row.name, "--save", options.scratch)
+    path = options.scratch / row.name / "model.onnx"
+    if copies > 1:
+        model = onnx.load(path)
+        repeat_product(model, copies)
+        onnx.save(model, path)
+    return path, {"x": np.load(path.with_name("x.npy"))}
+
+
 def floor_us(row: Row, report: dict[str, Any]) -> float:
     """The least time that the machine allows. Only the int4 rows read from beyond the cache."""
     case, ceilings = report["cases"][0], report["ceilings"]
@@ -78,10 +105,7 @@ def measure_row(row: Row, options: Options, table: Table) -> dict[str, Any]:
     if row.suite:
         report = nybble_bench(options, "--suite", row.suite, "--filter", row.name, *checking)
         copies = report["cases"][0]["copies"] if row.suite == "int4" else 1
-        model, feeds = saved_case(row.suite, row.name, options)
-        if copies > 1:
-            repeat_product(repeated := onnx.load(model), copies)
-            onnx.save(repeated, model)
+        model, feeds = saved_case(row, copies, options)
     else:
         model, feeds = network(row.name, options.pretrained)
         for name, array in feeds.items():

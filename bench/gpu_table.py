@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-import math
 import re
 import statistics
 from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
 from typing import Any, Literal
-
-import onnx
 
 import cuda_peers
 import host_peers
@@ -29,7 +26,6 @@ from harness import (
     nybble_listing,
     same_work,
 )
-from repeats import chain_products, repeat_product, saved_case
 
 # The most microseconds that each row should take on an H200.
 KERNEL_TARGETS = {
@@ -55,7 +51,6 @@ KERNEL_PEERS = {
     "int4": {"PyTorch int4": cuda_peers.torch_int4, "cuBLAS fp16": cuda_peers.cublas_product},
     "group_norm": {"PyTorch fp32": cuda_peers.torch_group_norm},
 }
-CHAINED = ["int4_1x4096x4096_g128", "int4_1x4096x14336_g128"]
 ON_VULKAN = ["--backend", "vulkan", "--strict"]
 
 
@@ -64,20 +59,6 @@ def add_row(table: Table, name: str, times: dict[str, float], report: dict[str, 
     ours_us = times.pop("nybble")
     applies = "H200" in report["device"]["name"]
     table.add(name, ours_us, times, f"{target_us:g}" if applies else "", ours_us <= target_us)
-
-
-def chain_turn(name: str, options: Options) -> Turn:
-    """What one more product adds to a run that has no timestamps, as in a replayed graph."""
-    path, feeds = saved_case("int4", name, options)
-    copies = math.ceil(cuda_peers.ROTATED_BYTES / path.stat().st_size)
-    repeat_product(chain := onnx.load(path), copies)
-    chain_products(chain)
-    turns = []
-    for model in (chain, onnx.load(path)):
-        session = nybble.Session(model.SerializeToString(), "vulkan", strict=True, precision="fast")
-        inputs = {given.name: feeds["x"] for given in model.graph.input}
-        turns.append(host_turn(partial(session.run, None, inputs), backend="vulkan"))
-    return lambda: (turns[0]() - turns[1]()) / (copies - 1)
 
 
 def measure_kernels(names: list[str], options: Options, table: Table) -> dict[str, Any]:
@@ -92,8 +73,6 @@ def measure_kernels(names: list[str], options: Options, table: Table) -> dict[st
         for peer, prepare in KERNEL_PEERS[bodies[name].partition("(")[0]].items():
             if turn := table.try_peer(peer, prepare, sizes):
                 turns[name, peer] = turn
-        if name in CHAINED:
-            turns[name, "nybble, in a chain"] = chain_turn(name, options)
 
     times: dict[str, dict[str, list[float]]] = {name: defaultdict(list) for name in names}
     ours: dict[str, list[str]] = {"nybble": []}
