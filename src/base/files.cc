@@ -24,7 +24,7 @@ constexpr const char* kOwnDescriptors = "/proc/self/fd";
 }
 
 // The system would take it for the end of the path.
-const std::filesystem::path& without_nul(const std::filesystem::path& path) {
+std::filesystem::path without_nul(std::filesystem::path path) {
   if (path.native().find('\0') != std::string::npos)
     fail(ErrorKind::InvalidArgument, "the path that starts with {} holds a NUL character", path.c_str());
   return path;
@@ -88,9 +88,9 @@ void MappedFile::require_unchanged() const {
   }
 }
 
-AtomicFile::AtomicFile(std::filesystem::path path) : path_(std::move(path)) {
+AtomicFile::AtomicFile(std::filesystem::path path) : path_(without_nul(std::move(path))) {
   struct stat old{};
-  const bool replaces = ::stat(without_nul(path_).c_str(), &old) == 0;
+  const bool replaces = ::stat(path_.c_str(), &old) == 0;
   if (replaces && S_ISDIR(old.st_mode)) fail_on("write", path_, EISDIR);
   // Renaming over /dev/null or /dev/stdout would do away with it.
   if (replaces && (!S_ISREG(old.st_mode) || path_.parent_path() == "/dev"))

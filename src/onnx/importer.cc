@@ -175,7 +175,8 @@ class Importer {
     for (size_t i = 0; i < node.outputs.size(); ++i) {
       if (!lowering.wants(i)) continue;
       const Binding& result = scope.names[node.outputs[i]] = lowering.result(i);
-      if (result.sequence && (scope.pieces += std::ssize(*result.sequence)) > kMaxAllPieces)
+      if (result.sequence) scope.pieces += std::ssize(*result.sequence);
+      if (scope.pieces > kMaxAllPieces)
         fail(ErrorKind::Unsupported, "the sequences have over {} tensors in all", kMaxAllPieces);
     }
   } catch (const NeedsInput&) {

@@ -93,7 +93,7 @@ class Stretch {
     const auto put = [&](Ints weights) NYBBLE_LAMBDA {
       store(hn::Sub(hn::BitCast(kU8, weights), zero_points), weights_[line++]);
     };
-    for (const int64_t end = line + product_.block_size / kLaneBytes; line < end; data += kGroupStepBytes) {
+    for (int64_t step = 0; step < product_.block_size * panel.bits / 32; ++step, data += kGroupStepBytes) {
       const Ints lanes = load<int32_t>(data);
       if (panel.bits == 8) {
         put(lanes);
