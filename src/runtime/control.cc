@@ -1,8 +1,8 @@
 #include "runtime/control.h"
 
 #include <algorithm>
-#include <chrono>
 
+#include "base/clock.h"
 #include "ir/routine.h"
 #include "runtime/routines.h"
 
@@ -38,9 +38,7 @@ class ControlRecording : public Recording {
                                                            : constants_.at(ref.buffer).data();
       return Tensor(ref.dtype, ref.shape, static_cast<const std::byte*>(start) + ref.offset, nullptr);
     };
-    auto elapsed_us = [start = std::chrono::steady_clock::now()] {
-      return std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - start).count();
-    };
+    auto elapsed_us = [start = steady_clock_us()] { return steady_clock_us() - start; };
     for (size_t i = 0; i < plan_.steps.size(); ++i) {
       const Step& step = plan_.steps[i];
       const double start_us = elapsed_us();

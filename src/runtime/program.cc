@@ -1,11 +1,11 @@
 #include "runtime/program.h"
 
 #include <algorithm>
-#include <chrono>
 #include <list>
 #include <unordered_set>
 
 #include "base/cancel.h"
+#include "base/clock.h"
 #include "runtime/control.h"
 #include "runtime/placement.h"
 #include "runtime/planner.h"
@@ -30,10 +30,6 @@ struct Prepared {
   TensorsByNode owned;  // What crosses a section's edge, other than the graph's inputs and outputs.
 };
 
-double microseconds_since(std::chrono::steady_clock::time_point start) {
-  return std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - start).count();
-}
-
 }  // namespace
 
 // One caller's arenas and recordings.
@@ -51,15 +47,15 @@ class Program::RunState {
                           std::vector<ProfiledLaunch>* profile) {
     take_inputs(inputs);
     std::vector<Tensor> outputs(graph_.outputs().size());
-    std::optional<std::chrono::steady_clock::time_point> start;
+    std::optional<double> start_us;
     for (int phase = 0; phase < program_.phases_.count(); ++phase) {
       Prepared& prepared = prepared_for(phase, inputs);
       for (const auto& [id, tensor] : prepared.owned) addresses_[id] = tensor.data();
       for (size_t i = 0; i < outputs.size(); ++i) {
         if (is_output_of(phase, i)) outputs[i] = make_output(i, prepared.output_shapes[i], destinations);
       }
-      if (!start) start = std::chrono::steady_clock::now();
-      for (Prepared::SectionRun& section : prepared.sections) run_section(section, *start, profile);
+      if (!start_us) start_us = steady_clock_us();
+      for (Prepared::SectionRun& section : prepared.sections) run_section(section, *start_us, profile);
     }
     for (size_t i = 0; i < outputs.size(); ++i) {
       const std::byte* source = addresses_[graph_.outputs()[i].node];
@@ -99,7 +95,7 @@ class Program::RunState {
     return output;
   }
 
-  void run_section(Prepared::SectionRun& prepared, std::chrono::steady_clock::time_point start,
+  void run_section(Prepared::SectionRun& prepared, double start_us,
                    std::vector<ProfiledLaunch>* profile) const {
     auto& [section, recording, sources, targets] = prepared;
     for (size_t i = 0; i < sources.size(); ++i) sources[i] = addresses_[section->inputs[i]];
@@ -108,7 +104,7 @@ class Program::RunState {
     if (profile == nullptr) return recording->run(sources, targets, {});
 
     std::vector<LaunchTime> times(recording->launches().size());
-    const double section_us = microseconds_since(start);
+    const double section_us = steady_clock_us() - start_us;
     recording->run(sources, targets, times);
     for (size_t i = 0; i < times.size(); ++i) {
       const Launch& launch = recording->launches()[i];

@@ -76,11 +76,19 @@ def test_a_model_takes_files_and_shapes_and_names_stay_text(tmp_path, model):
     assert "y is float32[7,4]" in str(report_of(tmp_path, model, "--shape", "x=7x8", *BRIEF))
 
 
-def test_a_fused_mean_may_round_a_tie_either_way(tmp_path, backend):
+@pytest.mark.parametrize(
+    ("shape", "node"),
+    [
+        ("8,1024,16,16", "GlobalAveragePool"),
+        ("8,1024,2,2", "GlobalAveragePool"),
+        ("1,16,32,32", "AveragePool<kernel_shape=[2,2], strides=[2,2]>"),
+    ],
+)
+def test_a_fused_mean_may_round_a_tie_either_way(tmp_path, backend, shape, node):
     mean = make_model(
-        """(uint8[8,1024,16,16] x) => (uint8 y) {
-            real = DequantizeLinear(x, s, z) mean = GlobalAveragePool(real)
-            y = QuantizeLinear(mean, s, z) }""",
+        f"""(uint8[{shape}] x) => (uint8 y) {{
+            real = DequantizeLinear(x, s, z) mean = {node}(real)
+            y = QuantizeLinear(mean, s, z) }}""",
         s=np.float32(0.0213),
         z=np.uint8(131),
     )

@@ -1,10 +1,10 @@
 #include "backends/cpu/cpu_backend.h"
 
 #include <algorithm>
-#include <chrono>
 #include <unordered_map>
 
 #include "backends/cpu/operator.h"
+#include "base/clock.h"
 #include "base/cpu_info.h"
 #include "base/pages.h"
 
@@ -122,8 +122,7 @@ class CpuRecording : public Recording {
 
   void run(std::span<const void* const> inputs, std::span<void* const> outputs,
            std::span<LaunchTime> times) override {
-    using Clock = std::chrono::steady_clock;
-    const auto start = times.empty() ? Clock::time_point() : Clock::now();
+    const double start_us = times.empty() ? 0 : steady_clock_us();
     double elapsed_us = 0;
     for (size_t i = 0; i < commands_.size(); ++i) {
       try {
@@ -133,7 +132,7 @@ class CpuRecording : public Recording {
         throw error.within(graph.describe(graph[launches_[i].node].origin));
       }
       if (times.empty()) continue;
-      const double now_us = std::chrono::duration<double, std::micro>(Clock::now() - start).count();
+      const double now_us = steady_clock_us() - start_us;
       times[i] = {elapsed_us, now_us - elapsed_us};
       elapsed_us = now_us;
     }

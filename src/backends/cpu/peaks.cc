@@ -1,8 +1,8 @@
 #include <algorithm>
-#include <chrono>
 
 #include "backends/cpu/cpu_backend.h"
 #include "base/arithmetic.h"
+#include "base/clock.h"
 #include "base/pages.h"
 #include "base/thread_pool.h"
 #include "kernels/cpu/instruction_set.h"
@@ -18,14 +18,12 @@ constexpr int64_t kTaskBytes = 8 * 513 * 256;
 // `task` returns the amount that it did.
 PeakKernel on_all_threads(Resource resource, const std::shared_ptr<ThreadPool>& pool, int64_t task_count,
                           const std::function<int64_t(int64_t)>& task) {
-  return {
-      resource, [=] {
-        std::atomic<int64_t> amount = 0;
-        const auto start = std::chrono::steady_clock::now();
-        pool->for_each(task_count, [&](int64_t index) { amount += task(index); });
-        return amount /
-               std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - start).count();
-      }};
+  return {resource, [=] {
+            std::atomic<int64_t> amount = 0;
+            const double start = steady_clock_us();
+            pool->for_each(task_count, [&](int64_t index) { amount += task(index); });
+            return amount / (steady_clock_us() - start);
+          }};
 }
 
 }  // namespace

@@ -1,9 +1,9 @@
 #include "backends/reference/reference_backend.h"
 
-#include <chrono>
 #include <unordered_map>
 
 #include "backends/reference/kernels.h"
+#include "base/clock.h"
 #include "base/error.h"
 
 namespace nybble {
@@ -35,9 +35,7 @@ class ReferenceRecording : public Recording {
       }
       return static_cast<const std::byte*>(start) + ref.offset;
     };
-    auto elapsed_us = [start = std::chrono::steady_clock::now()] {
-      return std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - start).count();
-    };
+    auto elapsed_us = [start = steady_clock_us()] { return steady_clock_us() - start; };
 
     for (size_t i = 0; i < plan_.steps.size(); ++i) {
       const Step& step = plan_.steps[i];

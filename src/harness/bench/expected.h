@@ -37,6 +37,7 @@ class Tolerance {
  private:
   double noise_ = 0;  // As a share of the signal's power.
   int roundings_to_bytes_ = 0;
+  double share_of_ties_ = 0;  // Of the last rounding.
   bool has_narrow_operands_ = false;
 };
 

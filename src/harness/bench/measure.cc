@@ -1,7 +1,6 @@
 #include "harness/bench/measure.h"
 
 #include <algorithm>
-#include <chrono>
 #include <cmath>
 #include <utility>
 
@@ -135,11 +134,6 @@ Ceilings run_peaks(const Schedule& schedule, double least_us) {
 }
 
 }  // namespace
-
-double steady_clock_us() {
-  return std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now().time_since_epoch())
-      .count();
-}
 
 CaseResult measure(Workload& workload, const Schedule& schedule) {
   CaseResult result{.description = workload.description(), .rotation = workload.rotation()};

@@ -3,11 +3,10 @@
 #include <functional>
 #include <optional>
 
+#include "base/clock.h"
 #include "harness/bench/report.h"
 
 namespace nybble::bench {
-
-double steady_clock_us();
 
 struct Schedule {
   std::optional<int> warmup;      // Else until the times settle. A GPU's clocks get their time either way.

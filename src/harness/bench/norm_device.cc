@@ -3,8 +3,8 @@
 #include <cstring>
 
 #include "backends/cuda/launch_timer.h"
+#include "base/clock.h"
 #include "base/pages.h"
-#include "harness/bench/measure.h"
 #include "kernels/cpu/norm.h"
 
 namespace nybble::bench {

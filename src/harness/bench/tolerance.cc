@@ -23,6 +23,19 @@ double operand_noise(const Node& node, Precision precision) {
   return node.type.dtype == DType::F16 || (fast && is_float(node.type.dtype)) ? kFloat16Noise : kFloat32Noise;
 }
 
+// A mean of n integers lies on a tie once in n times.
+double share_of_ties(const Graph& graph, const Node& node) {
+  Dim terms = 0;
+  if (const auto* pool = node.as<Pool>()) terms = pool->window[0].size * pool->window[1].size;
+  if (const auto* reduce = node.as<Reduce>(); reduce != nullptr && reduce->reduction == Reduction::Mean) {
+    terms = 1;
+    for (int axis = reduce->begin; axis < reduce->end; ++axis)
+      terms = terms * graph[node.operands[0]].type.dims[axis];
+  }
+  const int64_t count = terms.known().value_or(0);
+  return count > 1 ? std::max(kMostTies, 1.0 / count) : kMostTies;
+}
+
 harness::Difference difference_of(const Tensor& output, const Expected& expected) {
   if (expected.positions.empty()) return harness::compare(output, expected.values);
   const int64_t width = size_of(output.dtype());
@@ -40,6 +53,7 @@ Tolerance::Tolerance(const Graph& graph, Precision precision) : noise_(kFloat32N
     const int roundings = harness::roundings_in(graph[id]);
     const double noise = operand_noise(graph[id], precision);
     roundings_to_bytes_ += roundings;
+    if (roundings > 0) share_of_ties_ = share_of_ties(graph, graph[id]);
     has_narrow_operands_ |= noise > kFloat32Noise;
     noise_ += noise + roundings * kByteNoise;
   }
@@ -57,7 +71,7 @@ Verdict Tolerance::judge(const onnx::Model& model, std::span<const Tensor> outpu
       right |= difference.snr_db() >= least_snr_db &&
                error <= 2 * std::sqrt(noise_) * difference.largest_expected();
     } else if (roundings_to_bytes_ == 1) {
-      right = error <= 1 && difference.unequal_count() <= 1 + kMostTies * difference.count();
+      right = error <= 1 && difference.unequal_count() <= 1 + share_of_ties_ * difference.count();
     }
     verdict.checked += difference.count();
     verdict.snr_db = std::min(verdict.snr_db, difference.snr_db());
