@@ -144,6 +144,26 @@ TEST_F(Products, ConvolutionsOfManyBlocks) {
   }
 }
 
+// Deep enough that each row of taps has stretches of its own, and padded with what some kernels see as 0.
+TEST_F(Products, RowsOfTapsThatMeetOnlyPadding) {
+  for (int i = 0; i < 45; ++i) {
+    const int64_t dilation = between(1, 7), size = between(2, 4);
+    const WindowAxis down{.size = size,
+                          .stride = one_of({1, 1, 2, 3}),
+                          .dilation = dilation,
+                          .pad_before = between(0, size * dilation),
+                          .pad_after = (size - 1) * dilation};
+    const WindowAxis across{.size = 2, .dilation = between(1, 2), .pad_before = 2};
+    const DType dtype = i % 3 == 0 ? DType::F32 : byte_type();
+    const int64_t channels = between(150, 400), depth = size * 2 * channels;
+    const int32_t zero_point = is_8bit(dtype) ? lowest_of(dtype) + one_of({0, 0, 128}) : 0;
+    const NodeId x = input(dtype, {one_of({1, 1, 2}), between(1, 14), between(1, 7), channels});
+    const NodeId w =
+        weights(is_8bit(dtype) ? byte_type() : dtype, {one_of({5, 16, 70}), size, 2, channels}, depth);
+    ASSERT_TRUE(matches(finish(Conv{{down, across}, 1, zero_point}, {x, w}, depth), kTies)) << i;
+  }
+}
+
 TEST_F(Products, ShapesThatSuitWinograd) {
   for (int i = 0; i < 24; ++i) {
     const auto axis = [&] {

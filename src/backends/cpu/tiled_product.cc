@@ -40,12 +40,16 @@ class TiledProduct::Worker {
     for (const Stretch& stretch : stretches) {
       const bool is_last = &stretch == &stretches.back();
       const bool requantizes = may_requantize && is_last && stretch.steps > 0;
-      if (stretch.steps > 0) fetch_panels(stretch);
+      const auto [begin, end] =
+          requantizes ? std::pair{int64_t{0}, rows_} : product_.pixels_to_multiply(stretch, block_);
+      if (stretch.steps > 0 && begin < end) fetch_panels(stretch);
       for (int64_t row = 0; row < rows_; row += chunk) {
         const int64_t count = std::min(chunk, rows_ - row);
         auto* sums = reinterpret_cast<int32_t*>(scratch_ + product_.sums_at_) +
                      (stretches.size() > 1 ? row * width_ : 0);
-        multiply(stretch, row, count, sums, requantizes);
+        const int64_t first = std::max(row, begin);
+        const int64_t last = std::min(row + count, end);
+        if (first < last) multiply(stretch, first, last - first, sums + (first - row) * width_, requantizes);
         if (!is_last || requantizes) continue;
         product_.finisher_(
             call_, {sums, width_, count, std::min(width_, layout_.columns - column_), first_row_ + row,
@@ -67,13 +71,13 @@ class TiledProduct::Worker {
     const ProductProblem& problem = product_.problem_;
     prepared_ = index;
     slice_ = &problem.slices[index % problem.slices.size()];
-    const PixelBlock block = product_.blocks_[index / problem.slices.size()];
-    rows_ = block.pixels();
-    first_row_ = slice_->first_row + block.first_pixel(problem.shape);
+    block_ = product_.blocks_[index / problem.slices.size()];
+    rows_ = block_.pixels();
+    first_row_ = slice_->first_row + block_.first_pixel(problem.shape);
     offsets_ = weights_.offsets(slice_->matrix);
     const std::byte* input = call_.operands[kProductInput] + slice_->first_input * problem.form.size;
-    following_ = product_.patch_.following(input, block);
-    product_.patch_.prepare(input, block, scratch_ + product_.patch_at_, starts_);
+    following_ = product_.patch_.following(input, block_);
+    product_.patch_.prepare(input, block_, scratch_ + product_.patch_at_, starts_);
     if (product_.matrix_unit_ != nullptr) flatten();
     if (product_.ones_.empty()) return;
     for (const Stretch& stretch : product_.stretches_) {
@@ -173,6 +177,7 @@ class TiledProduct::Worker {
   int32_t* row_sums_;
 
   int64_t prepared_ = -1;  // A thread's consecutive tasks often share their input.
+  PixelBlock block_{};
   const Slice* slice_ = nullptr;
   const int32_t* offsets_ = nullptr;
   std::span<const std::byte> following_;
@@ -245,6 +250,25 @@ void TiledProduct::divide_steps() {
       done += steps;
     }
   }
+}
+
+// Leaves out the block's first and last rows if the stretch's taps meet only zeros there, as much of a
+// dilated window does. The first stretch starts every sum.
+std::pair<int64_t, int64_t> TiledProduct::pixels_to_multiply(const Stretch& stretch,
+                                                             const PixelBlock& block) const {
+  const ConvShape::Axis& down = problem_.shape.down;
+  if (stretch.first_step == 0 || !down.meets_padding() || block.images > 1 || problem_.form.zero_point != 0 ||
+      matrix_unit_ != nullptr)
+    return {0, block.pixels()};
+  const int64_t tap_steps = problem_.layout.steps() / down.window.size;
+  // How many of the block's rows read above `input_row` with the tap that `step` belongs to.
+  const auto rows_above = [&](int64_t input_row, int64_t step) {
+    const int64_t distance = input_row + down.window.pad_before - step / tap_steps * down.window.dilation;
+    return std::clamp<int64_t>(ceil_div(std::max<int64_t>(distance, 0), down.window.stride) - block.row, 0,
+                               block.rows);
+  };
+  return {rows_above(0, stretch.first_step + stretch.steps - 1) * block.columns,
+          rows_above(down.input, stretch.first_step) * block.columns};
 }
 
 void TiledProduct::make_ones() {

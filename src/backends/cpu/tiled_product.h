@@ -49,6 +49,7 @@ class TiledProduct {
   Patch make_patch(const PixelBlocks& blocks) const;
   PixelBlocks choose_blocks(int threads) const;
   void divide_steps();
+  std::pair<int64_t, int64_t> pixels_to_multiply(const Stretch& stretch, const PixelBlock& block) const;
   void make_ones();
 
   ProductProblem problem_;
