@@ -7,13 +7,12 @@ import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, TypedDict
+from typing import Any, Literal, NamedTuple, TypedDict
 
 import numpy as np
-from numpy.typing import NDArray
 
 from . import _native
-from ._arrays import dtype_named, from_native, to_native
+from ._arrays import NativeArray, dtype_named, from_native, to_native
 from .errors import FallbackWarning, InvalidArgumentError
 
 ModelSource = str | os.PathLike[str] | bytes | bytearray | memoryview
@@ -66,12 +65,44 @@ def is_fast(precision: str) -> bool:
     return precision == "fast"
 
 
-def _node_args(infos: list[tuple[str, str, list[Any]]]) -> list[NodeArg]:
-    onnx_names = {"float32": "float", "float64": "double"}
-    return [
-        NodeArg(name, f"tensor({onnx_names.get(dtype, dtype.replace('_', ''))})", shape)
-        for name, dtype, shape in infos
-    ]
+class _Declaration(NamedTuple):
+    name: str
+    dtype: str
+    shape: list[int | str | None]
+    is_sequence: bool
+    is_optional: bool
+
+    def node_arg(self) -> NodeArg:
+        onnx_names = {"float32": "float", "float64": "double"}
+        kind = f"tensor({onnx_names.get(self.dtype, self.dtype.replace('_', ''))})"
+        kind = f"seq({kind})" if self.is_sequence else kind
+        kind = f"optional({kind})" if self.is_optional else kind
+        return NodeArg(self.name, kind, [] if self.is_sequence else self.shape)
+
+    def native(self, value: Any) -> NativeArray | list[NativeArray] | None:
+        if value is None and (self.is_optional or self.is_sequence):
+            return None
+        if self.is_sequence and isinstance(value, list | tuple):
+            return [to_native(self.name, self._typed(piece)) for piece in value]
+        return to_native(self.name, self._typed(value))
+
+    def _typed(self, value: Any) -> Any:
+        """Lists and Python numbers have no type of their own, so they take the input's."""
+        if type(value) not in (list, tuple, int, float, bool):
+            return value
+        given, wanted = np.asarray(value), dtype_named(self.dtype)
+        converted = given.astype(wanted) if given.dtype.kind in "biuf" else given
+        return converted if "float" in wanted.name or np.array_equal(converted, given) else given
+
+
+def _node_args(infos: list[tuple[Any, ...]]) -> list[NodeArg]:
+    return [_Declaration(*info).node_arg() for info in infos]
+
+
+def _output_from(native: NativeArray | list[NativeArray] | None) -> Any:
+    if isinstance(native, tuple):
+        return from_native(native)
+    return None if native is None else [from_native(piece) for piece in native]
 
 
 class Session:
@@ -110,10 +141,8 @@ class Session:
             "device": device,
             "variant": variant,
         }
-        self._input_types = {
-            name: dtype
-            for name, dtype, _ in self._session.inputs() + self._session.optional_inputs()
-        }
+        inputs = self._session.inputs() + self._session.optional_inputs()
+        self._inputs = {info[0]: _Declaration(*info) for info in inputs}
         self._output_positions = {info[0]: i for i, info in enumerate(self._session.outputs())}
         self._warn()
 
@@ -122,8 +151,11 @@ class Session:
         output_names: Sequence[str] | None,
         input_feed: Mapping[str, Any],
         run_options: None = None,
-    ) -> list[NDArray[Any]]:
-        """Returns the named outputs, or all of them for None. The GIL is released meanwhile."""
+    ) -> list[Any]:
+        """Returns the named outputs, or all of them for None. The GIL is released meanwhile.
+
+        A tensor is an array, a sequence a list of arrays, and an optional without a value None.
+        """
         if run_options is not None:
             raise InvalidArgumentError("run_options must be None")
         if isinstance(output_names, str):
@@ -131,8 +163,11 @@ class Session:
         if not all(isinstance(name, str) for name in input_feed):
             raise TypeError("the keys of input_feed must be names")
         positions = [self._output_position(name) for name in output_names or ()]
-        arrays = {name: to_native(name, self._typed(name, x)) for name, x in input_feed.items()}
-        outputs = [from_native(output) for output in self._session.run(arrays)]
+        natives = {
+            name: self._inputs[name].native(value) if name in self._inputs else None
+            for name, value in input_feed.items()
+        }
+        outputs = [_output_from(output) for output in self._session.run(natives)]
         self._warn()
         return [outputs[i] for i in positions] if positions else outputs
 
@@ -161,14 +196,6 @@ class Session:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         Session.__init__(self, state["model"], **state["options"])
-
-    def _typed(self, name: str, value: Any) -> Any:
-        """Lists and Python numbers have no type of their own, so they take the input's."""
-        if type(value) not in (list, tuple, int, float, bool) or name not in self._input_types:
-            return value
-        given, wanted = np.asarray(value), dtype_named(self._input_types[name])
-        converted = given.astype(wanted) if given.dtype.kind in "biuf" else given
-        return converted if "float" in wanted.name or np.array_equal(converted, given) else given
 
     def _output_position(self, name: str) -> int:
         if name not in self._output_positions:

@@ -61,7 +61,8 @@ void print_placement(const std::vector<Placement>& placement) {
 }
 
 int inspect(const Arguments& arguments) {
-  const SessionOptions options = arguments.session.options();
+  SessionOptions options = arguments.session.options();
+  options.admits_containers = true;
   const auto shapes = parse_shapes(arguments.shapes);
   onnx::Model model = onnx::read_model(arguments.model);
   apply_shapes(shapes, model);

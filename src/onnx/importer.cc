@@ -20,6 +20,19 @@ std::string qualified_name(const std::string& domain, const std::string& op_type
   return overload.empty() ? name : text("{}:{}", name, overload);
 }
 
+void collect_operators(const std::vector<NodeProto>& nodes, std::set<std::string>& names) {
+  for (const NodeProto& node : nodes) {
+    names.insert(qualified_name(node.domain, node.op_type, node.overload));
+    for (const Attribute& attribute : node.attributes) {
+      if (attribute.graph) collect_operators(attribute.graph->nodes, names);
+    }
+  }
+}
+
+std::string qualified_name(const FunctionProto& function) {
+  return qualified_name(function.domain, function.name, function.overload);
+}
+
 // The names that a graph, a branch or a function's body can read.
 struct Scope {
   Graph* graph = nullptr;
@@ -43,17 +56,15 @@ class Importer {
  public:
   Importer(const Model& model, NodeEvaluator evaluator, const ImportOptions& options)
       : model_(model), options_(options), graph_(evaluator, options.assume_no_broadcast) {
-    for (const FunctionProto& function : model.functions)
-      functions_[qualified_name(function.domain, function.name, function.overload)] = &function;
+    for (const FunctionProto& function : model.functions) functions_[qualified_name(function)] = &function;
   }
 
   Graph run() {
-    check_support();
     Scope scope{.graph = &graph_, .opsets = &model_.opsets};
     add_initializers(model_.graph, scope);
     for (const ValueInfo& input : model_.graph.inputs) {
       if (!scope.names.contains(input.name) || options_.shapes.contains(input.name))
-        scope.names[input.name] = {add_graph_input(input)};
+        scope.names[input.name] = is_container(input) ? add_pieces(input) : Binding{add_graph_input(input)};
     }
     for (const NodeProto& node : model_.graph.nodes) graph_.add_origin({node.label(), node.op_type});
     for (size_t position : execution_order(model_.graph.nodes)) {
@@ -61,45 +72,33 @@ class Importer {
       lower_node(model_.graph.nodes[position], scope);
     }
     if (model_.graph.outputs.empty()) fail(ErrorKind::InvalidModel, "the graph has no outputs");
-    for (const ValueInfo& output : model_.graph.outputs)
-      graph_.add_output(output.name, required(scope, output.name));
+    for (const ValueInfo& output : model_.graph.outputs) add_graph_output(output, scope.find(output.name));
     graph_.remove_unused();
     return std::move(graph_);
   }
 
  private:
-  static NodeId required(const Scope& scope, const std::string& name) {
-    const NodeId id = scope.find(name).tensor;
-    if (id == kAbsent) fail(ErrorKind::Unsupported, "output '{}' is not a tensor", name);
-    return id;
+  bool is_container(const ValueInfo& info) const { return info.piece && options_.lengths; }
+
+  [[noreturn]] static void refuse_type(std::string_view role, const ValueInfo& info) {
+    fail(ErrorKind::Unsupported, "{} '{}' is not a tensor; {}", role, info.name,
+         info.piece ? "only Python's Session takes and gives sequences and optionals"
+                    : "its type is not declared, or not supported");
   }
 
-  void collect_unsupported(const std::vector<NodeProto>& nodes, std::set<std::string>& names) const {
-    for (const NodeProto& node : nodes) {
-      const std::string name = qualified_name(node.domain, node.op_type, node.overload);
-      if (!lowerings().contains(name) && !functions_.contains(name)) names.insert(name);
-      for (const Attribute& attribute : node.attributes) {
-        if (attribute.graph) collect_unsupported(attribute.graph->nodes, names);
-      }
-    }
+  void add_graph_output(const ValueInfo& output, const Binding& binding) {
+    if (is_container(output)) return add_container_output(graph_, output, binding);
+    if (binding.tensor == kAbsent) refuse_type("output", output);
+    graph_.add_output(output.name, binding.tensor);
   }
 
-  void check_support() const {
-    std::set<std::string> names;
-    collect_unsupported(model_.graph.nodes, names);
-    for (const FunctionProto& function : model_.functions) {
-      if (!lowerings().contains(qualified_name(function.domain, function.name, function.overload)))
-        collect_unsupported(function.nodes, names);
-    }
-    if (!names.empty()) {
-      fail(ErrorKind::Unsupported, "unsupported operator{}: {}", names.size() > 1 ? "s" : "",
-           join({names.begin(), names.end()}, ", "));
-    }
-    const auto opset = model_.opsets.find("");
-    if (opset != model_.opsets.end() && (opset->second < kOldestOpset || opset->second > kNewestOpset)) {
-      fail(ErrorKind::Unsupported, "opset {} is not supported; nybble reads opsets {} to {}", opset->second,
-           kOldestOpset, kNewestOpset);
-    }
+  Binding add_pieces(const ValueInfo& input) {
+    const auto length = options_.lengths->find(input.name);
+    if (length == options_.lengths->end()) return {.is_nothing = true};
+    std::vector<Value> pieces;
+    for (int64_t i = 0; i < length->second; ++i)
+      pieces.emplace_back(graph_, add_graph_input({piece_name(input.name, i), input.piece->data_type}));
+    return input.is_sequence ? Binding{.sequence = pieces} : Binding{pieces.at(0).id()};
   }
 
   static void add_initializers(const GraphProto& proto, Scope& scope) {
@@ -108,9 +107,7 @@ class Importer {
   }
 
   NodeId add_graph_input(const ValueInfo& input) {
-    if (input.data_type == 0)
-      fail(ErrorKind::Unsupported,
-           "input '{}' is not a tensor; sequences, maps and optionals are not supported", input.name);
+    if (input.data_type == 0) refuse_type("input", input);
     if (options_.make_input) return options_.make_input(graph_, input);
     if (const auto value = options_.values.find(input.name); value != options_.values.end())
       return add_constant(graph_, value->second);
@@ -242,12 +239,34 @@ const Lowerings& lowerings() {
   return kTable;
 }
 
-Graph import_model(const Model& model, NodeEvaluator evaluator, const ImportOptions& options) try {
-  return Importer(model, evaluator, options).run();
-} catch (const NeedsInput&) {
-  throw;
-} catch (const Error& error) {
-  throw error.within(model.label);
+void check_support(const Model& model) {
+  std::set<std::string> names;
+  collect_operators(model.graph.nodes, names);
+  for (const FunctionProto& function : model.functions) {
+    if (!lowerings().contains(qualified_name(function))) collect_operators(function.nodes, names);
+  }
+  for (const FunctionProto& function : model.functions) names.erase(qualified_name(function));
+  std::erase_if(names, [](const std::string& name) { return lowerings().contains(name); });
+  if (!names.empty()) {
+    fail(ErrorKind::Unsupported, "{}: unsupported operator{}: {}", model.label, names.size() > 1 ? "s" : "",
+         join({names.begin(), names.end()}, ", "));
+  }
+  const auto opset = model.opsets.find("");
+  if (opset != model.opsets.end() && (opset->second < kOldestOpset || opset->second > kNewestOpset)) {
+    fail(ErrorKind::Unsupported, "{}: opset {} is not supported; nybble reads opsets {} to {}", model.label,
+         opset->second, kOldestOpset, kNewestOpset);
+  }
+}
+
+Graph import_model(const Model& model, NodeEvaluator evaluator, const ImportOptions& options) {
+  check_support(model);
+  try {
+    return Importer(model, evaluator, options).run();
+  } catch (const NeedsInput&) {
+    throw;
+  } catch (const Error& error) {
+    throw error.within(model.label);
+  }
 }
 
 }  // namespace nybble::onnx

@@ -7,7 +7,7 @@
 
 #include "base/error.h"
 #include "ir/graph.h"
-#include "onnx/model.h"
+#include "onnx/containers.h"
 
 namespace nybble::onnx {
 
@@ -22,6 +22,8 @@ struct ImportOptions {
   std::map<std::string, Tensor> values;
   // If set, it adds the node that stands for each input without an initializer.
   std::function<NodeId(Graph&, const ValueInfo&)> make_input;
+  // If set, inputs and outputs may be containers.
+  std::optional<Lengths> lengths;
 };
 
 // The graph's form depends on an input that is not known yet. Importing again with that part of it
@@ -45,7 +47,8 @@ class NeedsInput : public Error {
   int64_t axis;  // Whose size is needed.
 };
 
-// Lists every unsupported operator at once, before lowering any.
+// Throws if the opset or any operators are unsupported, and lists all of those. Importing starts with it.
+void check_support(const Model& model);
 Graph import_model(const Model& model, NodeEvaluator evaluator, const ImportOptions& options = {});
 
 }  // namespace nybble::onnx

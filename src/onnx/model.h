@@ -62,6 +62,10 @@ struct ValueInfo {
   int64_t data_type = 0;  // 0 unless it is a tensor.
   std::optional<std::vector<Dimension>> shape;
   std::string_view wire;
+  // Set for a container: a sequence of such tensors, an optional one, or an optional sequence.
+  std::shared_ptr<const ValueInfo> piece;
+  bool is_sequence = false;
+  bool is_optional = false;
 
   bool admits(const Shape& sizes) const;
 };

@@ -234,14 +234,30 @@ class Reader {
     });
   }
 
+  // Maps, and containers nested in other ways, are left without a type.
+  static void read_type(std::string_view message, ValueInfo& info) {
+    for_each_field(message, [&](const Field& type) {
+      const bool is_contained = info.is_sequence || info.is_optional;
+      if (type.number == 1 && is_contained) {
+        ValueInfo piece{info.name};
+        read_tensor_type(type.bytes(), piece);
+        info.piece = std::make_shared<const ValueInfo>(std::move(piece));
+      } else if (type.number == 1) {
+        read_tensor_type(type.bytes(), info);
+      } else if ((type.number == 4 && !info.is_sequence) || (type.number == 9 && !is_contained)) {
+        (type.number == 4 ? info.is_sequence : info.is_optional) = true;
+        for_each_field(type.bytes(), [&](const Field& element) {
+          if (element.number == 1) read_type(element.bytes(), info);
+        });
+      }
+    });
+  }
+
   static ValueInfo read_value_info(std::string_view message) {
     ValueInfo info{.wire = message};
     for_each_field(message, [&](const Field& field) {
       if (field.number == 1) info.name = field.bytes();
-      if (field.number != 2) return;
-      for_each_field(field.bytes(), [&](const Field& type) {
-        if (type.number == 1) read_tensor_type(type.bytes(), info);
-      });
+      if (field.number == 2) read_type(field.bytes(), info);
     });
     return info;
   }

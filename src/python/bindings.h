@@ -25,7 +25,8 @@ class WithoutGil {
 
 // A path as str, or the model itself as bytes. Releases the GIL while it reads.
 onnx::Model model_from(nb::handle source);
-// Borrows the arrays of a dict from names to what nybble._arrays.to_native returns.
+// Borrows the array in what nybble._arrays.to_native returns, or in each entry of a dict of such.
+Tensor tensor_from(const std::string& name, nb::handle native);
 Feeds feeds_from(const nb::dict& arrays);
 // What nybble._arrays.from_native takes. The array shares the tensor's memory.
 nb::tuple array_from(const Tensor& tensor);

@@ -15,16 +15,19 @@ onnx::Model model_from(nb::handle source) {
   return is_path ? onnx::read_model(contents) : onnx::read_model_bytes(std::move(contents));
 }
 
+Tensor tensor_from(const std::string& name, nb::handle native) {
+  const auto type_name = nb::cast<std::string>(native[0]);
+  const auto dtype = dtype_named(type_name);
+  if (!dtype) fail(ErrorKind::InvalidArgument, "input '{}' has the unsupported type {}", name, type_name);
+  const auto array = nb::cast<nb::ndarray<nb::ro, nb::c_contig, nb::device::cpu>>(native[1], false);
+  return {*dtype, {array.shape_ptr(), array.shape_ptr() + array.ndim()}, array.data(), nullptr};
+}
+
 Feeds feeds_from(const nb::dict& arrays) {
   Feeds feeds;
   for (auto [key, entry] : arrays) {
     const auto name = nb::cast<std::string>(key);
-    const auto type_name = nb::cast<std::string>(entry[0]);
-    const auto dtype = dtype_named(type_name);
-    if (!dtype) fail(ErrorKind::InvalidArgument, "input '{}' has the unsupported type {}", name, type_name);
-    const auto array = nb::cast<nb::ndarray<nb::ro, nb::c_contig, nb::device::cpu>>(entry[1], false);
-    feeds[name] =
-        Tensor(*dtype, {array.shape_ptr(), array.shape_ptr() + array.ndim()}, array.data(), nullptr);
+    feeds[name] = tensor_from(name, entry);
   }
   return feeds;
 }

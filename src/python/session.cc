@@ -17,6 +17,7 @@ void construct(BoundSession* self, nb::handle source, const std::string& backend
                int threads, bool strict, bool fast, const std::string& variant) {
   SessionOptions options{
       {device, threads, fast ? Precision::Fast : Precision::Exact, variant}, backend, strict};
+  options.admits_containers = true;
   options.warn = [self](const std::string& message) {
     const std::scoped_lock lock(self->mutex);
     self->warnings.push_back(message);
@@ -39,28 +40,50 @@ nb::list take_warnings(BoundSession& self) {
   return messages;
 }
 
-nb::list run(const BoundSession& self, const nb::dict& arrays) {
-  const Feeds feeds = feeds_from(arrays);
-  std::vector<Tensor> outputs;
+onnx::Datum datum_from(const std::string& name, nb::handle native) {
+  if (native.is_none()) return {};
+  if (!nb::isinstance<nb::list>(native)) return tensor_from(name, native);
+  std::vector<Tensor> pieces;
+  for (nb::handle piece : native) pieces.push_back(tensor_from(name, piece));
+  return pieces;
+}
+
+nb::object native_from(const onnx::Datum& datum) {
+  if (const auto* tensor = std::get_if<Tensor>(&datum)) return array_from(*tensor);
+  if (std::holds_alternative<std::monostate>(datum)) return nb::none();
+  nb::list pieces;
+  for (const Tensor& piece : std::get<std::vector<Tensor>>(datum)) pieces.append(array_from(piece));
+  return pieces;
+}
+
+nb::list run(const BoundSession& self, const nb::dict& natives) {
+  std::map<std::string, onnx::Datum> data;
+  for (auto [key, native] : natives) {
+    const auto name = nb::cast<std::string>(key);
+    data[name] = datum_from(name, native);
+  }
+  std::vector<onnx::Datum> outputs;
   {
     const WithoutGil released;
-    outputs = self.session->run(feeds);
+    outputs = self.session->run_data(data);
   }
   nb::list results;
-  for (const Tensor& output : outputs) results.append(array_from(output));
+  for (const onnx::Datum& output : outputs) results.append(native_from(output));
   return results;
 }
 
 nb::list describe(const std::vector<onnx::ValueInfo>& infos) {
   nb::list described;
   for (const onnx::ValueInfo& info : infos) {
+    const onnx::ValueInfo& tensor = info.piece ? *info.piece : info;
     nb::list shape;
-    for (const auto& [size, name] : info.shape.value_or(std::vector<onnx::Dimension>())) {
+    for (const auto& [size, name] : tensor.shape.value_or(std::vector<onnx::Dimension>())) {
       shape.append(size >= 0 ? nb::int_(size) : name.empty() ? nb::none() : nb::object(string_from(name)));
     }
-    const auto dtype = dtype_numbered(info.data_type);
-    described.append(
-        nb::make_tuple(string_from(info.name), string_from(dtype ? name_of(*dtype) : "undefined"), shape));
+    const auto dtype = dtype_numbered(tensor.data_type);
+    described.append(nb::make_tuple(string_from(info.name),
+                                    string_from(dtype ? name_of(*dtype) : "undefined"), shape,
+                                    info.is_sequence, info.is_optional));
   }
   return described;
 }

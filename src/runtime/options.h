@@ -13,6 +13,8 @@ struct SessionOptions : BackendOptions {
   bool strict = false;
   // Told once about each kind of fallback, with its reason.
   std::function<void(const std::string&)> warn;
+  // Loads a model with sequences or optionals among its inputs or outputs, which needs Session::run_data.
+  bool admits_containers = false;
 };
 
 // Where one node of the model file runs.

@@ -42,6 +42,10 @@ std::string names_of(const std::vector<onnx::ValueInfo>& infos) {
   return names.empty() ? "none" : join(names, ", ");
 }
 
+[[noreturn]] void report_missing(const onnx::ValueInfo& input) {
+  fail(ErrorKind::InvalidArgument, "input '{}' ({}) is missing", input.name, to_string(input));
+}
+
 }  // namespace
 
 Session::Session(const std::filesystem::path& path, const SessionOptions& options)
@@ -67,6 +71,14 @@ Session::Session(onnx::Model model, std::shared_ptr<Backend> backend, SessionOpt
                      said = std::set<std::string>()](const std::string& message) mutable {
       if (said.insert(message).second) warn(message);
     };
+  }
+  const auto container =
+      std::ranges::find_if(inputs_, [](const auto& info) { return info.piece != nullptr; });
+  has_container_inputs_ = container != inputs_.end();
+  if (options_.admits_containers && has_container_inputs_) {
+    onnx::check_support(model_);
+    why_deferred_ = text("the graph's form depends on the number of tensors in input '{}'", container->name);
+    return;
   }
   try {
     variants_.push_back(compile({}));
@@ -116,8 +128,7 @@ void Session::check_feeds(const Feeds& feeds) const {
     }
   }
   for (const onnx::ValueInfo& info : inputs_) {
-    if (!feeds.contains(info.name))
-      fail(ErrorKind::InvalidArgument, "input '{}' ({}) is missing", info.name, to_string(info));
+    if (!info.piece && !feeds.contains(info.name)) report_missing(info);
   }
 }
 
@@ -134,12 +145,14 @@ bool Session::serves(const Variant& variant, const Feeds& feeds) const {
   auto is_overlooked = [&](const onnx::ValueInfo& info) {
     return feeds.contains(info.name) && !assumed.shapes.contains(info.name);
   };
+  const bool has_only_inputs = feeds.size() == inputs_.size() && !has_container_inputs_;
   return std::ranges::all_of(assumed.shapes, same_shape) && std::ranges::all_of(assumed.values, same_value) &&
-         (feeds.size() == inputs_.size() || std::ranges::none_of(optional_inputs_, is_overlooked));
+         (has_only_inputs || std::ranges::none_of(optional_inputs_, is_overlooked));
 }
 
 Session::Variant Session::compile(onnx::ImportOptions assumptions) const {
   for (const auto& file : model_.files) file->require_unchanged();
+  if (options_.admits_containers && !assumptions.lengths) assumptions.lengths.emplace();
   Graph graph = onnx::import_model(model_, evaluate_node, assumptions);
   try {
     optimize(graph);
@@ -149,22 +162,27 @@ Session::Variant Session::compile(onnx::ImportOptions assumptions) const {
   }
 }
 
-std::shared_ptr<const Program> Session::program_for(const Feeds& feeds, bool assume_no_broadcast) const {
+std::shared_ptr<const Program> Session::program_for(const Feeds& feeds, const onnx::Lengths& lengths,
+                                                    bool assume_no_broadcast) const {
   const std::scoped_lock lock(mutex_);
   if (abandon_inherited_device()) {
     backend_ = make_backend(device_.backend, options_);
     fork_generation_ = fork_generation();
   }
   const auto found = std::ranges::find_if(variants_, [&](const Variant& variant) {
-    return variant.assumptions.assume_no_broadcast == assume_no_broadcast && serves(variant, feeds);
+    return variant.assumptions.assume_no_broadcast == assume_no_broadcast &&
+           variant.assumptions.lengths.value_or(lengths) == lengths && serves(variant, feeds);
   });
   if (found != variants_.end()) {
     variants_.splice(variants_.begin(), variants_, found);
     return found->program;
   }
   onnx::ImportOptions assumptions{assume_no_broadcast};
-  for (const auto& [name, tensor] : feeds)
-    assumptions.shapes[name] = shape_to_compile_for(input_named(name), tensor);
+  if (!lengths.empty()) assumptions.lengths = lengths;
+  for (const auto& [name, tensor] : feeds) {
+    const bool is_piece = !input_positions_.contains(name);
+    assumptions.shapes[name] = shape_to_compile_for(is_piece ? onnx::ValueInfo() : input_named(name), tensor);
+  }
   while (true) {
     try {
       variants_.push_front(compile(assumptions));
@@ -200,8 +218,39 @@ std::vector<Tensor> Session::run(const Feeds& feeds, std::vector<ProfiledLaunch>
 std::vector<Tensor> Session::run_into(const Feeds& feeds, std::span<const Tensor> destinations,
                                       std::vector<ProfiledLaunch>* profile) const {
   check_feeds(feeds);
+  return run_checked(feeds, {}, destinations, profile);
+}
+
+std::vector<onnx::Datum> Session::run_data(const std::map<std::string, onnx::Datum>& data) const {
+  Feeds feeds, pieces;
+  onnx::Lengths lengths;
+  for (const auto& [name, datum] : data) {
+    const onnx::ValueInfo& info = input_named(name);
+    if (info.piece) {
+      onnx::take_apart(info, datum, pieces, lengths);
+    } else if (const auto* tensor = std::get_if<Tensor>(&datum)) {
+      feeds[name] = *tensor;
+    } else {
+      fail(ErrorKind::InvalidArgument, "input '{}' must be {}", name, to_string(info));
+    }
+  }
+  check_feeds(feeds);
+  for (const onnx::ValueInfo& info : inputs_) {
+    if (!info.is_optional && !data.contains(info.name)) report_missing(info);
+  }
+  for (const auto& [name, piece] : pieces) {
+    if (input_positions_.contains(name))
+      fail(ErrorKind::Unsupported, "'{}' names both an input and a piece of another", name);
+  }
+  feeds.merge(pieces);
+  return onnx::put_together(outputs(), run_checked(feeds, lengths, {}, nullptr));
+}
+
+std::vector<Tensor> Session::run_checked(const Feeds& feeds, const onnx::Lengths& lengths,
+                                         std::span<const Tensor> destinations,
+                                         std::vector<ProfiledLaunch>* profile) const {
   auto run_with = [&](bool assume_no_broadcast) {
-    const std::shared_ptr<const Program> program = program_for(feeds, assume_no_broadcast);
+    const std::shared_ptr<const Program> program = program_for(feeds, lengths, assume_no_broadcast);
     std::vector<Tensor> inputs;
     for (NodeId id : program->graph().inputs())
       inputs.push_back(feeds.at(program->graph()[id].as<Input>()->name));
@@ -219,6 +268,10 @@ std::vector<Tensor> Session::run_into(const Feeds& feeds, std::span<const Tensor
 }
 
 std::string to_string(const onnx::ValueInfo& info) {
+  if (info.piece) {
+    return text("{}{}{}", info.is_optional ? "optional " : "", info.is_sequence ? "sequence of " : "",
+                to_string(*info.piece));
+  }
   const auto dtype = dtype_numbered(info.data_type);
   std::string spelling(dtype ? name_of(*dtype) : "unknown");
   if (!info.shape) return spelling;

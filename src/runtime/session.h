@@ -47,6 +47,8 @@ class Session {
   // The same, but writes each output in place that has a tensor at its position in `destinations`.
   std::vector<Tensor> run_into(const Feeds& feeds, std::span<const Tensor> destinations,
                                std::vector<ProfiledLaunch>* profile = nullptr) const;
+  // As `run`, for a model whose inputs and outputs need not be tensors.
+  std::vector<onnx::Datum> run_data(const std::map<std::string, onnx::Datum>& data) const;
 
  private:
   // A program, and what it takes for granted about the inputs.
@@ -56,9 +58,13 @@ class Session {
   };
 
   void check_feeds(const Feeds& feeds) const;
+  std::vector<Tensor> run_checked(const Feeds& feeds, const onnx::Lengths& lengths,
+                                  std::span<const Tensor> destinations,
+                                  std::vector<ProfiledLaunch>* profile) const;
   bool serves(const Variant& variant, const Feeds& feeds) const;
   Variant compile(onnx::ImportOptions assumptions) const;
-  std::shared_ptr<const Program> program_for(const Feeds& feeds, bool assume_no_broadcast) const;
+  std::shared_ptr<const Program> program_for(const Feeds& feeds, const onnx::Lengths& lengths,
+                                             bool assume_no_broadcast) const;
   bool is_known_to_broadcast(const Feeds& feeds) const;
   void remember_broadcast(const Feeds& feeds) const;
   bool abandon_inherited_device() const;
@@ -69,6 +75,7 @@ class Session {
   std::vector<onnx::ValueInfo> inputs_;
   std::vector<onnx::ValueInfo> optional_inputs_;
   std::map<std::string, size_t> input_positions_;
+  bool has_container_inputs_ = false;
   std::string why_deferred_;
 
   mutable std::mutex mutex_;

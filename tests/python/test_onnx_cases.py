@@ -65,6 +65,9 @@ def test_node_case(backend, case):
             run()
         except AssertionError as error:
             assert "Mismatched elements" in str(error)  # The type and the shape are right.
+    elif reason == "(the runner fails)":
+        with pytest.raises(TypeError, match="Unable to compare"):
+            run()
     else:
         with pytest.raises(nybble.UnsupportedError, match=reason):
             run()

@@ -9,7 +9,8 @@ namespace {
 
 Value tensor_of(Graph& graph, const Binding& binding) {
   if (binding.tensor == kAbsent)
-    fail(ErrorKind::Unsupported, "a sequence cannot pass here when the data decides what runs");
+    fail(ErrorKind::Unsupported,
+         "a sequence or an empty optional cannot pass here when the data decides what runs");
   return {graph, binding.tensor};
 }
 

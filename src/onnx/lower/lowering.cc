@@ -157,7 +157,7 @@ std::vector<Value> Lowering::lower_as(const std::string& name, std::vector<Bindi
 }
 
 const Binding& Lowering::result(size_t i) const {
-  if (!outputs_[i].is_present())
+  if (!outputs_[i].is_present() && !outputs_[i].is_nothing)
     fail(ErrorKind::Unsupported, "output {} ('{}') is not supported", i, proto_.outputs[i]);
   return outputs_[i];
 }

@@ -21,6 +21,7 @@ struct Binding {
   NodeId tensor = kAbsent;
   std::optional<std::vector<Value>> sequence;
   NodeId stacked = kAbsent;
+  bool is_nothing = false;  // An optional without a value.
 
   bool is_present() const { return tensor != kAbsent || sequence || stacked != kAbsent; }
 };
@@ -49,7 +50,7 @@ class Lowering {
   // ---- Inputs. All but `has` and `binding` throw if the input is absent.
   size_t input_count() const { return inputs_.size(); }
   bool has(size_t i) const { return i < inputs_.size() && inputs_[i].is_present(); }
-  Binding binding(size_t i) const { return has(i) ? inputs_[i] : Binding{}; }
+  Binding binding(size_t i) const { return i < inputs_.size() ? inputs_[i] : Binding{}; }
   std::vector<Value> sequence(size_t i) const;
   Value input(size_t i) const;
   Value input(size_t i, int least_rank) const;

@@ -79,6 +79,31 @@ void lower_concat_from_sequence(Lowering& node) {
   node.output(stacks ? stack(pieces, axis) : concat(pieces, axis));
 }
 
+// Inputs that are not sequences go whole to each call.
+void lower_sequence_map(Lowering& node) {
+  const size_t length = node.sequence(0).size();
+  std::vector<std::vector<Value>> columns, results(node.output_count());
+  for (size_t i = 0; i < node.input_count(); ++i) {
+    const bool is_whole = node.binding(i).tensor != kAbsent;
+    columns.push_back(is_whole ? std::vector(length, node.input(i)) : node.sequence(i));
+    if (columns[i].size() != length) {
+      fail(ErrorKind::InvalidArgument, "input {} has {} tensors, but input 0 has {}", i, columns[i].size(),
+           length);
+    }
+  }
+  for (size_t k = 0; k < length; ++k) {
+    std::vector<Binding> arguments;
+    for (const std::vector<Value>& column : columns) arguments.push_back({column[k].id()});
+    const std::vector<Binding> outputs = node.call("body", arguments);
+    for (size_t i = 0; i < results.size(); ++i) {
+      if (i >= outputs.size() || outputs[i].tensor == kAbsent)
+        fail(ErrorKind::InvalidModel, "the body gives no tensor for output {}", i);
+      results[i].emplace_back(node.graph(), outputs[i].tensor);
+    }
+  }
+  for (size_t i = 0; i < results.size(); ++i) node.bind(i, {.sequence = results[i]});
+}
+
 }  // namespace
 
 void add_sequence_lowerings(Lowerings& table) {
@@ -101,7 +126,14 @@ void add_sequence_lowerings(Lowerings& table) {
   };
   table["SplitToSequence"] = lower_split_to_sequence;
   table["ConcatFromSequence"] = lower_concat_from_sequence;
-  table["OptionalGetElement"] = [](Lowering& node) { node.bind(0, node.binding(0)); };
+  table["SequenceMap"] = lower_sequence_map;
+  table["Optional"] = [](Lowering& node) {
+    node.bind(0, node.has(0) ? node.binding(0) : Binding{.is_nothing = true});
+  };
+  table["OptionalGetElement"] = [](Lowering& node) {
+    if (!node.has(0)) fail(ErrorKind::InvalidArgument, "the optional has no value");
+    node.bind(0, node.binding(0));
+  };
   table["OptionalHasElement"] = [](Lowering& node) {
     node.output({node.graph(), add_scalar(node.graph(), DType::Bool, node.has(0) ? 1 : 0)});
   };
