@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <unordered_map>
-#include <unordered_set>
 #include <utility>
 
 #include "base/cancel.h"
@@ -31,6 +30,19 @@ Stage stage_of(const Graph& graph, const Node& node) {
 }
 
 uint64_t hash_of(const Dim& a, const Dim& b) { return a.hash() * 1'000'003 + b.hash(); }
+
+// With a bit for each node, it stays in the cache for a whole graph, yet costs little for a few nodes.
+class NodeSet {
+ public:
+  bool insert(NodeId id) {
+    uint64_t& word = words_[id / 64];
+    const uint64_t bit = uint64_t{1} << (id % 64);
+    return (std::exchange(word, word | bit) & bit) == 0;
+  }
+
+ private:
+  std::unordered_map<NodeId, uint64_t> words_;
+};
 
 }  // namespace
 
@@ -85,17 +97,17 @@ Tensor Graph::constant(NodeId id) const {
 std::vector<NodeId> Graph::ancestors(std::span<const NodeId> roots,
                                      const std::function<bool(NodeId)>& stop) const {
   std::vector<NodeId> order;
-  std::unordered_set<NodeId> seen = {kAbsent};
+  NodeSet seen;
   std::vector<std::pair<NodeId, size_t>> stack;  // A node and its next operand.
   for (NodeId root : roots) {
-    if (seen.insert(root).second) stack.emplace_back(root, 0);
+    if (root != kAbsent && seen.insert(root)) stack.emplace_back(root, 0);
     while (!stack.empty()) {
       auto& [id, next] = stack.back();
       const std::vector<NodeId>& operands = (*this)[id].operands;
       if (next == operands.size() || (next == 0 && stop && stop(id))) {
         order.push_back(id);
         stack.pop_back();
-      } else if (const NodeId operand = operands[next++]; seen.insert(operand).second) {
+      } else if (const NodeId operand = operands[next++]; operand != kAbsent && seen.insert(operand)) {
         stack.emplace_back(operand, 0);
       }
     }

@@ -55,6 +55,13 @@ TEST_F(Arrays, ConcatAndGather) {
   }
 }
 
+TEST_F(Arrays, GatherOfSingleElementsSplitsRowsAmongTasks) {
+  for (const DType dtype : {DType::U8, DType::F16, DType::F32, DType::I64}) {
+    const Tensor indices = random_tensor(random_, one_of({DType::I32, DType::I64}), {9001}, -37, 36);
+    ASSERT_TRUE(matches(graph_.add(Gather{1}, {input(dtype, {5, 37}), input(indices)}), {0}));
+  }
+}
+
 TEST_F(Arrays, GatherRejectsAnIndexOutOfRange) {
   const NodeId y = graph_.add(
       Gather{0}, {input(DType::F32, {4, 2}), input(random_tensor(random_, DType::I64, {1}, 4, 4))});

@@ -181,6 +181,28 @@ def test_control_flow_follows_the_input_shape():
         assert_matches_onnxruntime(model, session, {"x": normal(*shape)})
 
 
+@pytest.mark.parametrize("centred", [0, 1])
+@pytest.mark.parametrize(("most", "overlap"), [(0, 0.5), (17, 0.3), (999, 0), (999, 0.2), (999, 1)])
+def test_suppression_of_many_boxes(centred, most, overlap):
+    corners = 9 * normal(2, 301, 2)
+    sizes = 6 * abs(normal(2, 301, 2, seed=1)) * (np.arange(301) % 50 != 0)[:, None]
+    ends = sizes if centred else corners + sizes * np.sign(normal(2, 301, 2, seed=2))
+    feeds = {"b": np.concatenate([corners, ends], 2, dtype=f32), "s": normal(2, 3, 301).round(1)}
+    node = f"y = NonMaxSuppression<center_point_box={centred}>(b, s, most, overlap, least)"
+    check(node, feeds, outputs="int64 y", most=[most], overlap=f32([overlap]), least=f32([-0.5]))
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64", "int8", "int32", "int64"])
+def test_nonzero_of_signed_zeros_and_extremes(dtype):
+    if "int" in dtype:
+        values = [0, np.iinfo(dtype).min, 0, -1, 1]
+    else:
+        values = [-0.0, np.nan, 0, -np.inf, np.finfo(dtype).smallest_subnormal]
+    kind = {"float32": "float", "float64": "double"}.get(dtype, dtype)
+    session = session_for(make_model(f"({kind}[5] x) => (int64 y) {{ y = NonZero(x) }}"))
+    assert session.run(None, {"x": np.array(values, dtype)})[0].tolist() == [[1, 3, 4]]
+
+
 def test_sequences_inside_a_graph():
     body = (
         "s = SplitToSequence<keepdims=0>(x) first = SequenceAt(s, zero) "

@@ -25,6 +25,8 @@ using Wide = std::conditional_t<std::is_integral_v<T>, uint64_t, double>;
 using CombineRow = void (*)(Combining, std::byte* row, const std::byte* update, int64_t bytes);
 
 void replace_row(Combining /*combining*/, std::byte* row, const std::byte* update, int64_t bytes) {
+  if (bytes == 4) return static_cast<void>(std::memcpy(row, update, 4));  // One element needs no call.
+  if (bytes == 8) return static_cast<void>(std::memcpy(row, update, 8));
   std::copy_n(update, bytes, row);
 }
 

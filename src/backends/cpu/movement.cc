@@ -65,10 +65,28 @@ void for_each_part(ThreadPool& pool, int64_t rows, int64_t row_bytes, const Copy
   });
 }
 
+// For rows of one word, which a call of memcpy each would dwarf.
+template <int64_t kBytes, class Index>
+void gather_words(const Call& call, int64_t outer, int64_t size, int64_t count) {
+  for_each_part(call.pool, outer, count * kBytes, [&](int64_t row, int64_t begin, int64_t end) {
+    const auto* indices = call.operand<Index>(1);
+    const std::byte* source = call.operands[0] + row * size * kBytes;
+    std::byte* target = call.output + row * count * kBytes;
+    for (int64_t i = begin / kBytes; i < end / kBytes; ++i) {
+      const int64_t index = indices[i];
+      std::memcpy(target + i * kBytes, source + (index < 0 ? index + size : index) * kBytes, kBytes);
+    }
+  });
+}
+
 template <class Index>
 void gather(const Call& call, int64_t outer, int64_t size, int64_t count, int64_t bytes) {
   const auto* indices = call.operand<Index>(1);
   for (const int64_t index : std::span(indices, count)) checked_index(index, size);
+  if (bytes == 1) return gather_words<1, Index>(call, outer, size, count);
+  if (bytes == 2) return gather_words<2, Index>(call, outer, size, count);
+  if (bytes == 4) return gather_words<4, Index>(call, outer, size, count);
+  if (bytes == 8) return gather_words<8, Index>(call, outer, size, count);
   for_each_part(call.pool, outer * count, bytes, [&](int64_t row, int64_t begin, int64_t end) {
     const int64_t index = indices[row % count];
     const int64_t source = row / count * size + (index < 0 ? index + size : index);

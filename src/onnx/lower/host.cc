@@ -1,14 +1,11 @@
 // Rare operators that run as host functions.
 #include <algorithm>
-#include <array>
 #include <cmath>
 #include <mutex>
-#include <numeric>
 #include <random>
-#include <set>
-#include <tuple>
 
 #include "ir/size_folding.h"
+#include "onnx/host_functions.h"
 #include "onnx/lower/lowering.h"
 
 namespace nybble::onnx {
@@ -37,13 +34,7 @@ Value found_on_host(const std::vector<Value>& operands, const Dim& capacity,
 }
 
 Value nonzero_positions(Value x) {
-  return found_on_host({x}, product(x.dims()), [](Tensors tensors) {
-    Shape positions;
-    for (int64_t i = 0; i < tensors[0].size(); ++i) {
-      if (tensors[0].real(i) != 0) positions.push_back(i);
-    }
-    return positions;
-  });
+  return found_on_host({x}, product(x.dims()), [](Tensors operands) { return find_nonzero(operands[0]); });
 }
 
 // Row-major positions as a coordinate for each axis, stacked on `axis`.
@@ -64,45 +55,6 @@ void lower_compress(Lowering& node) {
                                                 : x.reshape({product(x.dims())}).gather(0, kept));
 }
 
-double overlap(const Tensor& boxes, int64_t first, int64_t second, bool centred) {
-  auto extent = [&](int64_t box, int axis) {
-    const auto a = static_cast<float>(boxes.real(4 * box + axis));
-    const auto b = static_cast<float>(boxes.real(4 * box + axis + 2));
-    return centred ? std::pair{a - b / 2, a + b / 2} : std::pair{std::min(a, b), std::max(a, b)};
-  };
-  std::array<float, 3> areas = {1, 1, 1};
-  for (int axis : {0, 1}) {
-    const auto [low, high] = extent(first, axis);
-    const auto [other_low, other_high] = extent(second, axis);
-    areas = {areas[0] * (high - low), areas[1] * (other_high - other_low),
-             areas[2] * std::max(std::min(high, other_high) - std::max(low, other_low), 0.0F)};
-  }
-  return areas[2] > 0 ? areas[2] / (areas[0] + areas[1] - areas[2]) : 0;
-}
-
-// Operands: boxes, scores, most boxes a class, largest overlap, least score. Gives positions in the scores.
-Shape suppress(Tensors operands, bool centred) {
-  const Tensor& scores = operands[1];
-  const int64_t count = scores.shape()[2];
-  Shape selected;
-  for (int64_t first = 0; first < scores.size(); first += count) {
-    Shape candidates(count);
-    std::iota(candidates.begin(), candidates.end(), first);
-    std::erase_if(candidates, [&](int64_t i) { return !(scores.real(i) > operands[4].real(0)); });
-    std::ranges::stable_sort(candidates, std::greater(), [&](int64_t i) { return scores.real(i); });
-    const int64_t to_box = first / count / scores.shape()[1] * count - first;
-    const int64_t start = std::ssize(selected);
-    for (int64_t candidate : candidates) {
-      if (std::ssize(selected) - start >= operands[2].integer(0)) break;
-      auto covers = [&](int64_t kept) {
-        return overlap(operands[0], kept + to_box, candidate + to_box, centred) > operands[3].real(0);
-      };
-      if (std::none_of(selected.begin() + start, selected.end(), covers)) selected.push_back(candidate);
-    }
-  }
-  return selected;
-}
-
 void lower_non_max_suppression(Lowering& node) {
   const Value scores = node.input_of_rank(1, 3);
   const Value boxes = node.input_of_rank(0, 3).reshape({scores.dims()[0], scores.dims()[2], 4});
@@ -111,26 +63,11 @@ void lower_non_max_suppression(Lowering& node) {
   };
   const Value selected = found_on_host(
       {boxes, scores, setting(2, 0), setting(3, 0), setting(4, -HUGE_VAL)}, product(scores.dims()),
-      [centred = node.flag("center_point_box")](Tensors operands) { return suppress(operands, centred); });
+      [centred = node.flag("center_point_box")](Tensors operands) {
+        return suppress(operands[0], operands[1],
+                        {centred, operands[2].integer(0), operands[3].real(0), operands[4].real(0)});
+      });
   node.output(coordinates_of(selected, scores.dims(), 1));
-}
-
-// For each row of a matrix, the first row that equals it; and those first rows, sorted by their values.
-std::pair<Shape, Shape> group_rows(const Tensor& x) {
-  const int64_t width = x.shape()[1];
-  auto is_before = [&](int64_t a, int64_t b) {
-    for (int64_t i = a * width, j = b * width; i < (a + 1) * width; ++i, ++j) {
-      const auto order =
-          std::tuple(std::isnan(x.real(i)), std::isnan(x.real(i)) ? 0 : x.real(i), x.integer(i)) <=>
-          std::tuple(std::isnan(x.real(j)), std::isnan(x.real(j)) ? 0 : x.real(j), x.integer(j));
-      if (order != 0) return order < 0;
-    }
-    return false;
-  };
-  std::set<int64_t, decltype(is_before)> distinct(is_before);
-  Shape leaders;
-  for (int64_t row = 0; row < x.shape()[0]; ++row) leaders.push_back(*distinct.insert(row).first);
-  return {leaders, {distinct.begin(), distinct.end()}};
 }
 
 void lower_unique(Lowering& node) {
@@ -158,32 +95,12 @@ void lower_unique(Lowering& node) {
                                   group_of.scalar(1).expand({count}), 0, Combining::Add));
 }
 
-// Gaussian elimination with partial pivoting.
-void determinants(Tensors operands, Tensor& output) {
-  const int64_t size = operands[0].shape().back();
-  std::vector<std::vector<double>> rows(size, std::vector<double>(size));
-  for (int64_t matrix = 0; matrix < output.size(); ++matrix) {
-    for (int64_t i = 0; i < size * size; ++i)
-      rows[i / size][i % size] = operands[0].real(matrix * size * size + i);
-    double result = 1;
-    for (int64_t k = 0; k < size && result != 0; ++k) {
-      const auto pivot = std::ranges::max_element(rows.begin() + k, rows.end(), {},
-                                                  [&](const auto& row) { return std::abs(row[k]); });
-      result *= pivot == rows.begin() + k ? (*pivot)[k] : -(*pivot)[k];
-      std::swap(*pivot, rows[k]);
-      for (int64_t i = k + 1; i < size; ++i) {
-        for (int64_t j = size; j-- > k;) rows[i][j] -= rows[i][k] / rows[k][k] * rows[k][j];
-      }
-    }
-    output.set_real(matrix, result);
-  }
-}
-
 void lower_det(Lowering& node) {
   const Value x = node.float_input(0, 2);
   node.graph().require(Condition::Kind::Equal, x.dims().end()[-2], x.dims().back(),
                        "the numbers of rows and columns");
-  node.output(on_host({x}, {x.dtype(), {x.dims().begin(), x.dims().end() - 2}}, determinants));
+  node.output(on_host({x}, {x.dtype(), {x.dims().begin(), x.dims().end() - 2}},
+                      [](Tensors operands, Tensor& output) { find_determinants(operands[0], output); }));
 }
 
 void lower_bit_cast(Lowering& node) {

@@ -1,0 +1,172 @@
+#include "onnx/host_functions.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <set>
+#include <tuple>
+
+#include "base/cancel.h"
+
+namespace nybble::onnx {
+namespace {
+
+template <class Bits>
+Shape find_set_bits(const Tensor& x) {
+  const Bits all = std::numeric_limits<Bits>::max();
+  const Bits mask = is_float(x.dtype()) ? all >> 1 : all;  // Zero has either sign.
+  const Bits* elements = x.data<Bits>();
+  Shape positions;
+  for (int64_t i = 0, size = x.size(); i < size; ++i) {
+    if ((elements[i] & mask) != 0) positions.push_back(i);
+  }
+  return positions;
+}
+
+struct Box {
+  std::array<float, 2> low, high;
+
+  float area() const { return (high[0] - low[0]) * (high[1] - low[1]); }
+};
+
+Box box_at(const Tensor& boxes, int64_t index, bool centred) {
+  Box box{};
+  for (const int axis : {0, 1}) {
+    const auto a = static_cast<float>(boxes.real(4 * index + axis));
+    const auto b = static_cast<float>(boxes.real(4 * index + axis + 2));
+    box.low[axis] = centred ? a - b / 2 : std::min(a, b);
+    box.high[axis] = centred ? a + b / 2 : std::max(a, b);
+  }
+  return box;
+}
+
+// Laid out so that the compiler tests several at once. Unused places hold empty boxes, which meet none.
+class KeptBoxes {
+ public:
+  int64_t size() const { return size_; }
+
+  void add(const Box& box) {
+    const int64_t place = size_++ % kWidth;
+    if (place == 0) blocks_.emplace_back();
+    Block& block = blocks_.back();
+    for (const int axis : {0, 1}) {
+      block.low[axis][place] = box.low[axis];
+      block.high[axis][place] = box.high[axis];
+    }
+    block.area[place] = box.area();
+  }
+
+  // Whether the intersection over the union of `box` and any of them is above `limit`.
+  bool covers(const Box box, float limit) const {
+    if (limit < 0) return size_ > 0;
+    const float area = box.area();
+    return std::ranges::any_of(blocks_, [&](const Block& block) {
+      int count = 0;
+      for (int i = 0; i < kWidth; ++i) {
+        const float down = std::min(block.high[0][i], box.high[0]) - std::max(block.low[0][i], box.low[0]);
+        const float across = std::min(block.high[1][i], box.high[1]) - std::max(block.low[1][i], box.low[1]);
+        const float shared = down * across;
+        count += static_cast<int>(down > 0) & static_cast<int>(across > 0) &
+                 static_cast<int>(shared / (block.area[i] + area - shared) > limit);
+      }
+      return count > 0;
+    });
+  }
+
+ private:
+  static constexpr int kWidth = 16;
+  struct Block {
+    float low[2][kWidth], high[2][kWidth], area[kWidth];
+  };
+
+  std::vector<Block> blocks_;
+  int64_t size_ = 0;
+};
+
+struct Candidate {
+  double score;
+  int64_t box;
+};
+
+}  // namespace
+
+Shape find_nonzero(const Tensor& x) {
+  if (is_storage_only(x.dtype())) {  // Their zeros differ.
+    Tensor flags(DType::Bool, x.shape());
+    for (int64_t i = 0; i < x.size(); ++i) flags.set_integer(i, x.real(i) != 0 ? 1 : 0);
+    return find_nonzero(flags);
+  }
+  switch (size_of(x.dtype())) {
+    case 1: return find_set_bits<uint8_t>(x);
+    case 2: return find_set_bits<uint16_t>(x);
+    case 4: return find_set_bits<uint32_t>(x);
+    default: return find_set_bits<uint64_t>(x);
+  }
+}
+
+Shape suppress(const Tensor& boxes, const Tensor& scores, const Suppression& settings) {
+  const int64_t count = scores.shape()[2];
+  Shape selected;
+  for (int64_t first = 0; first < scores.size(); first += count) {
+    std::vector<Candidate> candidates;
+    for (int64_t box = 0; box < count; ++box) {
+      if (const double score = scores.real(first + box); score > settings.least_score)
+        candidates.push_back({score, box});
+    }
+    // A heap, since most runs stop after a few of many candidates.
+    const auto is_worse = [](const Candidate& a, const Candidate& b) {
+      return a.score < b.score || (a.score == b.score && a.box > b.box);
+    };
+    std::ranges::make_heap(candidates, is_worse);
+    const int64_t first_box = first / count / scores.shape()[1] * count;
+    for (KeptBoxes kept; !candidates.empty() && kept.size() < settings.most_boxes; candidates.pop_back()) {
+      throw_if_cancelled();
+      std::ranges::pop_heap(candidates, is_worse);
+      const Box box = box_at(boxes, first_box + candidates.back().box, settings.centred);
+      if (kept.covers(box, static_cast<float>(settings.largest_overlap))) continue;
+      kept.add(box);
+      selected.push_back(first + candidates.back().box);
+    }
+  }
+  return selected;
+}
+
+std::pair<Shape, Shape> group_rows(const Tensor& x) {
+  const int64_t width = x.shape()[1];
+  auto is_before = [&](int64_t a, int64_t b) {
+    for (int64_t i = a * width, j = b * width; i < (a + 1) * width; ++i, ++j) {
+      const auto order =
+          std::tuple(std::isnan(x.real(i)), std::isnan(x.real(i)) ? 0 : x.real(i), x.integer(i)) <=>
+          std::tuple(std::isnan(x.real(j)), std::isnan(x.real(j)) ? 0 : x.real(j), x.integer(j));
+      if (order != 0) return order < 0;
+    }
+    return false;
+  };
+  std::set<int64_t, decltype(is_before)> distinct(is_before);
+  Shape leaders;
+  for (int64_t row = 0; row < x.shape()[0]; ++row) leaders.push_back(*distinct.insert(row).first);
+  return {leaders, {distinct.begin(), distinct.end()}};
+}
+
+// Gaussian elimination with partial pivoting.
+void find_determinants(const Tensor& matrices, Tensor& output) {
+  const int64_t size = matrices.shape().back();
+  std::vector<std::vector<double>> rows(size, std::vector<double>(size));
+  for (int64_t matrix = 0; matrix < output.size(); ++matrix) {
+    for (int64_t i = 0; i < size * size; ++i)
+      rows[i / size][i % size] = matrices.real(matrix * size * size + i);
+    double result = 1;
+    for (int64_t k = 0; k < size && result != 0; ++k) {
+      const auto pivot = std::ranges::max_element(rows.begin() + k, rows.end(), {},
+                                                  [&](const auto& row) { return std::abs(row[k]); });
+      result *= pivot == rows.begin() + k ? (*pivot)[k] : -(*pivot)[k];
+      std::swap(*pivot, rows[k]);
+      for (int64_t i = k + 1; i < size; ++i) {
+        for (int64_t j = size; j-- > k;) rows[i][j] -= rows[i][k] / rows[k][k] * rows[k][j];
+      }
+    }
+    output.set_real(matrix, result);
+  }
+}
+
+}  // namespace nybble::onnx

@@ -1,0 +1,29 @@
+// What the operators of lower/host.cc compute. This runs with the model, so unlike the lowerings it is
+// fully optimised.
+#pragma once
+
+#include <utility>
+
+#include "base/tensor.h"
+
+namespace nybble::onnx {
+
+// Row-major positions.
+Shape find_nonzero(const Tensor& x);
+
+struct Suppression {
+  bool centred;        // A box is its centre and its size, and not two corners.
+  int64_t most_boxes;  // Of a class.
+  double largest_overlap;
+  double least_score;
+};
+
+// From boxes [batch, count, 4] and scores [batch, class, count], the positions of the scores that stay.
+Shape suppress(const Tensor& boxes, const Tensor& scores, const Suppression& settings);
+
+// For each row of a matrix, the first row that equals it; and those first rows, sorted by their values.
+std::pair<Shape, Shape> group_rows(const Tensor& x);
+
+void find_determinants(const Tensor& matrices, Tensor& output);
+
+}  // namespace nybble::onnx
