@@ -2,9 +2,9 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cmath>
-#include <set>
-#include <tuple>
+#include <numeric>
 
 #include "base/cancel.h"
 
@@ -88,6 +88,15 @@ struct Candidate {
   int64_t box;
 };
 
+// In the order of the values. Both zeros are one, and so are all NaNs, which come last.
+int64_t sort_key(const Tensor& x, int64_t index) {
+  if (!is_float(x.dtype())) return x.integer(index) ^ (x.dtype() == DType::U64 ? INT64_MIN : 0);
+  const double value = x.real(index);
+  if (std::isnan(value)) return INT64_MAX;
+  const auto magnitude = std::bit_cast<int64_t>(std::abs(value));
+  return value < 0 ? -magnitude : magnitude;
+}
+
 }  // namespace
 
 Shape find_nonzero(const Tensor& x) {
@@ -132,20 +141,18 @@ Shape suppress(const Tensor& boxes, const Tensor& scores, const Suppression& set
 }
 
 std::pair<Shape, Shape> group_rows(const Tensor& x) {
-  const int64_t width = x.shape()[1];
-  auto is_before = [&](int64_t a, int64_t b) {
-    for (int64_t i = a * width, j = b * width; i < (a + 1) * width; ++i, ++j) {
-      const auto order =
-          std::tuple(std::isnan(x.real(i)), std::isnan(x.real(i)) ? 0 : x.real(i), x.integer(i)) <=>
-          std::tuple(std::isnan(x.real(j)), std::isnan(x.real(j)) ? 0 : x.real(j), x.integer(j));
-      if (order != 0) return order < 0;
-    }
-    return false;
-  };
-  std::set<int64_t, decltype(is_before)> distinct(is_before);
-  Shape leaders;
-  for (int64_t row = 0; row < x.shape()[0]; ++row) leaders.push_back(*distinct.insert(row).first);
-  return {leaders, {distinct.begin(), distinct.end()}};
+  const int64_t count = x.shape()[0], width = x.shape()[1];
+  std::vector<int64_t> keys(x.size());
+  for (int64_t i = 0; i < x.size(); ++i) keys[i] = sort_key(x, i);
+  const auto keys_of = [&](int64_t row) { return std::span(keys).subspan(row * width, width); };
+  Shape order(count), leaders(count), firsts;
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, std::ranges::lexicographical_compare, keys_of);
+  for (const int64_t row : order) {
+    if (firsts.empty() || !std::ranges::equal(keys_of(row), keys_of(firsts.back()))) firsts.push_back(row);
+    leaders[row] = firsts.back();
+  }
+  return {leaders, firsts};
 }
 
 // Gaussian elimination with partial pivoting.
@@ -167,6 +174,15 @@ void find_determinants(const Tensor& matrices, Tensor& output) {
     }
     output.set_real(matrix, result);
   }
+}
+
+void RandomStream::fill(Distribution distribution, Tensor& output) {
+  const std::scoped_lock lock(mutex_);
+  const auto draw = [&](auto source) {
+    std::generate_n(output.mutable_data<float>(), output.size(), [&] { return source(engine_); });
+  };
+  distribution == Distribution::Normal ? draw(std::normal_distribution<float>())
+                                       : draw(std::uniform_real_distribution<float>());
 }
 
 }  // namespace nybble::onnx

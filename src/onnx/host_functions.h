@@ -2,6 +2,8 @@
 // fully optimised.
 #pragma once
 
+#include <mutex>
+#include <random>
 #include <utility>
 
 #include "base/tensor.h"
@@ -25,5 +27,19 @@ Shape suppress(const Tensor& boxes, const Tensor& scores, const Suppression& set
 std::pair<Shape, Shape> group_rows(const Tensor& x);
 
 void find_determinants(const Tensor& matrices, Tensor& output);
+
+enum class Distribution { Normal, Uniform };
+
+// Threads may share one.
+class RandomStream {
+ public:
+  explicit RandomStream(uint64_t seed) : engine_(seed) {}
+
+  void fill(Distribution distribution, Tensor& output);  // Of float32.
+
+ private:
+  std::mutex mutex_;
+  std::mt19937_64 engine_;
+};
 
 }  // namespace nybble::onnx

@@ -73,7 +73,7 @@ void optimize(Graph& graph) {
   merge_common_nodes(graph);
   rewrite(graph, {merge_views, sink_transpose, norm_channels_last, drop_unseen_taps});
   rewrite(graph, {merge_views, fuse_epilogue, read_quantized, write_quantized, fold_into_channel_norm});
-  rewrite(graph, {join_sibling_products});
+  rewrite(graph, {join_sibling_products, repeat_depthwise_input});
   rewrite(graph, {fuse_elementwise});
 }
 

@@ -29,6 +29,26 @@ TEST_F(Arrays, RandomViews) {
   }
 }
 
+TEST_F(Arrays, ViewsOfManySmallMatrices) {
+  for (int i = 0; i < 30; ++i) {
+    const Shape shape = {between(1, 40), between(2, 90), between(1, 5)};
+    Copy copy = identity_view(to_dims(shape));
+    if (sometimes()) copy.axes[1] = {1, shape[1], shape[1] - 1, -1};
+    const NodeId x = reshape(graph_, input(any_size(), shape), {shape[0], shape[1], 1, shape[2]});
+    copy.axes[2].source = 3;
+    copy.axes.insert(copy.axes.begin() + 2, {2, between(2, 5), 0, 0});
+    ASSERT_TRUE(matches(graph_.add(copy, {x}), {0})) << i;
+  }
+}
+
+TEST_F(Arrays, ConcatOfNarrowColumns) {
+  for (const DType dtype : {DType::U8, DType::I16, DType::F32, DType::I64}) {
+    std::vector<NodeId> pieces;
+    for (const int64_t width : {1, 0, 2, 3, 4, 1, 9}) pieces.push_back(input(dtype, {1777, width}));
+    EXPECT_TRUE(matches(graph_.add(Concat{1}, pieces), {0}));
+  }
+}
+
 TEST_F(Arrays, ImagesChangeLayout) {
   for (const DType dtype : {DType::U8, DType::I16, DType::F32, DType::I64}) {
     for (const int64_t channels : {2, 3, 4, 5, 70}) {
@@ -84,6 +104,29 @@ TEST_F(Arrays, EveryReduction) {
   }
 }
 
+TEST_F(Arrays, ReductionsOfShortRows) {
+  using enum Reduction;
+  for (const Reduction reduction : {Sum, Mean, Max, Min}) {
+    for (const int64_t length : {0, 1, 2, 3, 4, 5, 12, 13}) {
+      Tensor x = random_tensor(random_, DType::F32, {one_of({1, 3, 259, 531}), length});
+      if (length > 0) x.set_real(between(0, x.size() - 1), NAN);
+      EXPECT_TRUE(matches(graph_.add(Reduce{reduction, 1, 2}, {input(x)}), {1e-6})) << length;
+    }
+  }
+}
+
+TEST_F(Arrays, PositionsOfExtremesAreTheFirstOfTheirTies) {
+  for (int i = 0; i < 80; ++i) {
+    Tensor x =
+        random_tensor(random_, DType::F32, {3, one_of({1, 2, 15, 16, 17, 70}), one_of({1, 1, 2, 19, 300})});
+    const double shift = one_of({-9.0, 0.0, 9.0});  // Zeros that pad a vector must not win.
+    for (int64_t j = 0; j < x.size(); ++j)
+      x.set_real(j, sometimes(40) ? one_of<double>({NAN, INFINITY, -INFINITY}) : between(-2, 2) + shift);
+    const Reduce op{one_of({Reduction::ArgMax, Reduction::ArgMin}), 1, 2};
+    ASSERT_TRUE(matches(graph_.add(op, {input(x)}), {0})) << i;
+  }
+}
+
 TEST_F(Arrays, LongSumsKeepTheirAccuracy) {
   for (const int64_t inner : {1, 2}) {
     Tensor x(DType::F32, {4'000'000, inner});
@@ -103,6 +146,25 @@ TEST_F(Arrays, RandomPools) {
     Tensor x = random_tensor(random_, dtype, shape);
     x.set_real(between(0, x.size() - 1), NAN);
     ASSERT_TRUE(matches(graph_.add(op, {input(x)}))) << i;
+  }
+}
+
+TEST_F(Arrays, LargePoolsOfFewChannels) {
+  for (int i = 0; i < 150; ++i) {
+    const Shape shape = {between(1, 2), between(17, 20), between(17, 60), one_of({1, 1, 2, 3, 8, 21})};
+    const auto axis = [&] {
+      const int64_t size = between(1, 9);
+      return WindowAxis{size, one_of({1, 1, 2, 3}), one_of({1, 1, 2}), between(0, size - 1),
+                        between(0, size - 1)};
+    };
+    Pool op{one_of({Pooling::Max, Pooling::Average, Pooling::AverageWithPads}), {axis(), axis()}};
+    op.window[0].ceil_mode = op.window[1].ceil_mode = sometimes();
+    DType dtype = op.pooling == Pooling::Max ? one_of({DType::F32, DType::U8, DType::I8}) : DType::F32;
+    if (op.pooling != Pooling::Max && sometimes(3)) {
+      op.conversions = random_conversions(random_);
+      dtype = op.conversions.input->dtype;
+    }
+    ASSERT_TRUE(matches(graph_.add(op, {input(dtype, shape)}))) << i;
   }
 }
 

@@ -203,6 +203,24 @@ def test_nonzero_of_signed_zeros_and_extremes(dtype):
     assert session.run(None, {"x": np.array(values, dtype)})[0].tolist() == [[1, 3, 4]]
 
 
+@pytest.mark.parametrize("multiplier", [2, 3, 8, 9])
+def test_depthwise_convolutions_with_a_multiplier(backend, multiplier):
+    outputs, node = 5 * multiplier, "<group=5, pads=[1,1,1,0], strides=[1,2]>"
+    feeds = {"x": normal(2, 5, 9, 11)}
+    check(f"y = Conv{node}(x, w, b)", feeds, backend, w=normal(outputs, 1, 3, 3), b=normal(outputs))
+    check(f"y = ConvTranspose{node}(x, w)", feeds, backend, w=normal(5, multiplier // 2, 3, 4))
+    feeds, w = {"x": integers(u8, 2, 5, 9, 11)}, integers(u8, outputs, 1, 3, 3)
+    check(f"y = ConvInteger{node}(x, w, a, b)", feeds, backend, "int32 y", w=w, a=u8(99), b=u8(7))
+
+
+@pytest.mark.parametrize("attributes", ["sorted=1", "sorted=0", "axis=0", "axis=1, sorted=0"])
+@pytest.mark.parametrize("dtype", [f32, i64])
+def test_unique_among_many_repeats(attributes, dtype):
+    x = (normal(300, 3) * [1, 1, 2**40]).clip(-(2**39), 2**39).round().astype(dtype)
+    outputs = f"{'float' if dtype is f32 else 'int64'} y, int64 a, int64 b, int64 c"
+    check(f"y, a, b, c = Unique<{attributes}>(x)", {"x": x}, outputs=outputs)
+
+
 def test_sequences_inside_a_graph():
     body = (
         "s = SplitToSequence<keepdims=0>(x) first = SequenceAt(s, zero) "

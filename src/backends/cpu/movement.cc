@@ -9,8 +9,31 @@ namespace nybble::cpu {
 namespace {
 
 constexpr int64_t kTaskBytes = 16 << 10;
+constexpr int64_t kSmallBytes = 512;  // Finding so little takes about as long as copying it.
+
+// A task takes many, and steps from each to the next along the third axis from the end.
+Kernel bind_small_matrices(const StridedLoops& loops, int64_t size) {
+  const int64_t bytes = loops.rows() * loops.columns() * size;
+  const int64_t per_task = kTaskBytes / bytes;
+  return {"copy", [=, matrices = loops.matrices()](const Call& call) {
+            const int64_t depth = loops.sizes.end()[-3], step = loops.strides[0].end()[-3] * size;
+            call.pool.for_each(ceil_div(matrices, per_task), [&](int64_t task) {
+              const int64_t end = std::min(matrices, (task + 1) * per_task);
+              for (int64_t i = task * per_task; i < end;) {
+                StridedMatrix matrix =
+                    part_of(call.operands[0], size, loops, 0, {i, 0, loops.rows(), 0, loops.columns()});
+                for (const int64_t stop = std::min(end, round_up(i + 1, depth)); i < stop; ++i) {
+                  copy_to_dense(matrix, size, call.output + i * bytes);
+                  if (i + 1 < stop) matrix.first += step;
+                }
+              }
+            });
+          }};
+}
 
 Kernel bind_strided_copy(const StridedLoops& loops, int64_t size) {
+  if (loops.sizes.size() > 2 && loops.rows() * loops.columns() * size <= kSmallBytes)
+    return bind_small_matrices(loops, size);
   const Tiling tiling(loops, kTaskBytes / size);
   return {"copy", [=](const Call& call) {
             call.pool.for_each(tiling.count(), [&](int64_t task) {
@@ -65,6 +88,38 @@ void for_each_part(ThreadPool& pool, int64_t rows, int64_t row_bytes, const Copy
   });
 }
 
+template <int64_t kBytes>
+void spread(const std::byte* input, int64_t rows, std::byte* output, int64_t stride) {
+  for (int64_t r = 0; r < rows; ++r) std::memcpy(output + r * stride, input + r * kBytes, kBytes);
+}
+
+// Each operand in turn fills its columns of a band of rows, with copies of a fixed size where it can.
+Kernel bind_narrow_concat(const Shape& starts, int64_t rows) {
+  const int64_t stride = starts.back();
+  const int64_t per_task = kTaskBytes / stride;
+  return {"concat", [=](const Call& call) {
+            call.pool.for_each(ceil_div(rows, per_task), [&](int64_t task) {
+              const int64_t first = task * per_task, count = std::min(per_task, rows - first);
+              for (size_t i = 0; i + 1 < starts.size(); ++i) {
+                const int64_t bytes = starts[i + 1] - starts[i];
+                const std::byte* input = call.operands[i] + first * bytes;
+                std::byte* output = call.output + first * stride + starts[i];
+                switch (bytes) {
+                  case 0: break;
+                  case 1: spread<1>(input, count, output, stride); break;
+                  case 2: spread<2>(input, count, output, stride); break;
+                  case 4: spread<4>(input, count, output, stride); break;
+                  case 8: spread<8>(input, count, output, stride); break;
+                  case 16: spread<16>(input, count, output, stride); break;
+                  default:
+                    for (int64_t r = 0; r < count; ++r)
+                      std::memcpy(output + r * stride, input + r * bytes, bytes);
+                }
+              }
+            });
+          }};
+}
+
 // For rows of one word, which a call of memcpy each would dwarf.
 template <int64_t kBytes, class Index>
 void gather_words(const Call& call, int64_t outer, int64_t size, int64_t count) {
@@ -116,6 +171,7 @@ Binder compile_concat(Compilation& context) {
     for (const TensorRef& operand : step.operands)
       starts.push_back(starts.back() + bytes_from(operand, axis));
     const int64_t rows = element_count(std::span(step.output.shape).first(axis));
+    if (starts.back() <= kSmallBytes) return bind_narrow_concat(starts, rows);
     return {"concat", [=](const Call& call) {
               for_each_part(call.pool, rows, starts.back(), [&](int64_t row, int64_t begin, int64_t end) {
                 for (size_t i = 0; begin < end; ++i) {

@@ -138,4 +138,21 @@ const int32_t* PackedPanels::zero_points(int64_t matrix) const {
   return offsets(matrix) + layout_.padded_columns();
 }
 
+const std::byte* UnpackedPanels::lanes(const PanelRange& range, std::byte* scratch) const {
+  const int64_t steps = layout_.steps(), width = layout_.width_at(range.column);
+  const int64_t columns = std::min(width, layout_.columns - range.column);
+  const float* matrix = weights_ + range.matrix * steps * layout_.columns;
+  auto* panel = reinterpret_cast<float*>(scratch);
+  if (columns < width) std::fill_n(panel, range.steps * width, 0.0F);
+  if (by_column_) {
+    kernels_.transpose(sizeof(float), {matrix + range.column * steps + range.first_step, steps, panel, width,
+                                       columns, range.steps});
+  } else {
+    const float* first = matrix + range.first_step * layout_.columns + range.column;
+    for (int64_t k = 0; k < range.steps; ++k)
+      std::copy_n(first + k * layout_.columns, columns, panel + k * width);
+  }
+  return scratch;
+}
+
 }  // namespace nybble::cpu

@@ -84,4 +84,21 @@ class PackedPanels : public PanelSource {
   int64_t steps_, matrix_bytes_;
 };
 
+// Float weights that few rows will meet. They are packed a stretch at a time, and never written out whole.
+class UnpackedPanels : public PanelSource {
+ public:
+  UnpackedPanels(const PanelLayout& layout, const LayoutKernels& kernels, bool by_column,
+                 const float* weights)
+      : layout_(layout), kernels_(kernels), by_column_(by_column), weights_(weights) {}
+
+  std::span<const std::byte> stored(const PanelRange& /*range*/) const override { return {}; }  // Scattered.
+  const std::byte* lanes(const PanelRange& range, std::byte* scratch) const override;
+
+ private:
+  const PanelLayout& layout_;
+  const LayoutKernels& kernels_;
+  bool by_column_;
+  const float* weights_;
+};
+
 }  // namespace nybble::cpu

@@ -2,6 +2,7 @@
 
 #include "backends/cpu/levels.h"
 #include "backends/cpu/operator.h"
+#include "backends/cpu/strided_loops.h"
 
 namespace nybble::cpu {
 namespace {
@@ -10,7 +11,8 @@ namespace {
 struct Taps {
   int64_t first;  // The input position of the first that is inside.
   int64_t inside;
-  int64_t counted;  // By an average.
+  int64_t counted;      // By an average.
+  int64_t outputs = 1;  // That have as many, each a stride after the last.
 };
 
 std::vector<Taps> taps_along(const WindowAxis& window, int64_t input_size, int64_t output_size,
@@ -36,45 +38,104 @@ PoolKernel choose_kernel(const ReductionKernels& kernels, Pooling pooling, DType
                               : kernels.max_pool_i8;
 }
 
+std::vector<Taps> joined(const std::vector<Taps>& taps, int64_t stride) {
+  std::vector<Taps> runs;
+  for (const Taps& next : taps) {
+    const bool continues = !runs.empty() && next.inside > 0 && next.inside == runs.back().inside &&
+                           next.counted == runs.back().counted &&
+                           next.first == runs.back().first + runs.back().outputs * stride;
+    continues ? static_cast<void>(++runs.back().outputs) : runs.push_back(next);
+  }
+  return runs;
+}
+
+// Neighbouring windows at stride 1 are one window over more channels, which fills the vectors. With few
+// channels, that repays pooling at stride 1 and dropping the outputs in between.
+class RowPool {
+ public:
+  RowPool(const Pool& op, const Step& step, const ReductionKernels& kernels)
+      : op_(op),
+        kernels_(kernels),
+        kernel_(choose_kernel(kernels, op.pooling, step.operands[0].dtype)),
+        input_(step.operands[0].shape),
+        output_(step.output.shape),
+        channels_(output_[3]),
+        stride_(op.window[1].stride),
+        input_size_(size_of(step.operands[0].dtype)),
+        result_size_(size_of(op.conversions.output ? DType::F32 : step.output.dtype)),
+        down_(taps_along(op.window[0], input_[1], output_[1], op.pooling)),
+        across_(taps_along(op.window[1], input_[2], output_[2], op.pooling)) {
+    if (stride_ == 1 || stride_ <= kCacheLine / (channels_ * result_size_)) {
+      across_ = joined(across_, stride_);
+      if (stride_ > 1) undropped_at_ = scratch_.add(input_[2] * channels_ * result_size_);
+    }
+    const double rows = op.window[0].size, columns = op.window[1].size;
+    if (!op.conversions.input && rows * columns > 2 * (rows * stride_ + columns))
+      folded_rows_at_ = scratch_.add(input_[2] * channels_ * input_size_);
+    if (op.conversions.output) reals_at_ = scratch_.add(output_[2] * channels_ * result_size_);
+  }
+
+  int64_t scratch_bytes() const { return scratch_.size(); }
+
+  void operator()(const Call& call) const {
+    call.pool.run(output_[0] * output_[1], [&](Tasks& tasks) {
+      while (const auto row = tasks.next()) pool_row(call, *row, call.scratch_for(tasks));
+    });
+  }
+
+ private:
+  void pool_row(const Call& call, int64_t row, std::byte* scratch) const {
+    const Taps& y = down_[row % output_[1]];
+    const int64_t input_length = input_[2] * channels_, length = output_[2] * channels_;
+    const std::byte* first =
+        call.operands[0] + (row / output_[1] * input_[1] + y.first) * input_length * input_size_;
+    PoolWindow window{.rows = y.inside,
+                      .row_stride = op_.window[0].dilation * input_length,
+                      .column_stride = op_.window[1].dilation * channels_,
+                      .levels = levels_of(op_.conversions.input)};
+    if (folded_rows_at_) {  // A large window is cheaper one axis at a time.
+      kernel_({first, y.inside, window.row_stride, 1, 0, input_length, 1}, scratch + *folded_rows_at_);
+      first = scratch + *folded_rows_at_;
+      window.rows = 1;
+    }
+    std::byte* results = reals_at_ ? scratch + *reals_at_ : call.output + row * length * result_size_;
+    for (const Taps& x : across_) {
+      window.first = first + x.first * channels_ * input_size_;
+      window.columns = x.inside;
+      window.channels = ((x.outputs - 1) * stride_ + 1) * channels_;
+      window.divisor = static_cast<float>(y.counted * x.counted);
+      if (x.outputs > 1 && undropped_at_) {
+        kernel_(window, scratch + *undropped_at_);
+        copy_to_dense({scratch + *undropped_at_, x.outputs, stride_ * channels_, channels_, 1}, result_size_,
+                      results);
+      } else {
+        kernel_(window, results);
+      }
+      results += x.outputs * channels_ * result_size_;
+    }
+    if (reals_at_) {
+      kernels_.quantize(reinterpret_cast<const float*>(scratch + *reals_at_), length,
+                        levels_of(op_.conversions.output),
+                        reinterpret_cast<uint8_t*>(call.output) + row * length);
+    }
+  }
+
+  Pool op_;
+  const ReductionKernels& kernels_;
+  PoolKernel kernel_;
+  Shape input_, output_;
+  int64_t channels_, stride_, input_size_, result_size_;
+  std::vector<Taps> down_, across_;
+  ScratchLayout scratch_;
+  std::optional<int64_t> undropped_at_, folded_rows_at_, reals_at_;
+};
+
 }  // namespace
 
 Binder compile_pool(Compilation& context) {
-  const Pool& op = *context.node.as<Pool>();
-  const ReductionKernels& kernels = context.isa.reductions;
-  return [op, &kernels, kernel = choose_kernel(kernels, op.pooling, context.dtype(0))](const Step& step) {
-    const Shape input = step.operands[0].shape;
-    const Shape shape = step.output.shape;
-    const std::vector<Taps> down = taps_along(op.window[0], input[1], shape[1], op.pooling);
-    const std::vector<Taps> across = taps_along(op.window[1], input[2], shape[2], op.pooling);
-    const int64_t channels = shape[3];
-    const int64_t row_length = shape[2] * channels;
-    const int64_t input_pixel = channels * size_of(step.operands[0].dtype);
-    const bool quantizes = op.conversions.output.has_value();
-    const int64_t result_size = size_of(quantizes ? DType::F32 : step.output.dtype);
-    const Levels read = levels_of(op.conversions.input), written = levels_of(op.conversions.output);
-    const auto pool_row = [=, &kernels](const Call& call, int64_t row, std::byte* scratch) {
-      const Taps& y = down[row % shape[1]];
-      const std::byte* first_row =
-          call.operands[0] + (row / shape[1] * input[1] + y.first) * input[2] * input_pixel;
-      std::byte* results = quantizes ? scratch : call.output + row * row_length * result_size;
-      for (const Taps& x : across) {
-        kernel({first_row + x.first * input_pixel, y.inside, op.window[0].dilation * input[2] * channels,
-                x.inside, op.window[1].dilation * channels, channels,
-                static_cast<float>(y.counted * x.counted), read},
-               results);
-        results += channels * result_size;
-      }
-      if (quantizes) {
-        kernels.quantize(reinterpret_cast<const float*>(scratch), row_length, written,
-                         reinterpret_cast<uint8_t*>(call.output) + row * row_length);
-      }
-    };
-    const auto run = [=](const Call& call) {
-      call.pool.run(shape[0] * shape[1], [&](Tasks& tasks) {
-        while (const auto row = tasks.next()) pool_row(call, *row, call.scratch_for(tasks));
-      });
-    };
-    return Kernel{"pool", run, quantizes ? row_length * result_size : 0};
+  return [op = *context.node.as<Pool>(), &kernels = context.isa.reductions](const Step& step) {
+    const RowPool pool(op, step, kernels);
+    return Kernel{"pool", pool, pool.scratch_bytes()};
   };
 }
 

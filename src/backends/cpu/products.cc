@@ -58,6 +58,12 @@ class Product {
       };
       return kernel;
     }
+    if (!layout.is_integer() && product.reads_weights_once() && std::ssize(problem.slices) == matrices) {
+      kernel.run = [product, layout, by_column = raw.by_column, &kernels = isa.layout](const Call& call) {
+        product.run(call, UnpackedPanels(layout, kernels, by_column, call.operand<float>(kProductWeights)));
+      };
+      return kernel;
+    }
     RawWeights given = raw;
     given.matrices = matrices;
     kernel.shared_scratch = layout.packed_bytes(matrices);

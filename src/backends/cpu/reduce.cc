@@ -11,6 +11,7 @@ namespace {
 
 constexpr int64_t kColumns = 256;  // Results that one task keeps at once.
 constexpr int64_t kTaskElements = 8192;
+constexpr int64_t kShortRow = 12;
 
 // The input as [outer, length, inner], of which the middle axis is reduced.
 struct Extents {
@@ -32,9 +33,13 @@ struct Extents {
   }
 };
 
-Kernel bind_vectorised(const Extents& extents, const Reduce& op, const ReductionKernels& kernels) {
+Reducer reducer_for(const Reduce& op, const ReductionKernels& kernels) {
   const auto& [sum, max, min] = op.conversions.input ? kernels.of_levels : kernels.of_floats;
-  const Reducer reducer = op.reduction == Reduction::Max ? max : op.reduction == Reduction::Min ? min : sum;
+  return op.reduction == Reduction::Max ? max : op.reduction == Reduction::Min ? min : sum;
+}
+
+Kernel bind_vectorised(const Extents& extents, const Reduce& op, const ReductionKernels& kernels) {
+  const Reducer reducer = reducer_for(op, kernels);
   const double divisor = op.reduction == Reduction::Mean ? extents.length : 1;
   const int64_t input_size = op.conversions.input ? 1 : sizeof(float);
   const Levels read = levels_of(op.conversions.input), written = levels_of(op.conversions.output);
@@ -53,6 +58,34 @@ Kernel bind_vectorised(const Extents& extents, const Reduce& op, const Reduction
               for (int64_t c = 0; c < columns; ++c) results[c] = totals[c] / divisor;
               if (op.conversions.output)
                 kernels.quantize(results, columns, written, reinterpret_cast<uint8_t*>(call.output) + to);
+            });
+          }};
+}
+
+// A band of them is transposed, so that each lane has a row.
+Kernel bind_short_rows(const Extents& extents, const Reduce& op, const InstructionSet& isa) {
+  const Reducer reducer = reducer_for(op, isa.reductions);
+  const double divisor = op.reduction == Reduction::Mean ? extents.length : 1;
+  return {"reduce", [=, &isa](const Call& call) {
+            call.pool.for_each(ceil_div(extents.outer, kColumns), [&](int64_t band) {
+              const int64_t first = band * kColumns, count = std::min(kColumns, extents.outer - first);
+              std::array<float, kShortRow * kColumns> turned;
+              std::array<double, kColumns> totals;
+              isa.layout.transpose(sizeof(float),
+                                   {call.operand<float>(0) + first * extents.length, extents.length,
+                                    turned.data(), kColumns, count, extents.length});
+              reducer.columns(turned.data(), {}, extents.length, kColumns, count, totals.data());
+              float* results = reinterpret_cast<float*>(call.output) + first;
+              for (int64_t i = 0; i < count; ++i) results[i] = totals[i] / divisor;
+            });
+          }};
+}
+
+Kernel bind_finder(const Extents& extents, PositionFinder find) {
+  return {"reduce", [=](const Call& call) {
+            extents.for_each_band(call.pool, [&](int64_t from, int64_t to, int64_t columns) {
+              find(call.operand<float>(0) + from, extents.length, extents.inner, columns,
+                   reinterpret_cast<int64_t*>(call.output) + to);
             });
           }};
 }
@@ -159,8 +192,15 @@ Binder compile_reduce(Compilation& context) {
                           element_count(shape.subspan(op.begin, op.end - op.begin)),
                           element_count(shape.subspan(op.end))};
     const DType dtype = step.operands[0].dtype;
-    if (op.conversions.input || (dtype == DType::F32 && conversions_of(*step.op) != nullptr))
-      return bind_vectorised(extents, op, isa.reductions);
+    const bool is_vectorised = dtype == DType::F32 && conversions_of(*step.op) != nullptr;
+    if (is_vectorised && !op.conversions.output && extents.inner == 1 && extents.length <= kShortRow)
+      return bind_short_rows(extents, op, isa);
+    if (is_vectorised || op.conversions.input) return bind_vectorised(extents, op, isa.reductions);
+    const bool finds = op.reduction == Reduction::ArgMax || op.reduction == Reduction::ArgMin;
+    if (finds && dtype == DType::F32 && extents.length > 0 && extents.length <= INT32_MAX) {
+      return bind_finder(extents,
+                         op.reduction == Reduction::ArgMax ? isa.reductions.arg_max : isa.reductions.arg_min);
+    }
     if (is_float(dtype))
       return {"reduce_wide", WideReduction<double>(extents, op.reduction, DType::F64, step, isa)};
     if (dtype == DType::U64)

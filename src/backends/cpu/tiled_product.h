@@ -33,6 +33,7 @@ class TiledProduct {
   TiledProduct(ProductProblem problem, const Finisher& finisher, int threads);
 
   int64_t scratch_bytes() const { return scratch_.size(); }
+  bool reads_weights_once() const { return blocks_.count() == 1; }  // For each slice.
   void run(const Call& call, const PanelSource& weights) const;
 
  private:

@@ -54,6 +54,10 @@ struct Reducer {
                   double* results);
 };
 
+// For each of `columns`, the row of its first NaN, or else of its first extreme. There are 1 to 2^31 - 1.
+using PositionFinder = void (*)(const float* input, int64_t rows, int64_t stride, int64_t columns,
+                                int64_t* positions);
+
 // output[n][i] = sum over t of weights[t][n] * input[positions[t][n]][i].
 struct Interpolation {
   const float* input;
@@ -69,6 +73,7 @@ struct ReductionKernels {
     Reducer sum, max, min;
   };
   Reducers of_floats, of_levels;
+  PositionFinder arg_max, arg_min;
   void (*softmax)(const float* input, int64_t count, bool logarithm, float* output);
   void (*normalize)(const float* input, int64_t count, const RowNorm& norm, float* output);
   PoolKernel average_pool, average_pool_of_levels, max_pool, max_pool_u8, max_pool_i8;

@@ -1,8 +1,6 @@
 // Rare operators that run as host functions.
 #include <algorithm>
 #include <cmath>
-#include <mutex>
-#include <random>
 
 #include "ir/size_folding.h"
 #include "onnx/host_functions.h"
@@ -117,22 +115,12 @@ void lower_bit_cast(Lowering& node) {
 }
 
 // Fresh values each run, from a stream that the `seed` attribute starts.
-template <class Distribution>
-Value random_values(const Lowering& node, const Dims& dims) {
-  struct Stream {
-    std::mutex mutex;
-    std::mt19937_64 engine;
-  };
-  const auto stream = std::make_shared<Stream>();
+Value random_values(const Lowering& node, Distribution distribution, const Dims& dims) {
   // The steps of an unrolled loop are nodes with one seed, which must not all draw the same.
-  stream->engine.seed(node.attribute("seed") != nullptr
-                          ? std::hash<float>()(node.real("seed", 0)) + node.graph().size()
-                          : std::random_device()());
-  auto draw = [stream](Tensors, Tensor& output) {
-    const std::scoped_lock lock(stream->mutex);
-    std::generate_n(output.mutable_data<float>(), output.size(),
-                    [&, distribution = Distribution()]() mutable { return distribution(stream->engine); });
-  };
+  const auto stream = std::make_shared<RandomStream>(
+      node.attribute("seed") != nullptr ? std::hash<float>()(node.real("seed", 0)) + node.graph().size()
+                                        : std::random_device()());
+  auto draw = [=](Tensors, Tensor& output) { stream->fill(distribution, output); };
   return {node.graph(), node.graph().add(HostFunction{{DType::F32, dims}, draw, true}, {})};
 }
 
@@ -159,18 +147,18 @@ void add_host_lowerings(Lowerings& table) {
   table["Det"] = lower_det;
   table["BitCast"] = lower_bit_cast;
 
-  using Uniform = std::uniform_real_distribution<float>;
+  using enum Distribution;
   table["RandomNormal"] = table["RandomNormalLike"] = [](Lowering& node) {
-    const Value values = random_values<std::normal_distribution<float>>(node, requested_dims(node));
+    const Value values = random_values(node, Normal, requested_dims(node));
     node.output((values * node.real("scale", 1) + node.real("mean", 0)).cast(requested_type(node)));
   };
   table["RandomUniform"] = table["RandomUniformLike"] = [](Lowering& node) {
     const float low = node.real("low", 0);
-    node.output((random_values<Uniform>(node, requested_dims(node)) * (node.real("high", 1) - low) + low)
+    node.output((random_values(node, Uniform, requested_dims(node)) * (node.real("high", 1) - low) + low)
                     .cast(requested_type(node)));
   };
   table["Bernoulli"] = [](Lowering& node) {
-    node.output((random_values<Uniform>(node, requested_dims(node)) < node.input(0).cast(DType::F32))
+    node.output((random_values(node, Uniform, requested_dims(node)) < node.input(0).cast(DType::F32))
                     .cast(requested_type(node)));
   };
 }

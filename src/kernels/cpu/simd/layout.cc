@@ -41,6 +41,22 @@ void interleave(const T* input, int64_t stride, int64_t columns, T* output) {
   }
 }
 
+// The reverse.
+template <class T, int kColumns>
+void separate(const T* input, int64_t rows, T* output, int64_t stride) {
+  constexpr hn::Full128<T> kTag;
+  constexpr int64_t kStep = hn::MaxLanes(kTag);
+  for (int64_t next = 0; next < rows; next += kStep) {
+    const int64_t r = std::min(next, rows - kStep);
+    hn::Vec<hn::Full128<T>> v[4];
+    if constexpr (kColumns == 2) hn::LoadInterleaved2(kTag, input + r * 2, v[0], v[1]);
+    if constexpr (kColumns == 3) hn::LoadInterleaved3(kTag, input + r * 3, v[0], v[1], v[2]);
+    if constexpr (kColumns == 4) hn::LoadInterleaved4(kTag, input + r * 4, v[0], v[1], v[2], v[3]);
+    NYBBLE_UNROLLED
+    for (int c = 0; c < kColumns; ++c) hn::StoreU(v[c], kTag, output + c * stride + r);
+  }
+}
+
 template <class T, int64_t kSize>
 void transpose(const Transposition& work) {
   const auto [from, input_stride, to, output_stride, rows, columns] = work;
@@ -61,6 +77,9 @@ void transpose(const Transposition& work) {
   } else if (rows == output_stride && rows >= 2 && rows <= 4 && columns >= kSize) {
     constexpr std::array kInterleavers = {interleave<T, 2>, interleave<T, 3>, interleave<T, 4>};
     kInterleavers[rows - 2](input, input_stride, columns, output);
+  } else if (columns == input_stride && columns >= 2 && columns <= 4 && rows >= kSize) {
+    constexpr std::array kSeparators = {separate<T, 2>, separate<T, 3>, separate<T, 4>};
+    kSeparators[columns - 2](input, rows, output, output_stride);
   } else {
     for (int64_t c = 0; c < columns; ++c) {
       for (int64_t r = 0; r < rows; ++r)

@@ -105,6 +105,37 @@ void reduce_columns(const void* input, Levels levels, int64_t rows, int64_t stri
   }
 }
 
+template <class Fold>
+int64_t position_in_row(const float* input, int64_t count) {
+  const Floats extreme = splat(reduce_row<Fold>(input, {}, count));
+  for (int64_t i = 0;; i += kLanes) {  // A match comes before the zeros that pad the last vector.
+    const Floats x = load_up_to(kF32, input + i, count - i);
+    if (const int64_t lane = hn::FindFirstTrue(kF32, hn::Or(hn::Eq(x, extreme), hn::IsNaN(x))); lane >= 0)
+      return i + lane;
+    if (i + kLanes >= count) return 0;  // Only if another thread changes the input.
+  }
+}
+
+template <class Fold>
+void find_positions(const float* input, int64_t rows, int64_t stride, int64_t columns, int64_t* positions) {
+  if (stride == 1) return static_cast<void>(*positions = position_in_row<Fold>(input, rows));
+  for_each_vector(columns, [&](int64_t c, int64_t part) NYBBLE_LAMBDA {
+    Floats best = load_up_to(kF32, input + c, part);
+    Ints position = hn::Zero(kI32);
+    for (int64_t r = 1; r < rows; ++r) {
+      const Floats x = load_up_to(kF32, input + r * stride + c, part);
+      const auto stays =
+          hn::Or(std::is_same_v<Fold, Min> ? hn::Ge(x, best) : hn::Le(x, best), hn::IsNaN(best));
+      best = hn::IfThenElse(stays, best, x);
+      position =
+          hn::IfThenElse(hn::RebindMask(kI32, stays), position, hn::Set(kI32, static_cast<int32_t>(r)));
+    }
+    std::array<int32_t, kLanes> lanes;
+    store(position, lanes.data());
+    std::copy_n(lanes.begin(), part, positions + c);
+  });
+}
+
 void softmax(const float* input, int64_t count, bool logarithm, float* output) {
   const Floats largest = splat(reduce_row<Max<float>>(input, {}, count));
   const double sum = fold<Sum<float>>(count, [&](int64_t i, int64_t part) NYBBLE_LAMBDA {
@@ -208,6 +239,8 @@ constexpr Reducer kReducer = {reduce_row<Fold, Stored>, reduce_columns<Fold, Sto
 constinit const ReductionKernels kReductions = {
     .of_floats = {kReducer<Sum<float>, float>, kReducer<Max<float>, float>, kReducer<Min, float>},
     .of_levels = {kReducer<Sum<float>, uint8_t>, kReducer<Max<float>, uint8_t>, kReducer<Min, uint8_t>},
+    .arg_max = find_positions<Max<float>>,
+    .arg_min = find_positions<Min>,
     .softmax = softmax,
     .normalize = normalize,
     .average_pool = pool<Sum, float>,
