@@ -35,10 +35,14 @@ void take_apart(const ValueInfo& input, const Datum& datum, std::map<std::string
     fail(ErrorKind::InvalidArgument, "input '{}' must be {}", input.name,
          input.is_sequence ? "a list of tensors" : "a tensor or nothing");
   }
+  // As in ONNX Runtime, the declared shape does not bind a sequence's tensors.
+  if (!input.is_sequence && !input.piece->admits(tensor->shape())) {
+    fail(ErrorKind::InvalidArgument, "input '{}' has the shape {}, which is not the declared one", input.name,
+         to_string(tensor->shape()));
+  }
   const auto pieces = input.is_sequence ? std::span(*sequence) : std::span(tensor, 1);
   if (std::ssize(pieces) > kMaxPieces)
     fail(ErrorKind::Unsupported, "input '{}' has over {} tensors", input.name, kMaxPieces);
-  // As in ONNX Runtime, the declared shape does not bind a piece.
   for (int64_t index = 0; const Tensor& piece : pieces) {
     const std::string name = piece_name(input.name, index++);
     if (const DType wanted = dtype_of(input.piece->data_type); piece.dtype() != wanted) {

@@ -33,6 +33,12 @@ std::string qualified_name(const FunctionProto& function) {
   return qualified_name(function.domain, function.name, function.overload);
 }
 
+[[noreturn]] void refuse_type(std::string_view role, const ValueInfo& info) {
+  fail(ErrorKind::Unsupported, "{} '{}' is not a tensor; {}", role, info.name,
+       info.piece ? "only Python's Session takes and gives sequences and optionals"
+                  : "its type is not declared, or not supported");
+}
+
 // The names that a graph, a branch or a function's body can read.
 struct Scope {
   Graph* graph = nullptr;
@@ -79,12 +85,6 @@ class Importer {
 
  private:
   bool is_container(const ValueInfo& info) const { return info.piece && options_.lengths; }
-
-  [[noreturn]] static void refuse_type(std::string_view role, const ValueInfo& info) {
-    fail(ErrorKind::Unsupported, "{} '{}' is not a tensor; {}", role, info.name,
-         info.piece ? "only Python's Session takes and gives sequences and optionals"
-                    : "its type is not declared, or not supported");
-  }
 
   void add_graph_output(const ValueInfo& output, const Binding& binding) {
     if (is_container(output)) return add_container_output(graph_, output, binding);
@@ -255,6 +255,16 @@ void check_support(const Model& model) {
   if (opset != model.opsets.end() && (opset->second < kOldestOpset || opset->second > kNewestOpset)) {
     fail(ErrorKind::Unsupported, "{}: opset {} is not supported; nybble reads opsets {} to {}", model.label,
          opset->second, kOldestOpset, kNewestOpset);
+  }
+}
+
+void check_input_type(const ValueInfo& input) {
+  const int64_t data_type = (input.piece ? *input.piece : input).data_type;
+  if (data_type == 0 && !input.piece) refuse_type("input", input);
+  try {
+    dtype_of(data_type);
+  } catch (const Error& error) {
+    throw error.within(text("input '{}'", input.name));
   }
 }
 

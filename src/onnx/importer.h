@@ -49,6 +49,8 @@ class NeedsInput : public Error {
 
 // Throws if the opset or any operators are unsupported, and lists all of those. Importing starts with it.
 void check_support(const Model& model);
+// Throws unless it is a tensor or a container of a supported type.
+void check_input_type(const ValueInfo& input);
 Graph import_model(const Model& model, NodeEvaluator evaluator, const ImportOptions& options = {});
 
 }  // namespace nybble::onnx

@@ -77,6 +77,7 @@ Session::Session(onnx::Model model, std::shared_ptr<Backend> backend, SessionOpt
   has_container_inputs_ = container != inputs_.end();
   if (options_.admits_containers && has_container_inputs_) {
     onnx::check_support(model_);
+    std::ranges::for_each(inputs_, onnx::check_input_type);
     why_deferred_ = text("the graph's form depends on the number of tensors in input '{}'", container->name);
     return;
   }
@@ -195,6 +196,10 @@ std::shared_ptr<const Program> Session::program_for(const Feeds& feeds, const on
       } else {
         assumptions.values[need.input] = given.clone();
       }
+    } catch (const Error& error) {
+      // A container's contents shape the graph, so it is they that do not fit.
+      if (!has_container_inputs_ || error.kind() != ErrorKind::InvalidModel) throw;
+      fail(ErrorKind::InvalidArgument, "with these inputs, {}", error.what());
     }
   }
 }

@@ -258,6 +258,17 @@ TEST_F(Products, BroadcastBatches) {
   }
 }
 
+TEST_F(Products, FloatWeightsThatAreAnInput) {
+  for (int i = 0; i < 24; ++i) {
+    const bool transposed = i % 2 == 0;
+    const int64_t batch = one_of({1, 3}), depth = one_of({5, 193, 601}), columns = one_of({1, 17, 64, 141});
+    const NodeId x = input(DType::F32, {batch, one_of({1, 7, 50, 401}), depth});
+    const NodeId w = input(random_tensor(
+        random_, DType::F32, {batch, transposed ? columns : depth, transposed ? depth : columns}, -0.1, 0.1));
+    ASSERT_TRUE(matches(add_product(graph_, MatMul{transposed}, x, w))) << i;
+  }
+}
+
 TEST_F(Products, LongAndEmptySums) {
   for (int i = 0; i < 9; ++i) {
     EXPECT_TRUE(

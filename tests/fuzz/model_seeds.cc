@@ -62,7 +62,24 @@ std::string model_around(const onnx::NodeSpec& node, const std::map<std::string,
   return Message().bytes(7, graph.str()).bytes(8, Message().integer(2, 21).str()).append(more).str();
 }
 
+// From a sequence `s` and an optional `o`, the nodes make a sequence `y` and an optional `z`.
+std::string container_model(const std::vector<std::string>& nodes) {
+  const std::string tensor = Message().bytes(1, Message().integer(1, 1).str()).str();
+  auto info = [&](const char* name, int kind) {
+    return Message()
+        .bytes(1, name)
+        .bytes(2, Message().bytes(kind, Message().bytes(1, tensor).str()).str())
+        .str();
+  };
+  Message graph;
+  for (const std::string& node : nodes) graph.bytes(1, node);
+  graph.bytes(11, info("s", 4)).bytes(11, info("o", 9)).bytes(12, info("y", 4)).bytes(12, info("z", 9));
+  return Message().bytes(7, graph.str()).bytes(8, Message().integer(2, 21).str()).str();
+}
+
 std::vector<std::string> nested_models() {
+  const std::string negation =
+      Message().bytes(1, "body").bytes(6, subgraph({"a"}, {{"Neg", {"a"}, {"b"}}}, {"b"})).str();
   const std::string alpha = Message().bytes(1, "alpha").bytes(21, "slope").integer(20, 1).str();
   Message function;
   function.bytes(1, "Leak")
@@ -80,6 +97,12 @@ std::vector<std::string> nested_models() {
                    {{"body", subgraph({"v", "row"}, {{"Mul", {"v", "row"}, {"w"}}}, {"w", "row"})}}),
       model_around({"Leak", {"x"}, {"y"}, {{"slope", 0.5F}}, "local"}, {},
                    Message().bytes(25, function.str()).str()),
+      container_model({onnx::encode_node({"SequenceMap", {"s"}, {"y"}}) + Message().bytes(5, negation).str(),
+                       onnx::encode_node({"Identity", {"o"}, {"z"}})}),
+      container_model({onnx::encode_node({"Optional", {}, {"z"}}),
+                       onnx::encode_node({"SequenceInsert", {"s", "c"}, {"y"}}),
+                       onnx::encode_node({"OptionalHasElement", {"o"}, {"b"}}),
+                       onnx::encode_node({"Cast", {"b"}, {"c"}, {{"to", int64_t{1}}}})}),
   };
 }
 

@@ -165,8 +165,27 @@ def test_a_missing_sequence_and_an_unwrapped_nothing_are_errors():
 
 @pytest.mark.parametrize("kind", ["seq(seq(float))", "seq(map(int64, float))", "map(int64, float)"])
 def test_other_containers_are_refused_on_loading(kind):
-    with pytest.raises(nybble.UnsupportedError, match="input 'x' is not a tensor"):
-        session_for(parse(f"({kind} x) => ({kind} y) {{ y = Identity(x) }}"))
+    for others in ("", "seq(float) s, "):
+        with pytest.raises(nybble.UnsupportedError, match="input 'x' is not a tensor"):
+            session_for(parse(f"({others}{kind} x) => ({kind} y) {{ y = Identity(x) }}"))
+
+
+@pytest.mark.parametrize("inputs", ["seq(string) x", "seq(float) s, string[1] x"])
+def test_strings_are_refused_on_loading(inputs):
+    with pytest.raises(nybble.UnsupportedError, match=r"input 'x'.*the type string"):
+        session_for(parse(f"({inputs}) => (bool y) {{ y = OptionalHasElement(x) }}"))
+
+
+def test_an_optional_tensor_is_held_to_its_shape():
+    with pytest.raises(nybble.InvalidArgumentError, match=r"input 'x' has the shape \[1\]"):
+        session_for(parse(CHOICE)).run(None, {"x": normal(1), "other": normal(2)})
+
+
+def test_a_sequence_too_short_for_the_graph_is_a_wrong_argument():
+    session = session_for(parse("(seq(float) s, int64 i) => (float[?] y) { y = SequenceAt(s, i) }"))
+    with pytest.raises(nybble.InvalidArgumentError, match="position 2 is outside a sequence of 2"):
+        session.run(None, {"s": [normal(1), normal(3)], "i": 2})
+    assert_same(session.run(None, {"s": [normal(1), normal(3)], "i": 1}), [normal(3)])
 
 
 def test_the_command_line_inspects_but_does_not_run_them(tmp_path):
