@@ -63,5 +63,8 @@ struct ClippedKernels {
 namespace avx2 {
 extern const ClippedKernels kClippedProducts;
 }
+namespace avx512 {
+extern const ClippedKernels kClippedProducts;
+}
 
 }  // namespace nybble::cpu

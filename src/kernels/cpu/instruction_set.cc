@@ -42,7 +42,10 @@ std::vector<InstructionSet> detect_sets() {
     sets.back().clipped_products = &avx2::kClippedProducts;
   }
   if (has.avx_vnni) sets.push_back(NYBBLE_SET("avx_vnni", avx2, avx_vnni));
-  if (has.avx512) sets.push_back(NYBBLE_SET("avx512", avx512, avx512));
+  if (has.avx512) {
+    sets.push_back(NYBBLE_SET("avx512", avx512, avx512));
+    sets.back().clipped_products = &avx512::kClippedProducts;
+  }
   if (has.avx512_vnni) sets.push_back(NYBBLE_SET("avx512_vnni", avx512, avx512_vnni));
   if (has.amx) sets.push_back(NYBBLE_SET("amx", avx512, amx));
 #endif

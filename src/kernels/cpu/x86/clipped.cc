@@ -1,7 +1,7 @@
 #include <bit>
 
 #include "kernels/cpu/clipped_kernels.h"
-#include "kernels/cpu/simd/vectors.h"
+#include "kernels/cpu/simd/register_tile.h"
 
 NYBBLE_BEGIN_KERNELS
 namespace nybble::cpu::NYBBLE_BUILD {
@@ -11,8 +11,8 @@ using Bytes = Vector<uint8_t>;
 using Weights = Vector<int8_t>;
 using Shorts = Vector<int16_t>;
 
-constexpr int kPanelVectors = 2;
 constexpr int64_t kPanelWidth = kPanelVectors * kLanes;
+constexpr int64_t kMaskBytes = 64;  // Whose comparisons fill an integer.
 
 void stage(const InputRuns& input, uint8_t /*flip*/, std::byte* output) {
   for (int64_t run = 0; run < input.runs; ++run)
@@ -48,14 +48,16 @@ int64_t clip(const ByteRows& input, const InputWindow& window, std::byte* clippe
     const Bytes x = hn::Xor(load_up_to(kU8, from + i, count), flip);
     const Bytes inside = hn::Min(hn::Max(x, low), high);
     store_up_to(hn::Sub(inside, low), reinterpret_cast<uint8_t*>(clipped) + i, count);
-    return ~hn::BitsFromMask(kU8, hn::Eq(x, inside)) & ((uint64_t{1} << std::min(count, kVectorBytes)) - 1);
+    const uint64_t present = UINT64_MAX >> (kMaskBytes - std::min(count, kVectorBytes));
+    return ~hn::BitsFromMask(kU8, hn::Eq(x, inside)) & present;
   };
 
   // At first each excess holds only its position.
   Excess* next = excesses;
-  for_each_vector<2 * kVectorBytes>(input.count * input.depth, [&](int64_t i, int64_t count) NYBBLE_LAMBDA {
+  for_each_vector<kMaskBytes>(input.count * input.depth, [&](int64_t i, int64_t count) NYBBLE_LAMBDA {
     uint64_t outside = clip_vector(i, count);
-    if (count > kVectorBytes) outside |= clip_vector(i + kVectorBytes, count - kVectorBytes) << kVectorBytes;
+    for (int64_t done = kVectorBytes; done < count; done += kVectorBytes)
+      outside |= clip_vector(i + done, count - done) << done;
     do {  // The first two take no branch, which would often be mispredicted.
       NYBBLE_UNROLLED
       for (int n = 0; n < 2; ++n, outside &= outside - 1) {
@@ -81,8 +83,8 @@ int64_t clip(const ByteRows& input, const InputWindow& window, std::byte* clippe
 HWY_INLINE void add_step(Ints& sums, Ints input, Weights weights, const Shorts& ones) {
   Ints products;
   asm("vpmaddubsw %3, %2, %1; vpmaddwd %4, %1, %1; vpaddd %1, %0, %0"
-      : "+x"(sums.raw), "=&x"(products.raw)
-      : "x"(input.raw), "x"(weights.raw), "x"(ones.raw));
+      : "+v"(sums.raw), "=&v"(products.raw)
+      : "v"(input.raw), "v"(weights.raw), "v"(ones.raw));
 }
 
 HWY_INLINE void add_two_steps(Ints& sums, Ints input, Ints next_input, Weights weights, Weights next_weights,
@@ -90,8 +92,8 @@ HWY_INLINE void add_two_steps(Ints& sums, Ints input, Ints next_input, Weights w
   Ints products, next_products;
   asm("vpmaddubsw %5, %3, %1; vpmaddubsw %6, %4, %2; vpaddw %2, %1, %1; vpmaddwd %7, %1, %1; vpaddd %1, %0, "
       "%0"
-      : "+x"(sums.raw), "=&x"(products.raw), "=&x"(next_products.raw)
-      : "x"(input.raw), "x"(next_input.raw), "x"(weights.raw), "x"(next_weights.raw), "m"(ones.raw));
+      : "+v"(sums.raw), "=&v"(products.raw), "=&v"(next_products.raw)
+      : "v"(input.raw), "v"(next_input.raw), "v"(weights.raw), "v"(next_weights.raw), "m"(ones.raw));
 }
 
 // Does the rows from `row` in tiles of kRows, and what is left over in a smaller one.
@@ -171,19 +173,26 @@ void add_excesses(const ClippedStrip& given) {
     const std::byte* panel = strip.weights;
     int64_t c = 0;
     for (; c + kPanelWidth <= strip.columns; c += kPanelWidth, panel += kPanelWidth * strip.rows.depth) {
-      add(panel + kPanelVectors * step_at, sums + c);
-      add(panel + kPanelVectors * step_at + kVectorBytes, sums + c + kLanes);
+      NYBBLE_UNROLLED
+      for (int v = 0; v < kPanelVectors; ++v)
+        add(panel + kPanelVectors * step_at + v * kVectorBytes, sums + c + v * kLanes);
     }
-    if (c < strip.columns) add(panel + step_at, sums + c);
+    const int64_t vectors = (strip.columns - c) / kLanes;
+    for (int64_t v = 0; v < vectors; ++v)
+      add(panel + vectors * step_at + v * kVectorBytes, sums + c + v * kLanes);
   }
 }
 
-void multiply(const ClippedStrip& strip) {
-  const std::byte* prefetch = strip.prefetch;
-  int64_t c = 0;
-  for (; c + kPanelWidth <= strip.columns; c += kPanelWidth)
-    multiply_panel<kPanelVectors>(strip, c, 0, prefetch);
-  if (c < strip.columns) multiply_panel<1>(strip, c, 0, prefetch);
+// Does the panels from `column`, of which only the last is narrower than kPanelVectors.
+template <int kVectors = kPanelVectors>
+void multiply_panels(const ClippedStrip& strip, int64_t column, const std::byte* prefetch) {
+  for (; column + kVectors * kLanes <= strip.columns; column += kVectors * kLanes)
+    multiply_panel<kVectors>(strip, column, 0, prefetch);
+  if constexpr (kVectors > 1) multiply_panels<kVectors - 1>(strip, column, prefetch);
+}
+
+void multiply_strip(const ClippedStrip& strip) {
+  multiply_panels(strip, 0, strip.prefetch);
   add_excesses(strip);
 }
 
@@ -208,7 +217,7 @@ constinit const ClippedKernels kClippedProducts = {
                    .stage = stage},
     .joined_span = joined_span,
     .clip = clip,
-    .multiply = multiply,
+    .multiply = multiply_strip,
     .widen = widen,
 };
 
