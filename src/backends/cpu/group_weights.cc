@@ -52,7 +52,9 @@ Tensor narrowed_if_exact(const Tensor& scales, const InstructionSet& isa) {
 }  // namespace
 
 GroupWeights::GroupWeights(Compilation& context)
-    : kernels_(&context.isa.float_groups), width_(kGroupPanelVectors * context.isa.float_products.lanes) {
+    : kernels_(&context.isa.float_groups),
+      width_(kGroupPanelVectors * context.isa.float_products.lanes),
+      expanded_width_(context.isa.float_products.panel_width()) {
   const QuantizedMatMul& op = *context.node.as<QuantizedMatMul>();
   const Tensor weights = context.take(kProductWeights);
   const Tensor scales = narrowed_if_exact(context.take(kProductGroupScales), context.isa);
@@ -112,14 +114,20 @@ GroupPanel GroupWeights::panel(int64_t column) const {
   return panel;
 }
 
+// Through the range's steps of its last GroupPanel.
 std::span<const std::byte> GroupWeights::stored(const PanelRange& range) const {
   const auto bytes = [&](int64_t steps) { return steps * group_bytes_ / first_.group_size; };
-  return {panel(range.column).data + bytes(range.first_step), static_cast<size_t>(bytes(range.steps))};
+  const int64_t further_panels = ceil_div(expanded_width_at(range.column), width_) - 1;
+  return {panel(range.column).data + bytes(range.first_step),
+          static_cast<size_t>(further_panels * panel_bytes() + bytes(range.steps))};
 }
 
 const std::byte* GroupWeights::lanes(const PanelRange& range, std::byte* scratch) const {
-  kernels_->expand(panel(range.column), range.first_step, range.steps, reinterpret_cast<float*>(scratch),
-                   std::min(width_, padded_columns_ - range.column));
+  const int64_t stride = expanded_width_at(range.column);
+  for (int64_t c = 0; c < stride; c += width_) {
+    kernels_->expand(panel(range.column + c), range.first_step, range.steps,
+                     reinterpret_cast<float*>(scratch) + c, std::min(width_, stride - c), stride);
+  }
   return scratch;
 }
 

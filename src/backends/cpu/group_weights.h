@@ -5,7 +5,7 @@
 namespace nybble::cpu {
 
 // A QuantizedMatMul's weights as GroupPanels, as small as they came; only 2-bit weights grow, to 4 bits.
-// As a PanelSource, it expands them to floats a stretch at a time.
+// As a PanelSource, it expands them to floats a stretch at a time, side by side to fill a float panel.
 class GroupWeights : public PanelSource {
  public:
   explicit GroupWeights(Compilation& context);
@@ -19,9 +19,13 @@ class GroupWeights : public PanelSource {
 
  private:
   void pack_zero_points(Compilation& context, int64_t columns);
+  int64_t expanded_width_at(int64_t column) const {
+    return std::min(expanded_width_, padded_columns_ - column);
+  }
 
   const FloatGroupKernels* kernels_;
   int64_t width_;
+  int64_t expanded_width_;
   int64_t padded_columns_;
   int64_t group_bytes_;
   GroupPanel first_;

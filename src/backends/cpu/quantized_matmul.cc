@@ -103,7 +103,7 @@ Binder compile_quantized_matmul(Compilation& context) {
       return {quantizes ? "quantized_matmul_int8" : "quantized_matmul_f32", product, product.thread_scratch(),
               product.shared_scratch()};
     }
-    const PanelLayout layout{&isa.float_products, columns, 1, shape.channels, weights.panel_width()};
+    const PanelLayout layout{&isa.float_products, columns, 1, shape.channels};
     const TiledProduct product({shape, InputForm(isa.float_products, DType::F32, 0), layout}, finisher,
                                threads);
     return {"quantized_matmul_expanding", [=](const Call& call) { product.run(call, weights); },

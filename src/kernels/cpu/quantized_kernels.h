@@ -65,9 +65,10 @@ struct PackedProductKernels {
 
 struct FloatGroupKernels {
   PackedProductKernels few_rows;
-  // Writes weights [first, first + count) as rows of `stride` floats, a whole number of vectors.
+  // Writes weights [first, first + count) as rows of `width` floats, a whole number of vectors.
   // `first` is a multiple of 8, and `count` is rounded up to one.
-  void (*expand)(const GroupPanel& panel, int64_t first, int64_t count, float* output, int64_t stride);
+  void (*expand)(const GroupPanel& panel, int64_t first, int64_t count, float* output, int64_t width,
+                 int64_t stride);
 };
 
 }  // namespace nybble::cpu

@@ -119,7 +119,8 @@ void multiply_groups(const GroupProduct& product) {
 }
 
 template <int kBits>
-void expand_bits(const GroupPanel panel, int64_t first, int64_t count, float* output, int64_t stride) {
+void expand_bits(const GroupPanel panel, int64_t first, int64_t count, float* output, int64_t width,
+                 int64_t stride) {
   constexpr int kFields = 32 / kBits;
   const int64_t group_size = panel.group_size;
   for (int64_t k = first, group = first / group_size; k < first + count; ++group) {
@@ -127,7 +128,7 @@ void expand_bits(const GroupPanel panel, int64_t first, int64_t count, float* ou
     const std::byte* scales =
         panel.data + group * (group_size / kFields * kGroupStepBytes + scales_bytes(panel));
     const std::byte* steps = panel.data + (group + 1) * scales_bytes(panel);
-    for (int v = 0; v * kLanes < stride; ++v) {
+    for (int v = 0; v * kLanes < width; ++v) {
       const Floats scale = load_scales(panel, scales, v);
       const Floats offset = hn::Mul(zero_points_of(panel, group, v), scale);
       for (int64_t i = k; i < end; i += kFields) {
@@ -144,8 +145,9 @@ void expand_bits(const GroupPanel panel, int64_t first, int64_t count, float* ou
   }
 }
 
-void expand(const GroupPanel& panel, int64_t first, int64_t count, float* output, int64_t stride) {
-  (panel.bits == 4 ? expand_bits<4> : expand_bits<8>)(panel, first, count, output, stride);
+void expand(const GroupPanel& panel, int64_t first, int64_t count, float* output, int64_t width,
+            int64_t stride) {
+  (panel.bits == 4 ? expand_bits<4> : expand_bits<8>)(panel, first, count, output, width, stride);
 }
 
 }  // namespace
