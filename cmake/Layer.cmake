@@ -15,6 +15,19 @@ function(nybble_layer name folder)
   nybble_precompile(nybble_${name})
 endfunction()
 
+# Compiles those of TARGET's files that match the patterns with OPTION. An option on a single file would
+# take it out of the unity build.
+function(nybble_compile_apart target name option)
+  file(GLOB chosen ${ARGN})
+  get_target_property(sources ${target} SOURCES)
+  list(REMOVE_ITEM sources ${chosen})
+  set_target_properties(${target} PROPERTIES SOURCES "${sources}")
+  add_library(${target}_${name} OBJECT ${chosen})
+  target_include_directories(${target}_${name} PRIVATE $<TARGET_PROPERTY:${target},INCLUDE_DIRECTORIES>)
+  target_compile_options(${target}_${name} PRIVATE ${option})
+  target_sources(${target} PRIVATE $<TARGET_OBJECTS:${target}_${name}>)
+endfunction()
+
 # nybble_test(NAME DEPENDENCY...) builds the .cc files under tests/NAME as the test NAME_test.
 function(nybble_test name)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${name}/*.cc)

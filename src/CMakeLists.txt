@@ -22,10 +22,9 @@ else()
   target_compile_definitions(nybble_backends PRIVATE NYBBLE_NO_VULKAN)
 endif()
 
-nybble_layer(onnx onnx nybble_ir)
 # Lowerings run once a model, and there are many: lightly optimised, they compile far sooner.
-file(GLOB lowerings onnx/lower/*.cc)
-set_source_files_properties(${lowerings} PROPERTIES COMPILE_OPTIONS -Og)
+nybble_layer(onnx onnx nybble_ir)
+nybble_compile_apart(nybble_onnx lowerings -Og onnx/lower/*.cc)
 nybble_layer(passes passes nybble_ir)
 nybble_layer(runtime runtime nybble_backends nybble_onnx nybble_passes)
 

@@ -13,6 +13,7 @@ target_include_directories(nybble_test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR
 
 nybble_test(harness nybble_harness)
 nybble_test(vulkan nybble_vulkan)
+set_tests_properties(vulkan PROPERTIES LABELS slow)  # Software Vulkan compiles shaders slowly.
 nybble_test(cpu)
 nybble_test(bench nybble_bench)
 

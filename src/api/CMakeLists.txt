@@ -3,7 +3,7 @@ add_library(nybble SHARED ${sources})
 add_library(nybble::nybble ALIAS nybble)
 target_include_directories(nybble PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_link_libraries(nybble PRIVATE nybble_runtime)
-set_source_files_properties(boundary.cc PROPERTIES COMPILE_DEFINITIONS NYBBLE_VERSION="${PROJECT_VERSION}")
+target_compile_definitions(nybble PRIVATE NYBBLE_VERSION="${PROJECT_VERSION}")
 set_target_properties(nybble PROPERTIES
   VERSION ${PROJECT_VERSION}
   SOVERSION 0

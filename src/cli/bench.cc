@@ -20,7 +20,7 @@ using harness::CaseDescription;
 constexpr int kNotComparable = 2;
 constexpr int kLargestCacheMebibytes = 1 << 16;
 
-struct Arguments {
+struct BenchArguments {
   std::string model, suite, case_line;
   std::string filter = "*";
   bool list = false;
@@ -36,7 +36,7 @@ struct Arguments {
   BenchOutputs outputs;
 };
 
-void check_usage(const Arguments& given) {
+void check_usage(const BenchArguments& given) {
   if (given.model.empty() + given.suite.empty() + given.case_line.empty() != 2)
     throw UsageError("give one of a model, --suite and --case");
   if (given.warmup.value_or(0) < 0 || given.iterations.value_or(1) < 1)
@@ -63,7 +63,7 @@ std::vector<CaseDescription> read_suite(const std::string& suite) {
   return harness::parse_cases(MappedFile(suite).bytes(), suite);
 }
 
-std::vector<CaseDescription> chosen_cases(const Arguments& given) {
+std::vector<CaseDescription> chosen_cases(const BenchArguments& given) {
   std::vector<CaseDescription> cases =
       given.suite.empty() ? harness::parse_case_line(given.case_line) : read_suite(given.suite);
   if (cases.empty()) fail(ErrorKind::InvalidArgument, "{} has no cases", given.suite);
@@ -86,7 +86,8 @@ std::optional<harness::NormForm> norm_form_of(const CaseDescription& entry) try 
   return {};
 }
 
-std::vector<bench::Benchmark> chosen_benchmarks(const Arguments& given, const bench::ModelOptions& options) {
+std::vector<bench::Benchmark> chosen_benchmarks(const BenchArguments& given,
+                                                const bench::ModelOptions& options) {
   if (!given.model.empty()) {
     const onnx::Model model = onnx::read_model(given.model);
     onnx::Model trial = model;
@@ -109,7 +110,7 @@ std::vector<bench::Benchmark> chosen_benchmarks(const Arguments& given, const be
   return benchmarks;
 }
 
-int list_or_save(const Arguments& given) {
+int list_or_save(const BenchArguments& given) {
   std::vector<std::vector<std::string>> rows;
   for (const CaseDescription& entry : chosen_cases(given)) {
     if (!given.save_folder.empty()) bench::save_case(entry, given.seed, given.save_folder);
@@ -119,7 +120,7 @@ int list_or_save(const Arguments& given) {
   return 0;
 }
 
-int exit_status(const bench::Report& report, const Arguments& given,
+int exit_status(const bench::Report& report, const BenchArguments& given,
                 const std::vector<std::string>& differences) {
   std::map<bench::Change, int> changes;
   bool failed = false;
@@ -140,7 +141,7 @@ int exit_status(const bench::Report& report, const Arguments& given,
   return changes.size() > changes.count(bench::Change::NotCompared) ? 0 : kNotComparable;
 }
 
-int run(const Arguments& given) {
+int run(const BenchArguments& given) {
   check_usage(given);
   if (given.list || !given.save_folder.empty()) return list_or_save(given);
 
@@ -179,7 +180,7 @@ int run(const Arguments& given) {
 }  // namespace
 
 Command bench_command() {
-  const auto given = std::make_shared<Arguments>();
+  const auto given = std::make_shared<BenchArguments>();
   Command command{
       "bench",
       "Time a model, a suite or one case, launch by launch",

@@ -13,7 +13,7 @@ using namespace harness::check;
 
 constexpr double kModelTimeoutSeconds = 3600;  // The reference takes minutes over a large model.
 
-struct Arguments {
+struct CheckArguments {
   std::string model;
   std::string onnx_cases;
   std::string case_file;
@@ -33,7 +33,7 @@ std::vector<Flow> all_flows() {
   return flows;
 }
 
-std::vector<Flow> chosen_flows(const Arguments& arguments, const std::string& backend) {
+std::vector<Flow> chosen_flows(const CheckArguments& arguments, const std::string& backend) {
   if (!arguments.model.empty() && arguments.flows.empty()) return {{backend}};
   std::vector<Flow> flows = all_flows();
   std::erase_if(flows, [&](const Flow& flow) {
@@ -49,7 +49,7 @@ std::vector<Flow> chosen_flows(const Arguments& arguments, const std::string& ba
   return flows;
 }
 
-std::vector<TestCase> chosen_cases(const Arguments& arguments) {
+std::vector<TestCase> chosen_cases(const CheckArguments& arguments) {
   if (!arguments.onnx_cases.empty()) return onnx_folder_cases(arguments.onnx_cases);
   if (!arguments.case_file.empty()) {
     return described_cases(harness::parse_cases(MappedFile(arguments.case_file).bytes(), arguments.case_file),
@@ -66,7 +66,7 @@ std::vector<TestCase> chosen_cases(const Arguments& arguments) {
 }
 
 // Everything that bears on a result, other than the flow, the filter and the seed.
-std::vector<std::string> rerun_command(const Arguments& arguments, const SessionOptions& options) {
+std::vector<std::string> rerun_command(const CheckArguments& arguments, const SessionOptions& options) {
   std::vector<std::string> words = {"nybble", "check"};
   if (!arguments.model.empty()) words.push_back(arguments.model);
   auto add = [&](const char* option, const std::string& value) {
@@ -85,7 +85,7 @@ std::vector<std::string> rerun_command(const Arguments& arguments, const Session
   return words;
 }
 
-void validate(const Arguments& arguments) {
+void validate(const CheckArguments& arguments) {
   if (!arguments.model.empty() + !arguments.onnx_cases.empty() + !arguments.case_file.empty() > 1)
     throw UsageError("give only one of a model, --onnx-cases and --cases");
   if (arguments.model.empty() && !(arguments.inputs.empty() && arguments.shapes.empty()))
@@ -99,7 +99,7 @@ void validate(const Arguments& arguments) {
   }
 }
 
-int run(const Arguments& arguments) {
+int run(const CheckArguments& arguments) {
   validate(arguments);
   Settings settings = arguments.settings;
   settings.session = arguments.session.options();
@@ -119,7 +119,7 @@ int run(const Arguments& arguments) {
 }  // namespace
 
 Command check_command() {
-  const auto arguments = std::make_shared<Arguments>();
+  const auto arguments = std::make_shared<CheckArguments>();
   std::vector<std::string> flow_names;
   for (const Flow& flow : all_flows()) flow_names.push_back(flow.name());
   Command command{

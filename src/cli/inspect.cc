@@ -9,7 +9,7 @@ namespace {
 
 using Rows = std::vector<std::vector<std::string>>;
 
-struct Arguments {
+struct InspectArguments {
   std::string model;
   SessionArguments session;
   std::vector<std::string> shapes;
@@ -60,7 +60,7 @@ void print_placement(const std::vector<Placement>& placement) {
   print_line("Placement: " + join(totals, ", "));
 }
 
-int inspect(const Arguments& arguments) {
+int inspect(const InspectArguments& arguments) {
   SessionOptions options = arguments.session.options();
   options.admits_containers = true;
   const auto shapes = parse_shapes(arguments.shapes);
@@ -86,7 +86,7 @@ int inspect(const Arguments& arguments) {
 }  // namespace
 
 Command inspect_command() {
-  const auto arguments = std::make_shared<Arguments>();
+  const auto arguments = std::make_shared<InspectArguments>();
   Command command{"inspect",
                   "Show a model's inputs, outputs and operators, and where each node runs",
                   {{"model", "An ONNX file", &arguments->model, true},

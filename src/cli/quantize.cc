@@ -13,7 +13,7 @@ using Table = std::vector<std::vector<std::string>>;
 
 constexpr size_t kListedLayers = 5;
 
-struct Arguments {
+struct QuantizeArguments {
   std::string model;
   std::string output;
   std::string scheme;
@@ -32,7 +32,7 @@ std::string in_bytes(int64_t size) {
   return size < 1'000'000 ? text("{:.1f} kB", real / 1e3) : text("{:.1f} MB", real / 1e6);
 }
 
-void print_report(const Arguments& arguments, const quantize::Report& report) {
+void print_report(const QuantizeArguments& arguments, const quantize::Report& report) {
   print_table({{"", "Size", "Output SNR", "File"},
                {"before", in_bytes(report.bytes_before), "exact", arguments.model},
                {"after", in_bytes(report.bytes_after),
@@ -70,7 +70,7 @@ void print_report(const Arguments& arguments, const quantize::Report& report) {
   print_table(kept, "  ");
 }
 
-int run(const Arguments& arguments) {
+int run(const QuantizeArguments& arguments) {
   quantize::Options options = arguments.options;
   options.scheme = quantize::scheme_named(arguments.scheme);
   options.method = quantize::method_named(arguments.method);
@@ -101,7 +101,7 @@ int run(const Arguments& arguments) {
 }  // namespace
 
 Command quantize_command() {
-  const auto arguments = std::make_shared<Arguments>();
+  const auto arguments = std::make_shared<QuantizeArguments>();
   quantize::Options& options = arguments->options;
   Command command{
       "quantize",

@@ -10,7 +10,7 @@ namespace {
 
 constexpr size_t kLongestStem = 200;
 
-struct Arguments {
+struct RunArguments {
   std::string model;
   SessionArguments session;
   std::vector<std::string> inputs;
@@ -33,14 +33,14 @@ std::string file_name_for(const std::string& output, std::set<std::string>& take
 }
 
 // Profiles a run of its own, since a session's first also records commands and touches fresh pages.
-void write_trace(const Arguments& arguments, const Session& session, const Feeds& feeds) {
+void write_trace(const RunArguments& arguments, const Session& session, const Feeds& feeds) {
   std::vector<ProfiledLaunch> launches;
   session.run(feeds, &launches);
   const bench::TracedRun traced{std::filesystem::path(arguments.model).stem(), launches};
   write_file(arguments.trace, bench::to_trace({&traced, 1}));
 }
 
-int run(const Arguments& arguments) {
+int run(const RunArguments& arguments) {
   const SessionOptions options = arguments.session.options();
   const auto shapes = parse_shapes(arguments.shapes);
   onnx::Model model = onnx::read_model(arguments.model);
@@ -67,7 +67,7 @@ int run(const Arguments& arguments) {
 }  // namespace
 
 Command run_command() {
-  const auto arguments = std::make_shared<Arguments>();
+  const auto arguments = std::make_shared<RunArguments>();
   Command command{
       "run",
       "Run a model on .npy files",

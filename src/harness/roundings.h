@@ -14,7 +14,7 @@ inline int roundings_in(const Node& node) {
   if (const auto* elementwise = node.as<Elementwise>())
     return static_cast<int>(
         std::ranges::count(elementwise->expression, Opcode::Quantize, &Instruction::opcode));
-  return node.as<Quantize>() != nullptr ? 1 : 0;
+  return node.as<QuantizeLinear>() != nullptr ? 1 : 0;
 }
 
 }  // namespace nybble::harness

@@ -197,11 +197,11 @@ class Inference {
     return {type(0).dtype, {q[0], q[2], q[1], v[3]}};
   }
 
-  TensorType operator()(const Dequantize&) const {
+  TensorType operator()(const DequantizeLinear&) const {
     expect_levels(0);
     return {DType::F32, type(0).dims};
   }
-  TensorType operator()(const Quantize&) const {
+  TensorType operator()(const QuantizeLinear&) const {
     expect(0, DType::F32, type(0).rank());
     expect_levels(2);
     return {type(2).dtype, type(0).dims};

@@ -277,24 +277,24 @@ struct Attention {
   bool causal = false;
 };
 
-// ONNX's DequantizeLinear and QuantizeLinear, which the passes match or decompose. Operands: x, a
+// ONNX's two conversions, which the passes match or decompose. Operands: x, a
 // float32 scale and a zero point of the stored type. The last two are scalars, or vectors along
 // `axis`, or have x's rank with blocks of `block_size` along `axis`.
 struct QuantizationLayout {
   int axis = 0;
   int64_t block_size = 0;
 };
-struct Dequantize : QuantizationLayout {
-  static constexpr std::string_view kName = "Dequantize";
+struct DequantizeLinear : QuantizationLayout {
+  static constexpr std::string_view kName = "DequantizeLinear";
 };
-struct Quantize : QuantizationLayout {
-  static constexpr std::string_view kName = "Quantize";
+struct QuantizeLinear : QuantizationLayout {
+  static constexpr std::string_view kName = "QuantizeLinear";
 };
 
-using Op =
-    std::variant<Input, Constant, ShapeValue, Iota, Reshape, Copy, Concat, Gather, Elementwise, Reduce, Pool,
-                 Conv, MatMul, QuantizedMatMul, Softmax, Norm, Attention, Dequantize, Quantize, Scatter, Scan,
-                 TopK, HostFunction, Append, GroupNorm, BatchNorm, Control, ControlResult, Interpolate>;
+using Op = std::variant<Input, Constant, ShapeValue, Iota, Reshape, Copy, Concat, Gather, Elementwise, Reduce,
+                        Pool, Conv, MatMul, QuantizedMatMul, Softmax, Norm, Attention, DequantizeLinear,
+                        QuantizeLinear, Scatter, Scan, TopK, HostFunction, Append, GroupNorm, BatchNorm,
+                        Control, ControlResult, Interpolate>;
 
 std::string_view name_of(const Op& op);
 

@@ -8,8 +8,6 @@
 namespace nybble {
 namespace {
 
-using enum Opcode;
-
 constexpr int kScale = 1;
 constexpr int kBias = 2;
 

@@ -9,8 +9,6 @@
 namespace nybble {
 namespace {
 
-using enum Opcode;
-
 // Whether `id` is coefficient * x^power.
 bool is_monomial(const Graph& graph, NodeId id, double coefficient, NodeId x, size_t power = 1) {
   const Factors factors = factors_of(graph, id);

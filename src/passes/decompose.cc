@@ -93,8 +93,9 @@ NodeId decompose(Graph& graph, NodeId id) {
   if (const auto* op = node.as<Norm>()) return decompose_norm(graph, *op, node.operands);
   if (channel_norm_of(node.op) != nullptr) return decompose_channel_norm(graph, node);
   if (const auto* op = node.as<Attention>()) return decompose_attention(graph, *op, node.operands);
-  if (const auto* op = node.as<Quantize>()) return decompose_conversion(graph, Opcode::Quantize, *op, node);
-  if (const auto* op = node.as<Dequantize>())
+  if (const auto* op = node.as<QuantizeLinear>())
+    return decompose_conversion(graph, Opcode::Quantize, *op, node);
+  if (const auto* op = node.as<DequantizeLinear>())
     return decompose_conversion(graph, Opcode::Dequantize, *op, node);
   return kAbsent;
 }

@@ -1,10 +1,9 @@
 #include "ir/channel_norm.h"
 #include "passes/channel_norm.h"
+#include "passes/match.h"
 
 namespace nybble {
 namespace {
-
-using enum Opcode;
 
 NodeId activate(Graph& graph, NodeId x, Activation activation) {
   if (activation == Activation::None) return x;

@@ -8,6 +8,8 @@
 
 namespace nybble {
 
+using enum Opcode;
+
 // The operands of an Elementwise node that is the one instruction `opcode`; else none.
 std::span<const NodeId> arguments_of(const Graph& graph, NodeId id, Opcode opcode);
 NodeId first_argument(const Graph& graph, NodeId id, Opcode opcode);

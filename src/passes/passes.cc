@@ -42,7 +42,7 @@ void rewrite(Graph& graph, std::initializer_list<Rule> rules) {
 
 // A constant one is left whole: the host evaluates it directly.
 NodeId decompose_conversion(Graph& graph, NodeId id) {
-  const bool converts = graph[id].as<Quantize>() || graph[id].as<Dequantize>();
+  const bool converts = graph[id].as<QuantizeLinear>() || graph[id].as<DequantizeLinear>();
   return converts && !graph.is_constant(id) ? decompose(graph, id) : kAbsent;
 }
 

@@ -23,7 +23,7 @@ bool has_constant_parameters(const Graph& graph, const Node& conversion) {
 }
 
 bool is_8bit_dequantize(const Graph& graph, const Node& node) {
-  return node.as<Dequantize>() && is_8bit(graph.dtype(node.operands[0])) &&
+  return node.as<DequantizeLinear>() && is_8bit(graph.dtype(node.operands[0])) &&
          has_constant_parameters(graph, node);
 }
 
@@ -80,7 +80,7 @@ NodeId match_grouped_weights(Graph& graph, NodeId id) {
   const auto* matmul = graph[id].as<MatMul>();
   if (matmul == nullptr) return kAbsent;
   const Node& weights = graph[graph[id].operands[kProductWeights]];
-  const auto* layout = weights.as<Dequantize>();
+  const auto* layout = weights.as<DequantizeLinear>();
   if (layout == nullptr || weights.stage != Stage::Constant || weights.type.rank() != 2) return kAbsent;
   const auto* stored = graph[weights.operands[0]].as<Constant>();
   const bool channels_first = matmul->transposed_weights;
@@ -120,11 +120,11 @@ NodeId delay_dequantize(Graph& graph, NodeId id) {
       (pool == nullptr || pool->pooling != Pooling::Max))
     return kAbsent;
   const Node& source = graph[node.operands[0]];
-  if (!is_8bit_dequantize(graph, source) || source.as<Dequantize>()->block_size != 0) return kAbsent;
+  if (!is_8bit_dequantize(graph, source) || source.as<DequantizeLinear>()->block_size != 0) return kAbsent;
   if (pool != nullptr && !(scalar_value(graph, source.operands[1]) > 0)) return kAbsent;
-  Dequantize layout;
+  DequantizeLinear layout;
   if (!is_per_tensor(graph, source)) {
-    const auto axis = moved_axis(node, source, source.as<Dequantize>()->axis);
+    const auto axis = moved_axis(node, source, source.as<DequantizeLinear>()->axis);
     if (!axis) return kAbsent;
     layout.axis = *axis;
   }
@@ -138,7 +138,7 @@ NodeId delay_dequantize(Graph& graph, NodeId id) {
 // Pieces that were 8-bit are requantized one by one, which may cancel or join an epilogue.
 NodeId quantize_before_concat(Graph& graph, NodeId id) {
   const Node& node = graph[id];
-  if (!node.as<Quantize>() || !is_8bit(node.type.dtype) || !is_per_tensor(graph, node)) return kAbsent;
+  if (!node.as<QuantizeLinear>() || !is_8bit(node.type.dtype) || !is_per_tensor(graph, node)) return kAbsent;
   const Node& joined = graph[node.operands[0]];
   if (!joined.as<Concat>() || !graph.has_one_use(node.operands[0]) ||
       std::ranges::none_of(joined.operands,
@@ -157,7 +157,7 @@ NodeId quantize_before_concat(Graph& graph, NodeId id) {
 // Only this order is lossless: dequantizing after quantizing still rounds and clamps.
 NodeId cancel_requantize(Graph& graph, NodeId id) {
   const Node& node = graph[id];
-  if (!node.as<Quantize>()) return kAbsent;
+  if (!node.as<QuantizeLinear>()) return kAbsent;
   const Node& source = graph[node.operands[0]];
   if (!is_8bit_dequantize(graph, source) || graph.dtype(source.operands[0]) != node.type.dtype)
     return kAbsent;
@@ -207,7 +207,7 @@ NodeId match_integer_product(Graph& graph, NodeId id) {
     return kAbsent;
 
   const int channel_axis = conv != nullptr ? 0 : weights.type.rank() - (matmul->transposed_weights ? 2 : 1);
-  const auto* layout = weights.as<Dequantize>();
+  const auto* layout = weights.as<DequantizeLinear>();
   if (layout->block_size != 0 || (!is_per_tensor(graph, weights) && layout->axis != channel_axis))
     return kAbsent;
   const Dims channels = {weights.type.dims[channel_axis]};

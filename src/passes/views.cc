@@ -7,7 +7,7 @@
 namespace nybble {
 namespace {
 
-constexpr size_t kMaxSiblings = 32;
+constexpr size_t kMostViewedSiblings = 32;
 
 // The axis of a channels-last tensor that holds `axis` of its channels-first form.
 int channels_last_axis(int axis, int rank) { return axis == 0 ? 0 : axis == 1 ? rank - 1 : axis - 1; }
@@ -44,7 +44,7 @@ NodeId merge_views(Graph& graph, NodeId id) {
   if (copy == nullptr) return kAbsent;
   const Node& source = graph[node.operands[0]];
   if (source.as<Copy>()) return view(graph, node.operands[0], *copy);
-  for (NodeId sibling : std::span(source.users).first(std::min(source.users.size(), kMaxSiblings))) {
+  for (NodeId sibling : std::span(source.users).first(std::min(source.users.size(), kMostViewedSiblings))) {
     const auto* twin = graph[sibling].as<Copy>();
     if (sibling < id && twin != nullptr && *twin == *copy) return sibling;
   }

@@ -12,9 +12,9 @@ namespace {
 using Tokens = nb::ndarray<const int64_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
 
 // Warnings are added to `warnings` once the GIL is held again.
-void construct(Decoder* self, nb::handle source, const std::string& backend, std::optional<int> device,
-               int threads, bool strict, bool fast, const std::string& variant, int64_t max_length,
-               bool all_logits, nb::list warnings) {
+void open_decoder(Decoder* self, nb::handle source, const std::string& backend, std::optional<int> device,
+                  int threads, bool strict, bool fast, const std::string& variant, int64_t max_length,
+                  bool all_logits, nb::list warnings) {
   std::vector<std::string> messages;
   const DecoderOptions options{{{device, threads, fast ? Precision::Fast : Precision::Exact, variant},
                                 backend,
@@ -57,7 +57,7 @@ nb::list profile(Decoder& self, const Tokens& tokens) {
 void bind_decoder(nb::module_& module) {
   using Released = nb::call_guard<nb::gil_scoped_release>;  // Another thread's step may hold the lock.
   nb::class_<Decoder>(module, "Decoder")
-      .def("__init__", construct, nb::arg("source"), nb::arg("backend"), nb::arg("device").none(),
+      .def("__init__", open_decoder, nb::arg("source"), nb::arg("backend"), nb::arg("device").none(),
            nb::arg("threads"), nb::arg("strict"), nb::arg("fast"), nb::arg("variant"), nb::arg("max_length"),
            nb::arg("all_logits"), nb::arg("warnings"))
       .def("step", step)

@@ -62,8 +62,8 @@ nb::dict dict_from(const quantize::Report& report) {
   return entry;
 }
 
-nb::dict run(nb::handle source, const nb::bytes& output, nb::handle calibration, int64_t count,
-             const nb::dict& given) {
+nb::dict run_quantizer(nb::handle source, const nb::bytes& output, nb::handle calibration, int64_t count,
+                       const nb::dict& given) {
   quantize::Options options = options_from(given);
   std::optional<quantize::Samples> samples;
   if (nb::isinstance<nb::bytes>(calibration)) {
@@ -91,7 +91,7 @@ nb::dict run(nb::handle source, const nb::bytes& output, nb::handle calibration,
 }  // namespace
 
 void bind_quantize(nb::module_& module) {
-  module.def("quantize", run, nb::arg("source"), nb::arg("output"), nb::arg("calibration").none(),
+  module.def("quantize", run_quantizer, nb::arg("source"), nb::arg("output"), nb::arg("calibration").none(),
              nb::arg("count"), nb::arg("options"));
 }
 

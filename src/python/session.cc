@@ -13,8 +13,9 @@ struct BoundSession {
   std::optional<Session> session;
 };
 
-void construct(BoundSession* self, nb::handle source, const std::string& backend, std::optional<int> device,
-               int threads, bool strict, bool fast, const std::string& variant) {
+void open_session(BoundSession* self, nb::handle source, const std::string& backend,
+                  std::optional<int> device, int threads, bool strict, bool fast,
+                  const std::string& variant) {
   SessionOptions options{
       {device, threads, fast ? Precision::Fast : Precision::Exact, variant}, backend, strict};
   options.admits_containers = true;
@@ -105,7 +106,7 @@ nb::object model_bytes(const BoundSession& self) {
 
 void bind_session(nb::module_& module) {
   nb::class_<BoundSession>(module, "Session")
-      .def("__init__", construct, nb::arg("source"), nb::arg("backend"), nb::arg("device").none(),
+      .def("__init__", open_session, nb::arg("source"), nb::arg("backend"), nb::arg("device").none(),
            nb::arg("threads"), nb::arg("strict"), nb::arg("fast"), nb::arg("variant"))
       .def("run", run)
       .def("take_warnings", take_warnings)

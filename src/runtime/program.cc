@@ -15,25 +15,25 @@ namespace {
 
 constexpr size_t kCachedShapes = 32;
 
-// Everything that one phase needs, at one set of sizes, in order to run without further decisions.
-struct Prepared {
-  struct SectionRun {
-    const Section* section;
-    std::unique_ptr<Recording> recording;
-    std::vector<const void*> inputs;
-    std::vector<void*> outputs;
-  };
-
-  std::vector<int64_t> key;
-  std::vector<SectionRun> sections;
-  std::vector<Shape> output_shapes;  // Set for the graph's outputs that are of this phase.
-  TensorsByNode owned;  // What crosses a section's edge, other than the graph's inputs and outputs.
-};
-
 }  // namespace
 
 // One caller's arenas and recordings.
 class Program::RunState {
+  // Everything that one phase needs, at one set of sizes, in order to run without further decisions.
+  struct Prepared {
+    struct SectionRun {
+      const Section* section;
+      std::unique_ptr<Recording> recording;
+      std::vector<const void*> inputs;
+      std::vector<void*> outputs;
+    };
+
+    std::vector<int64_t> key;
+    std::vector<SectionRun> sections;
+    std::vector<Shape> output_shapes;  // Set for the graph's outputs that are of this phase.
+    TensorsByNode owned;  // What crosses a section's edge, other than the graph's inputs and outputs.
+  };
+
  public:
   explicit RunState(const Program& program)
       : program_(program),

@@ -13,6 +13,8 @@ import pytest
 
 from graphs import make_model
 
+pytestmark = pytest.mark.slow
+
 CONV = "conv: conv(in=8, out=16, size=12, kernel=3, pad=1)"
 BRIEF = ["--warmup", 3, "--iterations", 10, "--warm", "--cache-size", 1]
 

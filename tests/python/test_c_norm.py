@@ -104,6 +104,7 @@ def test_both_directions_on_the_cpu():
     check_both_directions((0, 0))
 
 
+@pytest.mark.slow
 def test_both_directions_on_emulated_cuda():
     """The module is chosen once a process. Its device memory is the host's."""
     script = "import test_c_norm; test_c_norm.check_both_directions((2, 1))"

@@ -85,6 +85,7 @@ class Page(HTMLParser):
         self.texts.append(data)
 
 
+@pytest.mark.slow
 def test_the_suite_passes_and_runs_quantized(backend, tmp_path):
     result = run("nybble", "check", "--backend", backend, "--report", tmp_path / "report.json")
     assert result.returncode == 0, result.stdout + result.stderr

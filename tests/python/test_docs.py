@@ -35,6 +35,8 @@ SLOW = re.compile(r"nybble (bench .*--(suite|case)|check(?! \S+\.onnx| --cases))
 PRELUDE = """
 import numpy as np
 import nybble
+
+pytestmark = pytest.mark.slow
 array = np.load("photo.npy")
 images = [array, -array]
 """

@@ -10,6 +10,8 @@ import model_zoo
 import nybble
 from graphs import fused_operators, literal_session, relative_error
 
+pytestmark = pytest.mark.slow
+
 PRETRAINED = os.environ.get("NYBBLE_TEST_SEEDED") != "1"
 VISION = [("resnet18", PRETRAINED), ("resnet50", PRETRAINED), ("mobilenet_v2", False)]
 TOKEN_SHAPES = [(2, 37), (1, 256), (3, 7), (1, 1)]

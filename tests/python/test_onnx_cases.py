@@ -50,7 +50,8 @@ def refusal_of(case):
 @pytest.mark.filterwarnings("ignore::nybble.FallbackWarning")
 @pytest.mark.parametrize(
     ("backend", "case"),
-    [("cpu", case) for case in CASES] + [("vulkan", case) for case in CASES[::VULKAN_STRIDE]],
+    [("cpu", case) for case in CASES]
+    + [pytest.param("vulkan", case, marks=pytest.mark.slow) for case in CASES[::VULKAN_STRIDE]],
 )
 def test_node_case(backend, case):
     run = getattr(RUNNERS[backend](f"{case}_cpu"), f"{case}_cpu")

@@ -16,6 +16,8 @@ import nybble
 import nybble.torch as nt
 from nybble.torch import _kernels
 
+pytestmark = pytest.mark.slow
+
 ACTIVATE = {None: lambda y: y, "relu": functional.relu, "silu": functional.silu}
 TOLERANCES = {torch.float32: 2e-5, torch.float16: 2e-3, torch.bfloat16: 1.6e-2}
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="PyTorch has no GPU here")

@@ -6,8 +6,6 @@
 namespace nybble::vulkan {
 namespace {
 
-using enum DType;
-
 Backends baseline() { return {backend_for("baseline")}; }
 
 std::vector<Opcode> opcodes(Opcode first, Opcode last) {

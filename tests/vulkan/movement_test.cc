@@ -3,8 +3,6 @@
 namespace nybble::vulkan {
 namespace {
 
-using enum DType;
-
 TEST(Copy, TransposesSlicesAndBroadcastsEverySize) {
   for (DType dtype : {U8, F16, F32, F64}) {
     Case test;

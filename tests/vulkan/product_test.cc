@@ -8,7 +8,6 @@
 namespace nybble::vulkan {
 namespace {
 
-using enum DType;
 using Operands = std::vector<NodeId>;
 
 constexpr Tolerance kTies{.off_by_one_share = 0.002};

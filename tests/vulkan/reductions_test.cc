@@ -6,8 +6,6 @@
 namespace nybble::vulkan {
 namespace {
 
-using enum DType;
-
 Backends row_backends() { return {backend_for("baseline"), backend_with("", act_as_large_gpu)}; }
 
 TEST(Reduce, EveryKindOnShortLongAndEmptyAxes) {

@@ -8,8 +8,6 @@
 namespace nybble::vulkan {
 namespace {
 
-using enum DType;
-
 // Branches that run side by side and reuse each other's memory, at any number of rows.
 Graph branching_graph() {
   Case test;

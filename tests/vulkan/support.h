@@ -8,6 +8,8 @@
 
 namespace nybble::vulkan {
 
+using enum DType;
+
 using Backends = std::vector<std::shared_ptr<Backend>>;
 
 std::shared_ptr<Backend> backend_for(const std::string& variant, Precision precision = Precision::Exact);

@@ -45,15 +45,17 @@ def test_threads() -> None:
     run([build_folder("threads") / "bin/threads_test"], env)
 
 
-def test(preset: str) -> None:
+def test(preset: str, quick: bool) -> None:
     env = build(preset, ("all", "tests"))
     env["NYBBLE_VULKAN_VALIDATION"] = "1"
     announce("C++ tests")
     jobs = str(core_count())
-    run(["ctest", "--test-dir", build_folder(preset), "--output-on-failure", "-j", jobs], env)
+    ctest = ["ctest", "--test-dir", str(build_folder(preset)), "--output-on-failure", "-j", jobs]
+    run([*ctest, *(["--label-exclude", "slow"] if quick else [])], env)
     if preset == "release":
         announce("Python tests")
-        run([PYTHON, "-m", "pytest", "-n", jobs, "--dist", "worksteal"], env)
+        pytest = [str(PYTHON), "-m", "pytest", "-n", jobs, "--dist", "worksteal"]
+        run([*pytest, *(["-m", "not slow"] if quick else [])], env)
 
 
 def execute(command: list[str]) -> None:
@@ -76,6 +78,7 @@ def parse(arguments: list[str]) -> argparse.Namespace:
     commands.add_parser("demo", help="run pretrained models on each backend present")
     tester = commands.add_parser("test", help="run the C++ and Python tests")
     tester.add_argument("--preset", choices=(*PRESETS, "arm"), default="release")
+    tester.add_argument("--quick", action="store_true", help="leave out the slow tests")
     builder = commands.add_parser("build", help="make the optimised build")
     builder.add_argument("--preset", choices=PRESETS, default="release")
     builder.add_argument("targets", nargs="*", default=["all"])
@@ -93,11 +96,11 @@ def dispatch(options: argparse.Namespace) -> None:
     from .lint import format_sources, lint  # Not at the top: `exec` must start quickly.
 
     if options.command == "demo":
-        run([PYTHON, ROOT / "examples" / "demo.py"], build())
+        run([PYTHON, ROOT / "examples" / "demo.py"], build(targets=("nybble_python",)))
     elif options.command == "test" and options.preset == "arm":
         test_arm(build_folder("arm"))
     elif options.command == "test":
-        test_threads() if options.preset == "threads" else test(options.preset)
+        test_threads() if options.preset == "threads" else test(options.preset, options.quick)
     elif options.command == "fuzz":
         env = build("fuzz", ("fuzzer",))
         fuzz(build_folder("fuzz"), options.target or TARGETS, options.seconds, env)

@@ -50,24 +50,35 @@ def check_layers() -> None:
                 raise DevError(f"{source}: layer {layer} must not include {header}")
 
 
+def is_unity(unit: Path) -> bool:
+    return unit.parent.name == "Unity"
+
+
+def sources_of(unit: Path) -> list[Path]:
+    """The files that are compiled as one."""
+    return [ROOT / name for name in project_includes(unit)] if is_unity(unit) else [unit]
+
+
 def fingerprint(source: Path) -> str:
     """Changes with the source, the project headers it reaches, the checks or the toolchain."""
     reached = [source]
     for file in reached:
         for header in project_includes(file):
-            for folder in (ROOT / "src", ROOT / "include", ROOT / "tests", file.parent):
+            for folder in (ROOT, ROOT / "src", ROOT / "include", ROOT / "tests", file.parent):
                 if (folder / header).exists() and folder / header not in reached:
                     reached.append(folder / header)
     configs = [folder / ".clang-tidy" for folder in source.parents]
     digest = hashlib.sha256(PREFIX.name.encode())
-    for file in reached + [config for config in configs if config.exists()]:
+    for file in reached[is_unity(source) :] + [config for config in configs if config.exists()]:
         digest.update(file.read_bytes())
     return digest.hexdigest()
 
 
 def run_clang_tidy(build: Path, sources: list[Path], env: dict[str, str]) -> None:
     # Kernels are compiled once per instruction set: the last, widest build stands for them all.
-    commands = {c["file"]: c for c in json.loads((build / "compile_commands.json").read_text())}
+    listed = json.loads((build / "compile_commands.json").read_text())
+    commands = {tuple(sources_of(Path(command["file"]))): command for command in listed}
+    units = [Path(c["file"]) for members, c in commands.items() if set(members) & set(sources)]
     database = build / "tidy"
     database.mkdir(exist_ok=True)
     (database / "compile_commands.json").write_text(json.dumps(list(commands.values())))
@@ -81,7 +92,13 @@ def run_clang_tidy(build: Path, sources: list[Path], env: dict[str, str]) -> Non
         libraries = f"--extra-arg=-isystem{PREFIX / 'include'}"  # g++ looks there unasked.
         command = ["clang-tidy", "--quiet", libraries, "-p", str(database), str(source)]
         result = subprocess.run(command, env=env, capture_output=True, text=True, check=False)
-        print(f"    {source.relative_to(ROOT)}\n{result.stdout}", end="", flush=True)
+        first, *others = sources_of(source)
+        name = (
+            f"{first.relative_to(ROOT)} and {len(others)} more"
+            if others
+            else first.relative_to(ROOT)
+        )
+        print(f"    {name}\n{result.stdout}", end="", flush=True)
         if result.returncode == 0:
             stamp.touch()
         elif not result.stdout:
@@ -89,9 +106,9 @@ def run_clang_tidy(build: Path, sources: list[Path], env: dict[str, str]) -> Non
         return result.returncode == 0
 
     with ThreadPoolExecutor(core_count()) as pool:
-        results = list(pool.map(is_clean, [s for s in sources if str(s) in commands]))
+        results = list(pool.map(is_clean, units))
     if not all(results):
-        raise DevError(f"clang-tidy found problems in {results.count(False)} files")
+        raise DevError(f"clang-tidy found problems in {results.count(False)} of the units above")
 
 
 def format_sources(env: dict[str, str]) -> None:

@@ -7,10 +7,11 @@
 namespace nybble::cpu {
 namespace {
 
-constexpr int64_t kMostPixels = 384;
-constexpr int64_t kFewestPixels = 24;
+constexpr int64_t kClippedMostPixels = 384;
+constexpr int64_t kClippedFewestPixels = 24;
 constexpr int64_t kMostClippedBytes = 224 << 10;
-constexpr int64_t kChunkRows = 56;  // Finished together, while their sums are in the first-level cache.
+constexpr int64_t kClippedChunkRows =
+    56;  // Finished together, while their sums are in the first-level cache.
 
 }  // namespace
 
@@ -40,7 +41,7 @@ class ClippedProduct::Worker {
     const int64_t tile_steps = ceil_div(rows_, ClippedKernels::kTileRows) *
                                ceil_div(width, problem_.layout.panel_width) * depth / kLaneBytes;
     const int64_t prefetch_step = std::min(ceil_div(std::ssize(upcoming), tile_steps), kCacheLine);
-    const int64_t chunk = round_up(even_part(rows_, kChunkRows), ClippedKernels::kTileRows);
+    const int64_t chunk = round_up(even_part(rows_, kClippedChunkRows), ClippedKernels::kTileRows);
     auto* sums = reinterpret_cast<int32_t*>(scratch_ + product_.sums_at_);
     const Excess* excess = excesses_;
     for (int64_t row = 0; row < rows_; row += chunk) {
@@ -120,7 +121,7 @@ ClippedProduct::ClippedProduct(ProductProblem problem, ClippedWeights weights, c
       patch_(make_patch()),
       segment_offsets_(patch_.segment_offsets()) {
   const int64_t rows = blocks_.largest().pixels();
-  sums_at_ = scratch_.add(kChunkRows * kStripColumns * kLaneBytes);
+  sums_at_ = scratch_.add(kClippedChunkRows * kStripColumns * kLaneBytes);
   starts_at_ = scratch_.add(rows * sizeof(std::byte*));
   clipped_at_ = scratch_.add(rows * depth());
   patch_at_ = scratch_.add(patch_.bytes());
@@ -130,12 +131,12 @@ ClippedProduct::ClippedProduct(ProductProblem problem, ClippedWeights weights, c
 }
 
 PixelBlocks ClippedProduct::choose_blocks(int threads) const {
-  return balanced_blocks(problem_.shape,
-                         {.most_pixels = std::clamp(kMostClippedBytes / depth(), kFewestPixels, kMostPixels),
-                          .fewest_pixels = kFewestPixels,
-                          .overhead = 8,
-                          .tasks_each = std::ssize(problem_.slices) * strips_,
-                          .threads = threads});
+  return balanced_blocks(problem_.shape, {.most_pixels = std::clamp(kMostClippedBytes / depth(),
+                                                                    kClippedFewestPixels, kClippedMostPixels),
+                                          .fewest_pixels = kClippedFewestPixels,
+                                          .overhead = 8,
+                                          .tasks_each = std::ssize(problem_.slices) * strips_,
+                                          .threads = threads});
 }
 
 // Bytes stay as they are stored, until they are clipped.

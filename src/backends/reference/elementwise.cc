@@ -215,7 +215,7 @@ void compute(const Elementwise& op, Operands operands, Tensor& output) {
   }
 }
 
-void compute(const Quantize& op, Operands operands, Tensor& output) {
+void compute(const QuantizeLinear& op, Operands operands, Tensor& output) {
   const std::vector<double> scales = operands[1].reals();
   const std::vector<double> zero_points = operands[2].reals();
   for_each_parameter(op, operands[0], operands[1], [&](int64_t i, int64_t p) {
@@ -224,7 +224,7 @@ void compute(const Quantize& op, Operands operands, Tensor& output) {
   });
 }
 
-void compute(const Dequantize& op, Operands operands, Tensor& output) {
+void compute(const DequantizeLinear& op, Operands operands, Tensor& output) {
   const std::vector<double> scales = operands[1].reals();
   const std::vector<double> zero_points = operands[2].reals();
   for_each_parameter(op, operands[0], operands[1], [&](int64_t i, int64_t p) {

@@ -44,8 +44,8 @@ void compute(const Attention& op, Operands operands, Tensor& output);
 void compute(const Conv& op, Operands operands, Tensor& output);
 void compute(const MatMul& op, Operands operands, Tensor& output);
 void compute(const QuantizedMatMul& op, Operands operands, Tensor& output);
-void compute(const Quantize& op, Operands operands, Tensor& output);
-void compute(const Dequantize& op, Operands operands, Tensor& output);
+void compute(const QuantizeLinear& op, Operands operands, Tensor& output);
+void compute(const DequantizeLinear& op, Operands operands, Tensor& output);
 
 // target[to] = opcode(target[to], source[from]), for arrays of one type.
 void combine(Opcode opcode, Tensor& target, int64_t to, const void* source, int64_t from);

@@ -10,8 +10,10 @@ add_custom_target(nybble_build_description
   COMMENT "Describing the build"
   VERBATIM)
 
-nybble_layer(bench . nybble_harness nybble_runtime)
+nybble_layer(bench ${CMAKE_CURRENT_SOURCE_DIR} nybble_harness nybble_runtime)
 target_sources(nybble_bench PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/build_description.cc)
 target_link_libraries(nybble_bench PRIVATE nlohmann_json::nlohmann_json)
 # Writing reports is not worth the time that optimising it takes.
-set_source_files_properties(html.cc json.cc roofline.cc tables.cc PROPERTIES COMPILE_OPTIONS -O0)
+nybble_compile_apart(nybble_bench reports -O0 html.cc json.cc roofline.cc tables.cc)
+# It changes with every commit.
+set_source_files_properties(${CMAKE_CURRENT_BINARY_DIR}/build_description.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

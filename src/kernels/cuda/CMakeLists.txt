@@ -31,6 +31,7 @@ add_library(nybble_cuda_module MODULE module/module.cu)
 target_include_directories(nybble_cuda_module PRIVATE ${PROJECT_SOURCE_DIR}/src)
 set_target_properties(nybble_cuda_module PROPERTIES
   OUTPUT_NAME nybble_cuda
+  UNITY_BUILD OFF
   LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib
   CUDA_STANDARD 20
   CUDA_RUNTIME_LIBRARY Static

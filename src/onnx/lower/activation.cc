@@ -3,8 +3,6 @@
 namespace nybble::onnx {
 namespace {
 
-using enum Opcode;
-
 Value where_negative(Value x, Value replacement) { return select(x < 0, replacement, x); }
 
 // Written so that large inputs do not overflow, and small results keep their digits.

@@ -6,8 +6,6 @@
 namespace nybble::onnx {
 namespace {
 
-using enum Opcode;
-
 Value fold_inputs(const Lowering& node, Opcode opcode) {
   Value result = node.input(0);
   for (size_t i = 1; i < node.input_count(); ++i) result = result.apply(opcode, node.input(i));

@@ -6,8 +6,6 @@
 namespace nybble::onnx {
 namespace {
 
-using enum Opcode;
-
 // [B,S,H*D] as [B,S,H,D].
 Value split_heads(Value x, int64_t heads) {
   if (x.rank() != 3 || heads < 1)

@@ -105,7 +105,7 @@ void lower_gather_block_quantized(Lowering& node) {
   const Value zero_points =
       node.has(3) ? rows_of(node.input_of_rank(3, table.rank()), scales.dims().back())
                   : levels.scalar(table.dtype() == DType::U4 ? 0 : 1 << (bits - 1)).expand(scales.dims());
-  const Dequantize op{{levels.rank() - 1, block_size}};
+  const DequantizeLinear op{{levels.rank() - 1, block_size}};
   node.output(
       Value(node.graph(), node.graph().add(op, {levels.id(), scales.cast(DType::F32).id(), zero_points.id()}))
           .cast(scales.dtype()));

@@ -5,8 +5,6 @@
 namespace nybble::onnx {
 namespace {
 
-using enum Opcode;
-
 void lower_gather(Lowering& node) {
   const Value x = node.input(0);
   const Value indices = node.input(1);

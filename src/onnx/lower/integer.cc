@@ -4,8 +4,6 @@
 namespace nybble::onnx {
 namespace {
 
-using enum Opcode;
-
 // The uint8 tensor, its scale and its zero point.
 std::array<Value, 3> quantize_dynamically(Value x) {
   x = x.cast(DType::F32);
@@ -14,7 +12,7 @@ std::array<Value, 3> quantize_dynamically(Value x) {
   const Value range = flat.reduce(Reduction::Max, {0}).reshape({}).apply(Max, 0) - low;
   const Value scale = select(range.apply(Equal, 0), range.scalar(1), range / 255);
   const Value zero_point = clamp((low.apply(Neg) / scale).apply(Round), 0, 255).cast(DType::U8);
-  return {Value(x.graph(), x.graph().add(nybble::Quantize{}, {x.id(), scale.id(), zero_point.id()})), scale,
+  return {Value(x.graph(), x.graph().add(QuantizeLinear{}, {x.id(), scale.id(), zero_point.id()})), scale,
           zero_point};
 }
 

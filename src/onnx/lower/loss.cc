@@ -3,8 +3,6 @@
 namespace nybble::onnx {
 namespace {
 
-using enum Opcode;
-
 void output_negative_log_likelihood(Lowering& node, Value log_odds) {
   const Value labels = node.input(1, 1).cast(DType::I64).unsqueeze(1);
   const bool ignores = node.attribute("ignore_index") != nullptr;

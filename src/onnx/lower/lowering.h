@@ -11,6 +11,8 @@
 
 namespace nybble::onnx {
 
+using enum Opcode;
+
 class Subgraph;
 
 constexpr int64_t kMaxPieces = 100000;  // In a sequence.

@@ -4,8 +4,6 @@
 namespace nybble::onnx {
 namespace {
 
-using enum Opcode;
-
 // Normalises over the axes from `axis` on. The passes fold a following scale and bias in.
 Value normalize(const Lowering& node, Value x, int axis, Normalization normalization,
                 float default_epsilon = 1e-5F) {

@@ -6,8 +6,6 @@
 namespace nybble::onnx {
 namespace {
 
-using enum Opcode;
-
 Windows windows_for(const Lowering& node, Value x) {
   if (x.rank() < 3) fail(ErrorKind::InvalidModel, "the input has rank {}, but needs 3 or more", x.rank());
   return read_windows(node, Shape(x.rank() - 2, 0));

@@ -5,8 +5,6 @@
 namespace nybble::onnx {
 namespace {
 
-using enum Opcode;
-
 Value zeros_like(Value x, DType dtype) { return zeros(x.graph(), dtype, x.dims()); }
 
 template <class Conversion>
@@ -41,8 +39,8 @@ Value convert(Value x, Value scale, Value zero_point, int64_t axis, int64_t bloc
 // Each element's scale, for small floats, which have no zero point and round in a cast.
 Value spread_scales(Value x, Value scale, int64_t axis, int64_t block_size) {
   if (product(scale.dims()) == 1) return scale.cast(DType::F32).reshape({});
-  return convert<nybble::Dequantize>(x.scalar(1).cast(DType::U8).expand(x.dims()), scale,
-                                     zeros_like(scale, DType::U8), axis, block_size);
+  return convert<DequantizeLinear>(x.scalar(1).cast(DType::U8).expand(x.dims()), scale,
+                                   zeros_like(scale, DType::U8), axis, block_size);
 }
 
 Value dequantize(Value x, Value scale, Value zero_point, int64_t axis = 0, int64_t block_size = 0) {
@@ -50,7 +48,7 @@ Value dequantize(Value x, Value scale, Value zero_point, int64_t axis = 0, int64
     fail(ErrorKind::InvalidModel, "the tensor is {}, but its zero point is {}", name_of(x.dtype()),
          name_of(zero_point.dtype()));
   }
-  if (!is_float(x.dtype())) return convert<nybble::Dequantize>(x, scale, zero_point, axis, block_size);
+  if (!is_float(x.dtype())) return convert<DequantizeLinear>(x, scale, zero_point, axis, block_size);
   return x.cast(DType::F32) * spread_scales(x, scale, axis, block_size);
 }
 
@@ -64,7 +62,7 @@ Value dequantized_input(const Lowering& node, size_t i, int64_t axis = 0) {
 // With the scale in input `i` and the zero point in the next.
 void output_quantized(Lowering& node, Value y, size_t i, DType default_type) {
   const Value scale = node.preferably_constant(i);
-  node.output(convert<nybble::Quantize>(
+  node.output(convert<QuantizeLinear>(
       y, scale, node.has(i + 1) ? node.preferably_constant(i + 1) : zeros_like(scale, default_type), 0));
 }
 
@@ -83,7 +81,7 @@ void lower_quantize(Lowering& node) {
   const int64_t axis = node.integer("axis", 1);
   const int64_t block_size = node.integer("block_size", 0);
   if (!is_float(zero_point.dtype()))
-    return node.output(convert<nybble::Quantize>(x, scale, zero_point, axis, block_size));
+    return node.output(convert<QuantizeLinear>(x, scale, zero_point, axis, block_size));
   node.output(convert_type(node, x / spread_scales(x, scale, axis, block_size), zero_point.dtype()));
 }
 

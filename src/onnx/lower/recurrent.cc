@@ -8,8 +8,6 @@
 namespace nybble::onnx {
 namespace {
 
-using enum Opcode;
-
 Value times_transposed(Value x, Value weights) {
   return matrix_product(x, weights, {.transposed_weights = true});
 }

@@ -5,7 +5,6 @@
 namespace nybble::onnx {
 namespace {
 
-using enum Opcode;
 using Axes = const std::vector<int>&;
 
 Value without_kept_axes(const Lowering& node, Value reduced, Axes axes) {
@@ -50,7 +49,7 @@ void lower_on_rows(Lowering& node, Value (*function)(Value, int)) {
                                                         : function(x, axis));
 }
 
-void lower_scan(Lowering& node, bool product) {
+void lower_cumulative(Lowering& node, bool product) {
   Value x = node.input(0).widened();
   const int axis = checked_axis(node.constant_integer(1), x.rank());
   if (node.flag("reverse")) x = x.reversed(axis);
@@ -118,8 +117,8 @@ void add_reduce_lowerings(Lowerings& table) {
     lower_on_rows(node, [](Value x, int axis) { return softmax(x, axis, true); });
   };
   table["Hardmax"] = [](Lowering& node) { lower_on_rows(node, hardmax); };
-  table["CumSum"] = [](Lowering& node) { lower_scan(node, false); };
-  table["CumProd"] = [](Lowering& node) { lower_scan(node, true); };
+  table["CumSum"] = [](Lowering& node) { lower_cumulative(node, false); };
+  table["CumProd"] = [](Lowering& node) { lower_cumulative(node, true); };
   table["TopK"] = lower_top_k;
   table["GlobalLpPool"] = [](Lowering& node) {
     const Value x = node.float_input(0, 2);

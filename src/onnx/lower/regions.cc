@@ -7,8 +7,6 @@
 namespace nybble::onnx {
 namespace {
 
-using enum Opcode;
-
 constexpr int64_t kMaxSeparateSamples = 4;
 
 // The two neighbours of `position`. One that is outside the image has no weight.

@@ -10,8 +10,6 @@
 namespace nybble::onnx {
 namespace {
 
-using enum Opcode;
-
 constexpr int64_t kMaxTaps = 512;
 
 Value real_size(Graph& graph, const Dim& size, DType dtype = DType::F64) {

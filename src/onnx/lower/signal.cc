@@ -6,8 +6,6 @@
 namespace nybble::onnx {
 namespace {
 
-using enum Opcode;
-
 constexpr double kTurn = 2 * std::numbers::pi;
 
 void lower_window(Lowering& node, std::initializer_list<double> coefficients) {

@@ -7,7 +7,6 @@
 namespace nybble::onnx {
 namespace {
 
-using enum Opcode;
 using std::numbers::ln2;
 
 // Beyond this, adding 1 to a square changes nothing, even in float64.

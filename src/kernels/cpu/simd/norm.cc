@@ -11,7 +11,7 @@ constexpr Full<double> kF64;
 constexpr int64_t kLine = 64;
 
 // No lane adds more floats than this before its sum moves to a double.
-constexpr int64_t kRun = 32;
+constexpr int64_t kNormRun = 32;
 
 template <DType kType>
 using Element = std::conditional_t<kType == DType::F32, float, uint16_t>;
@@ -116,7 +116,7 @@ HWY_INLINE void add_gradients(const NormTile& tile, const Coefficients& k, const
   for (int64_t i = 0, at = walk.first; i < walk.count;) {
     Floats plain = splat(0);
     Floats weighted = splat(0);
-    for (const int64_t end = std::min(walk.count, i + kRun); i < end; ++i, at += walk.step) {
+    for (const int64_t end = std::min(walk.count, i + kNormRun); i < end; ++i, at += walk.step) {
       prefetch(tile.x, at * sizeof(Element<kType>) + walk.ahead);
       prefetch(tile.dy, at * sizeof(Element<kType>) + walk.ahead);
       const Floats centred = hn::Sub(read<kType>(tile.x, at, walk.lanes), k.centre);
