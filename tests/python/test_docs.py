@@ -25,6 +25,8 @@ from decoders import fused_llama
 from graphs import make_model, normal
 from installed import ROOT, RUNS_SLOW_TESTS, classifier, output_of
 
+pytestmark = pytest.mark.slow
+
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 FENCE = re.compile(
     r"^(?: *<!-- ([^\n]*?) -->\n)? *```(\w*)\n(.*?)^ *```$", re.MULTILINE | re.DOTALL
@@ -35,8 +37,6 @@ SLOW = re.compile(r"nybble (bench .*--(suite|case)|check(?! \S+\.onnx| --cases))
 PRELUDE = """
 import numpy as np
 import nybble
-
-pytestmark = pytest.mark.slow
 array = np.load("photo.npy")
 images = [array, -array]
 """
