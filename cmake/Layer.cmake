@@ -28,9 +28,10 @@ function(nybble_compile_apart target name option)
   target_sources(${target} PRIVATE $<TARGET_OBJECTS:${target}_${name}>)
 endfunction()
 
-# nybble_test(NAME DEPENDENCY...) builds the .cc files under tests/NAME as the test NAME_test.
-function(nybble_test name)
-  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${name}/*.cc)
+# nybble_test(NAME FOLDERS DEPENDENCY...) builds the .cc files in a list of folders as the test NAME_test.
+function(nybble_test name folders)
+  list(TRANSFORM folders APPEND /*.cc)
+  file(GLOB sources CONFIGURE_DEPENDS ${folders})
   add_executable(${name}_test EXCLUDE_FROM_ALL ${sources})
   target_compile_options(${name}_test PRIVATE -O0)  # Tests spend their time compiling, not running.
   target_link_libraries(${name}_test PRIVATE nybble_test_support GTest::gtest_main ${ARGN})

@@ -32,7 +32,7 @@ function(nybble_shader name source)
   set(module ${shader_folder}/${name}.spv)
   add_custom_command(
     OUTPUT ${module}.inc
-    COMMAND ${NYBBLE_GLSLC} --target-env=vulkan1.1 -O -Werror ${ARGN} -I ${shader_folder}
+    COMMAND ${NYBBLE_GLSLC} --target-env=vulkan1.1 -O -Werror ${ARGN} -I ${shader_folder} -I ${shader_sources}
             -MD -MF ${module}.d -MT ${module}.inc ${shader_sources}/${source}.comp -o ${module}
     COMMAND ${NYBBLE_SPIRV_VAL} --target-env vulkan1.1 ${module}
     COMMAND ${CMAKE_COMMAND} -DMODULE=${module} -P ${PROJECT_SOURCE_DIR}/cmake/EmbedShader.cmake

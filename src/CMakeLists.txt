@@ -27,10 +27,11 @@ nybble_layer(onnx onnx nybble_ir)
 nybble_compile_apart(nybble_onnx lowerings -Og onnx/lower/*.cc)
 nybble_layer(passes passes nybble_ir)
 nybble_layer(runtime runtime nybble_backends nybble_onnx nybble_passes)
+nybble_layer(generate generate nybble_runtime)
 
 set(ZLIB_USE_STATIC_LIBS ON)  # The command line must run where no zlib is installed.
 find_package(ZLIB REQUIRED)
-nybble_layer(quantize quantize nybble_runtime ZLIB::ZLIB)
+nybble_layer(quantize quantize nybble_generate ZLIB::ZLIB)
 
 add_subdirectory(api)
 add_subdirectory(harness)

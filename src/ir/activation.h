@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "ir/expression.h"
-#include "ir/product_ops.h"
+#include "ir/gemm_ops.h"
 
 namespace nybble {
 

@@ -212,9 +212,9 @@ NodeId reduce(Graph& graph, Reduction reduction, NodeId x, std::vector<int> axes
   return x;
 }
 
-NodeId add_product(Graph& graph, Op op, NodeId input, NodeId weights) {
+NodeId add_gemm(Graph& graph, Op op, NodeId input, NodeId weights) {
   std::vector<NodeId> operands = {input, weights};
-  operands.resize(kProductOperandCount, kAbsent);
+  operands.resize(kGemmOperandCount, kAbsent);
   return graph.add(std::move(op), std::move(operands));
 }
 

@@ -38,6 +38,6 @@ NodeId cast(Graph& graph, NodeId x, DType dtype);
 // `axes` are distinct and not negative. They stay, with size 1.
 NodeId reduce(Graph& graph, Reduction reduction, NodeId x, std::vector<int> axes);
 // Adds a product with every slot but the first two absent.
-NodeId add_product(Graph& graph, Op op, NodeId input, NodeId weights);
+NodeId add_gemm(Graph& graph, Op op, NodeId input, NodeId weights);
 
 }  // namespace nybble

@@ -115,8 +115,8 @@ class Inference {
 
   TensorType operator()(const Conv& op) const {
     TensorType result = slide(op.window);
-    expect(kProductWeights, weight_type(), 4);
-    const Dims& weights = type(kProductWeights).dims;
+    expect(kGemmWeights, weight_type(), 4);
+    const Dims& weights = type(kGemmWeights).dims;
     equal(result.dims[3], weights[3] * op.groups, "the input's channels and those that the weights expect");
     equal(weights[0], floor_div(weights[0], op.groups) * op.groups,
           "the output channels and a multiple of the groups");
@@ -128,10 +128,10 @@ class Inference {
 
   TensorType operator()(const MatMul& op) const {
     TensorType result = type(0);
-    const TensorType& weights = type(kProductWeights);
+    const TensorType& weights = type(kGemmWeights);
     const int rank = result.rank();
     if (rank < 2) fail(ErrorKind::InvalidModel, "a matrix product needs an input of rank 2 or more");
-    expect(kProductWeights, weight_type(), weights.rank() == 2 ? 2 : rank);
+    expect(kGemmWeights, weight_type(), weights.rank() == 2 ? 2 : rank);
     const Dim& rows = weights.dims[weights.rank() - 2];
     const Dim& columns = weights.dims.back();
     equal(result.dims.back(), op.transposed_weights ? columns : rows, "the inner sizes of the product");
@@ -143,15 +143,15 @@ class Inference {
 
   TensorType operator()(const QuantizedMatMul& op) const {
     TensorType result = type(0);
-    expect(kProductInput, DType::F32, result.rank());
-    expect(kProductWeights, DType::U8, 3);
-    expect(kProductGroupScales, DType::F32, 2);
-    const Dims& weights = type(kProductWeights).dims;
+    expect(kGemmInput, DType::F32, result.rank());
+    expect(kGemmWeights, DType::U8, 3);
+    expect(kGemmGroupScales, DType::F32, 2);
+    const Dims& weights = type(kGemmWeights).dims;
     equal(floor_div(result.dims.back() + op.group_size - 1, op.group_size), weights[1],
           "the groups in input and weights");
     equal(weights[2], op.group_size * op.bits / 8, "the bytes stored and needed for a group");
-    same_dims(kProductGroupScales, {weights[0], weights[1]});
-    same_dims(kProductZeroPoints, {weights[0], weights[1]});
+    same_dims(kGemmGroupScales, {weights[0], weights[1]});
+    same_dims(kGemmZeroPoints, {weights[0], weights[1]});
     result.dims.back() = weights[0];
     return finish_product(std::move(result), op.epilogue);
   }
@@ -272,19 +272,19 @@ class Inference {
 
   // That of the input, but for the sign of 8-bit types.
   DType weight_type() const {
-    const DType input = type(kProductInput).dtype, weights = type(kProductWeights).dtype;
+    const DType input = type(kGemmInput).dtype, weights = type(kGemmWeights).dtype;
     return is_8bit(input) && is_8bit(weights) ? weights : input;
   }
 
   TensorType finish_product(TensorType result, const Epilogue& epilogue) const {
-    for (const size_t slot : {kProductScale, kProductBias}) {
+    for (const size_t slot : {kGemmScale, kGemmBias}) {
       if (has(slot)) expect(slot, DType::F32, 1);
     }
-    same_dims(kProductScale, {result.dims.back()});
-    same_dims(kProductBias, {result.dims.back()});
-    same_dims(kProductResidual, result.dims);
+    same_dims(kGemmScale, {result.dims.back()});
+    same_dims(kGemmBias, {result.dims.back()});
+    same_dims(kGemmResidual, result.dims);
     if (!is_8bit(result.dtype)) return result;
-    result.dtype = has(kProductScale) ? DType::F32 : DType::I32;
+    result.dtype = has(kGemmScale) ? DType::F32 : DType::I32;
     if (epilogue.output) result.dtype = epilogue.output->dtype;
     return result;
   }

@@ -12,7 +12,7 @@
 #include "base/tensor.h"
 #include "ir/dim.h"
 #include "ir/expression.h"
-#include "ir/product_ops.h"
+#include "ir/gemm_ops.h"
 
 namespace nybble {
 

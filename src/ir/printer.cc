@@ -22,8 +22,8 @@ std::string details_of(const Node& node) {
     if (conversions->output) words.emplace_back("quantize");
   }
   if (const Epilogue* epilogue = epilogue_of(node.op)) {
-    if (node.operands[kProductBias] != kAbsent) words.emplace_back("bias");
-    if (node.operands[kProductResidual] != kAbsent) words.emplace_back("residual");
+    if (node.operands[kGemmBias] != kAbsent) words.emplace_back("bias");
+    if (node.operands[kGemmResidual] != kAbsent) words.emplace_back("residual");
     if (epilogue->activation != Activation::None) words.emplace_back("activation");
     if (epilogue->output) words.emplace_back("requantize");
   }

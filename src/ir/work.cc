@@ -46,7 +46,7 @@ Work work_of(const Op& op, std::span<const SizedType> operands, const SizedType&
   } else if (std::holds_alternative<Interpolate>(op)) {
     work.flops = 2 * outputs * operands[1].shape[0];
   } else if (epilogue_of(op) != nullptr) {
-    const Shape& weights = operands[kProductWeights].shape;
+    const Shape& weights = operands[kGemmWeights].shape;
     const bool is_conv = std::holds_alternative<Conv>(op);
     work.flops = 2 * outputs * (is_conv ? weights[1] * weights[2] * weights[3] : operands[0].shape.back());
     const auto* quantized = std::get_if<QuantizedMatMul>(&op);

@@ -229,7 +229,7 @@ const Lowerings& lowerings() {
                      add_indexing_lowerings,     add_integer_lowerings,    add_loss_lowerings,
                      add_matmul_lowerings,       add_norm_lowerings,       add_pool_lowerings,
                      add_quantized_lowerings,    add_recurrent_lowerings,  add_reduce_lowerings,
-                     add_region_lowerings,       add_resample_lowerings,   add_rotary_lowerings,
+                     add_sampling_lowerings,     add_resample_lowerings,   add_rotary_lowerings,
                      add_sequence_lowerings,     add_shape_lowerings,      add_signal_lowerings,
                      add_trigonometric_lowerings}) {
       add(table);

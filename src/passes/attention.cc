@@ -11,7 +11,7 @@ namespace {
 // Below this, adding a score changes nothing, so that replacing and adding are the same.
 constexpr double kAbsorbingFill = -1e30;
 
-bool is_plain_float_product(const Graph& graph, NodeId id) {
+bool is_plain_float_gemm(const Graph& graph, NodeId id) {
   const Node& node = graph[id];
   if (!node.as<MatMul>() || graph.dtype(node.operands[0]) != DType::F32) return false;
   const int rank = node.type.rank();
@@ -38,7 +38,7 @@ std::optional<Scores> scores_of(Graph& graph, NodeId id, int masks_left) {
   if (!graph.has_one_use(id)) return {};
   Scores scores;
   scores.product = unscaled(graph, id, scores.scale);
-  if (is_plain_float_product(graph, scores.product) && graph.has_one_use(scores.product)) return scores;
+  if (is_plain_float_gemm(graph, scores.product) && graph.has_one_use(scores.product)) return scores;
   if (masks_left == 0) return {};
 
   auto masked = [&](NodeId inner, auto make_mask) -> std::optional<Scores> {
@@ -97,7 +97,7 @@ NodeId share_key_heads(Graph& graph, NodeId id) {
 }
 
 NodeId match_attention(Graph& graph, NodeId id) {
-  if (!is_plain_float_product(graph, id)) return kAbsent;
+  if (!is_plain_float_gemm(graph, id)) return kAbsent;
   const NodeId weights = graph[id].operands[0];
   const auto* softmax = graph[weights].as<Softmax>();
   if (softmax == nullptr || softmax->logarithm || !graph.has_one_use(weights)) return kAbsent;

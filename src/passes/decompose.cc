@@ -34,8 +34,8 @@ NodeId decompose_attention(Graph& graph, const Attention& op, std::span<const No
   const Dims& v = graph.dims(operands[2]);
   // The query heads that share a key head become further rows of one product.
   const Dim rows = floor_div(q[1], v[1]) * q[2];
-  NodeId scores = add_product(graph, MatMul{.transposed_weights = true},
-                              reshape(graph, operands[0], {q[0], v[1], rows, q[3]}), operands[1]);
+  NodeId scores = add_gemm(graph, MatMul{.transposed_weights = true},
+                           reshape(graph, operands[0], {q[0], v[1], rows, q[3]}), operands[1]);
   scores = apply(graph, Opcode::Mul, reshape(graph, scores, {q[0], q[1], q[2], v[2]}), op.scale);
   if (operands[3] != kAbsent) scores = apply(graph, Opcode::Add, {scores, operands[3]});
   if (op.causal || operands[4] != kAbsent) {
@@ -49,7 +49,7 @@ NodeId decompose_attention(Graph& graph, const Attention& op, std::span<const No
     scores = apply(graph, Opcode::Select, {seen, scores, add_scalar(graph, graph.dtype(scores), -HUGE_VAL)});
   }
   const NodeId weights = reshape(graph, graph.add(Softmax{}, {scores}), {q[0], v[1], rows, v[2]});
-  const NodeId mixed = add_product(graph, MatMul{}, weights, operands[2]);
+  const NodeId mixed = add_gemm(graph, MatMul{}, weights, operands[2]);
   return transpose(graph, reshape(graph, mixed, {q[0], q[1], q[2], v[3]}), {0, 2, 1, 3});
 }
 

@@ -64,9 +64,9 @@ class Product {
       : graph_(&graph), op_(node.op), operands_(node.operands), dims_(node.type.dims) {}
 
   Epilogue& epilogue() { return *epilogue_of(op_); }
-  bool is_integer() const { return operands_[kProductScale] != kAbsent; }
+  bool is_integer() const { return operands_[kGemmScale] != kAbsent; }
   bool takes_residual() {
-    return operands_[kProductResidual] == kAbsent && epilogue().activation == Activation::None;
+    return operands_[kGemmResidual] == kAbsent && epilogue().activation == Activation::None;
   }
   bool is_still_affine() { return takes_residual() && !epilogue().before_residual; }
 
@@ -81,7 +81,7 @@ class Product {
   bool shift(Opcode opcode, NodeId constant) {
     const NodeId amount = by_channel(constant);
     if (amount == kAbsent) return false;
-    NodeId& bias = operands_[kProductBias];
+    NodeId& bias = operands_[kGemmBias];
     bias = apply(*graph_, opcode, {bias == kAbsent ? add_scalar(*graph_, DType::F32, 0) : bias, amount});
     return true;
   }
@@ -94,15 +94,14 @@ class Product {
     if (!std::all_of(values.data<float>(), values.data<float>() + values.size(), is_usable)) return false;
 
     const auto* matmul = std::get_if<MatMul>(&op_);
-    NodeId& target = operands_[is_integer()                                   ? kProductScale
-                               : std::holds_alternative<QuantizedMatMul>(op_) ? kProductGroupScales
-                                                                              : kProductWeights];
+    NodeId& target = operands_[is_integer()                                   ? kGemmScale
+                               : std::holds_alternative<QuantizedMatMul>(op_) ? kGemmGroupScales
+                                                                              : kGemmWeights];
     if (!graph_->is_constant(target)) return false;
     const int rank = graph_->rank(target);
     const int axis = matmul == nullptr || is_integer() ? 0 : rank - (matmul->transposed_weights ? 2 : 1);
     target = apply(*graph_, opcode, {target, along_axis(*graph_, factor, axis, rank)});
-    if (NodeId& bias = operands_[kProductBias]; bias != kAbsent)
-      bias = apply(*graph_, opcode, {bias, factor});
+    if (NodeId& bias = operands_[kGemmBias]; bias != kAbsent) bias = apply(*graph_, opcode, {bias, factor});
     return true;
   }
 
@@ -116,7 +115,7 @@ class Product {
       epilogue().residual = quantization_of(*graph_, arguments, graph_->dtype(arguments[0]));
       if (epilogue().residual) residual = copy != nullptr ? view(*graph_, arguments[0], *copy) : arguments[0];
     }
-    operands_[kProductResidual] = reshape(*graph_, residual, dims_);
+    operands_[kGemmResidual] = reshape(*graph_, residual, dims_);
     return true;
   }
 

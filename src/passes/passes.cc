@@ -65,7 +65,7 @@ void optimize(Graph& graph) {
   merge_common_nodes(graph);
   rewrite(graph, {match_grouped_weights});
   rewrite(graph,
-          {merge_views, delay_dequantize, quantize_before_concat, cancel_requantize, match_integer_product});
+          {merge_views, delay_dequantize, quantize_before_concat, cancel_requantize, match_integer_gemm});
   rewrite(graph, {merge_views, match_activation, match_norm, fold_into_norm, move_softmax_guard,
                   match_attention, share_key_heads});
   rewrite(graph, {match_group_norm, fold_into_channel_norm});
@@ -73,7 +73,7 @@ void optimize(Graph& graph) {
   merge_common_nodes(graph);
   rewrite(graph, {merge_views, sink_transpose, norm_channels_last, drop_unseen_taps});
   rewrite(graph, {merge_views, fuse_epilogue, read_quantized, write_quantized, fold_into_channel_norm});
-  rewrite(graph, {join_sibling_products, repeat_depthwise_input});
+  rewrite(graph, {join_sibling_gemms, repeat_depthwise_input});
   rewrite(graph, {fuse_elementwise});
 }
 

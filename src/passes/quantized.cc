@@ -79,7 +79,7 @@ Tensor pack_groups(const Tensor& levels, bool channels_first, const Shape& packe
 NodeId match_grouped_weights(Graph& graph, NodeId id) {
   const auto* matmul = graph[id].as<MatMul>();
   if (matmul == nullptr) return kAbsent;
-  const Node& weights = graph[graph[id].operands[kProductWeights]];
+  const Node& weights = graph[graph[id].operands[kGemmWeights]];
   const auto* layout = weights.as<DequantizeLinear>();
   if (layout == nullptr || weights.stage != Stage::Constant || weights.type.rank() != 2) return kAbsent;
   const auto* stored = graph[weights.operands[0]].as<Constant>();
@@ -96,19 +96,19 @@ NodeId match_grouped_weights(Graph& graph, NodeId id) {
     return channels_first ? parameter : transpose(graph, parameter, {1, 0});
   };
   std::vector<NodeId> operands = graph[id].operands;
-  operands[kProductGroupScales] = by_channel(weights.operands[1]);
+  operands[kGemmGroupScales] = by_channel(weights.operands[1]);
   const NodeId zero_points =
       apply(graph, Opcode::Sub, cast(graph, by_channel(weights.operands[2]), DType::I32),
             static_cast<double>(lowest_of(stored->type.dtype)));
   const std::vector<int64_t> values = graph.constant(zero_points).integers();
   if (std::ranges::count(values, 1 << (bits - 1)) != std::ssize(values))
-    operands[kProductZeroPoints] = cast(graph, zero_points, DType::U8);
+    operands[kGemmZeroPoints] = cast(graph, zero_points, DType::U8);
   Shape shape = *known_shape(graph.dims(zero_points));
   shape.push_back(group_size * bits / 8);
   auto pack = [load = stored->load, channels_first, shape] {
     return pack_groups(load(), channels_first, shape);
   };
-  operands[kProductWeights] = graph.add(Constant{{DType::U8, to_dims(shape)}, pack}, {});
+  operands[kGemmWeights] = graph.add(Constant{{DType::U8, to_dims(shape)}, pack}, {});
   return graph.add(QuantizedMatMul{bits, group_size}, operands);
 }
 
@@ -194,14 +194,14 @@ NodeId write_quantized(Graph& graph, NodeId id) {
   return reshape(graph, graph.add(std::move(op), graph[source].operands), graph.dims(id));
 }
 
-NodeId match_integer_product(Graph& graph, NodeId id) {
+NodeId match_integer_gemm(Graph& graph, NodeId id) {
   if (!graph[id].as<Conv>() && !graph[id].as<MatMul>()) return kAbsent;
   Op op = graph[id].op;
   auto* conv = std::get_if<Conv>(&op);
   auto* matmul = std::get_if<MatMul>(&op);
   std::vector<NodeId> operands = graph[id].operands;
-  const Node& input = graph[operands[kProductInput]];
-  const Node& weights = graph[operands[kProductWeights]];
+  const Node& input = graph[operands[kGemmInput]];
+  const Node& weights = graph[operands[kGemmWeights]];
   if (!is_8bit_dequantize(graph, input) || !is_8bit_dequantize(graph, weights) ||
       !is_per_tensor(graph, input))
     return kAbsent;
@@ -221,14 +221,14 @@ NodeId match_integer_product(Graph& graph, NodeId id) {
 
   (conv != nullptr ? conv->input_zero_point : matmul->input_zero_point) =
       static_cast<int32_t>(*scalar_value(graph, input.operands[2]));
-  operands[kProductInput] = input.operands[0];
-  operands[kProductWeights] = weights.operands[0];
+  operands[kGemmInput] = input.operands[0];
+  operands[kGemmWeights] = weights.operands[0];
   if (width_varies) return scaled_sums(graph, *matmul, operands, input, weights);
-  operands[kProductScale] =
+  operands[kGemmScale] =
       expand(graph, apply(graph, Opcode::Mul, {input.operands[1], weights.operands[1]}), channels);
   const std::vector<int64_t> zero_points = graph.constant(weights.operands[2]).integers();
   if (std::ranges::count(zero_points, 0) != std::ssize(zero_points)) {
-    operands[kProductZeroPoints] = expand(graph, cast(graph, weights.operands[2], DType::I32), channels);
+    operands[kGemmZeroPoints] = expand(graph, cast(graph, weights.operands[2], DType::I32), channels);
   }
   return graph.add(std::move(op), std::move(operands));
 }

@@ -43,13 +43,13 @@ NodeId quantize_before_concat(Graph& graph, NodeId id);
 NodeId cancel_requantize(Graph& graph, NodeId id);
 NodeId read_quantized(Graph& graph, NodeId id);
 NodeId write_quantized(Graph& graph, NodeId id);
-NodeId match_integer_product(Graph& graph, NodeId id);
+NodeId match_integer_gemm(Graph& graph, NodeId id);
 
 // epilogue.cc
 NodeId fuse_epilogue(Graph& graph, NodeId id);
 
 // siblings.cc
-NodeId join_sibling_products(Graph& graph, NodeId id);
+NodeId join_sibling_gemms(Graph& graph, NodeId id);
 
 // chains.cc
 NodeId fuse_elementwise(Graph& graph, NodeId id);

@@ -32,22 +32,20 @@ std::optional<Opcode> gate_activation(const Graph& graph, NodeId id) {
 
 bool can_join(const Graph& graph, NodeId id) {
   const Node& node = graph[id];
-  const bool is_float_product = node.as<MatMul>() &&
-                                graph.dtype(node.operands[kProductInput]) == DType::F32 &&
-                                graph.rank(node.operands[kProductWeights]) == 2;
-  return (is_float_product || node.as<QuantizedMatMul>()) &&
-         graph.is_constant(node.operands[kProductWeights]) && node.operands[kProductResidual] == kAbsent &&
-         is_read_by_strides(graph, id) &&
+  const bool is_float_gemm = node.as<MatMul>() && graph.dtype(node.operands[kGemmInput]) == DType::F32 &&
+                             graph.rank(node.operands[kGemmWeights]) == 2;
+  return (is_float_gemm || node.as<QuantizedMatMul>()) && graph.is_constant(node.operands[kGemmWeights]) &&
+         node.operands[kGemmResidual] == kAbsent && is_read_by_strides(graph, id) &&
          (epilogue_of(node.op)->activation == Activation::None || gate_activation(graph, id));
 }
 
 bool are_alike(const Graph& graph, const Node& a, const Node& b) {
-  if (a.op.index() != b.op.index() || a.operands[kProductInput] != b.operands[kProductInput]) return false;
+  if (a.op.index() != b.op.index() || a.operands[kGemmInput] != b.operands[kGemmInput]) return false;
   if (const auto* matmul = a.as<MatMul>())
     return matmul->transposed_weights == b.as<MatMul>()->transposed_weights;
   auto form = [&](const Node& node) {
     const QuantizedMatMul& op = *node.as<QuantizedMatMul>();
-    const NodeId zero_points = node.operands[kProductZeroPoints];
+    const NodeId zero_points = node.operands[kGemmZeroPoints];
     return std::tuple(op.bits, op.group_size, op.allow_int8_input,
                       zero_points == kAbsent ? std::nullopt : std::optional(graph.dtype(zero_points)));
   };
@@ -57,7 +55,7 @@ bool are_alike(const Graph& graph, const Node& a, const Node& b) {
 NodeId add_joined(Graph& graph, const std::vector<NodeId>& products) {
   const Node& first = graph[products[0]];
   std::vector<NodeId> operands = first.operands;
-  for (const int slot : {kProductWeights, kProductBias, kProductZeroPoints, kProductGroupScales}) {
+  for (const int slot : {kGemmWeights, kGemmBias, kGemmZeroPoints, kGemmGroupScales}) {
     if (std::ranges::all_of(products, [&](NodeId id) { return graph[id].operands[slot] == kAbsent; }))
       continue;
     std::vector<NodeId> parts;
@@ -67,7 +65,7 @@ NodeId add_joined(Graph& graph, const std::vector<NodeId>& products) {
           part != kAbsent ? part : expand(graph, add_scalar(graph, DType::F32, 0), {graph.dims(id).back()}));
     }
     const bool by_column =
-        slot == kProductWeights && first.as<MatMul>() && !first.as<MatMul>()->transposed_weights;
+        slot == kGemmWeights && first.as<MatMul>() && !first.as<MatMul>()->transposed_weights;
     operands[slot] = graph.add(Concat{by_column ? 1 : 0}, parts);
   }
   Op op = first.op;
@@ -77,12 +75,12 @@ NodeId add_joined(Graph& graph, const std::vector<NodeId>& products) {
 
 }  // namespace
 
-NodeId join_sibling_products(Graph& graph, NodeId id) {
+NodeId join_sibling_gemms(Graph& graph, NodeId id) {
   if (!can_join(graph, id)) return kAbsent;
-  const std::vector<NodeId>& readers = graph[graph[id].operands[kProductInput]].users;
+  const std::vector<NodeId>& readers = graph[graph[id].operands[kGemmInput]].users;
   if (readers.size() > kMaxSiblings) return kAbsent;
   auto weight_bytes = [&](NodeId product) {
-    const TensorType& weights = graph[graph[product].operands[kProductWeights]].type;
+    const TensorType& weights = graph[graph[product].operands[kGemmWeights]].type;
     return *nybble::product(weights.dims).known() * size_of(weights.dtype);
   };
   std::vector<NodeId> products = {id};

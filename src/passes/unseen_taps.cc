@@ -6,11 +6,11 @@ namespace nybble {
 
 NodeId drop_unseen_taps(Graph& graph, NodeId id) {
   const auto* conv = graph[id].as<Conv>();
-  if (conv == nullptr || !graph.is_constant(graph[id].operands[kProductWeights])) return kAbsent;
+  if (conv == nullptr || !graph.is_constant(graph[id].operands[kGemmWeights])) return kAbsent;
   Conv op = *conv;
   std::vector<NodeId> operands = graph[id].operands;
   for (const int axis : {1, 2}) {
-    const auto inputs = graph.dims(operands[kProductInput])[axis].known();
+    const auto inputs = graph.dims(operands[kGemmInput])[axis].known();
     const auto outputs = graph.dims(id)[axis].known();
     if (!inputs || !outputs) continue;
     WindowAxis window = op.window[axis - 1].resolved(*inputs);
@@ -28,7 +28,7 @@ NodeId drop_unseen_taps(Graph& graph, NodeId id) {
     }
     if (window.size == op.window[axis - 1].size) continue;
     op.window[axis - 1] = window;
-    operands[kProductWeights] = slice(graph, operands[kProductWeights], axis, first, window.size);
+    operands[kGemmWeights] = slice(graph, operands[kGemmWeights], axis, first, window.size);
   }
   return operands == graph[id].operands ? kAbsent : graph.add(op, operands);
 }

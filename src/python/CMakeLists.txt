@@ -10,7 +10,7 @@ list(FILTER nanobind_library INCLUDE REGEX "^nanobind")
 target_compile_options(${nanobind_library} PRIVATE -w)
 set_target_properties(nybble_python PROPERTIES OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY ${package})
 target_compile_definitions(nybble_python PRIVATE NYBBLE_VERSION="${PROJECT_VERSION}")
-target_link_libraries(nybble_python PRIVATE nybble_quantize nybble_harness)
+target_link_libraries(nybble_python PRIVATE nybble_generate nybble_quantize nybble_harness)
 nybble_make_portable(nybble_python)
 
 # The build folder holds an importable package: the module, beside links to the Python files.

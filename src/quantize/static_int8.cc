@@ -152,7 +152,7 @@ class StaticInt8 : public Recipe {
 
   bool store_constants(const Layer& layer, StoredOperands& stored) {
     const onnx::NodeProto& node = first_node(layer);
-    if (is_product(node) && source_.is_constant(node.inputs[1]) && !source_.is_constant(node.inputs[0])) {
+    if (is_gemm(node) && source_.is_constant(node.inputs[1]) && !source_.is_constant(node.inputs[0])) {
       const auto means = corrects_bias(node) ? moments_.at(node.inputs[0]).means() : std::vector<float>();
       const auto product =
           store_product(source_, node, batch_norm_of(layer),

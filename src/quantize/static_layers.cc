@@ -63,7 +63,7 @@ class Finder {
       const onnx::NodeProto* producer = source_.producer(name);
       if (producer != nullptr && producer->op_type == "DequantizeLinear") return false;
       // Amid float work, such as a norm spelled out, rounding would cost accuracy and save nothing.
-      return is_product(node) || from_inputs_.contains(name) || from_layers_.contains(name);
+      return is_gemm(node) || from_inputs_.contains(name) || from_layers_.contains(name);
     });
   }
 
@@ -90,7 +90,7 @@ class Finder {
              has_constants_from(next, 1);
     });
     absorb_if([&](const onnx::NodeProto& next) {
-      return (is_product(node) || node.op_type == "Add") && is_one_of(next, {"Relu", "Clip"}) &&
+      return (is_gemm(node) || node.op_type == "Add") && is_one_of(next, {"Relu", "Clip"}) &&
              has_constants_from(next, 1);
     });
     from_layers_.insert(output);
@@ -117,13 +117,13 @@ StaticLayers find_static_layers(const SourceGraph& source, const TensorTypes& ty
 }
 
 bool is_coverable(const onnx::NodeProto& node) {
-  return is_product(node) || is_activation_or_pool(node) || is_one_of(node, {"Add", "Mul", "Concat"});
+  return is_gemm(node) || is_activation_or_pool(node) || is_one_of(node, {"Add", "Mul", "Concat"});
 }
 
-bool is_product(const onnx::NodeProto& node) { return is_one_of(node, {"Conv", "MatMul", "Gemm"}); }
+bool is_gemm(const onnx::NodeProto& node) { return is_one_of(node, {"Conv", "MatMul", "Gemm"}); }
 
 size_t operand_count(const onnx::NodeProto& node) {
-  return is_product(node) ? 2 : is_activation_or_pool(node) ? 1 : node.inputs.size();
+  return is_gemm(node) ? 2 : is_activation_or_pool(node) ? 1 : node.inputs.size();
 }
 
 }  // namespace nybble::quantize

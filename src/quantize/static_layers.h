@@ -19,7 +19,7 @@ struct StaticLayers {
 StaticLayers find_static_layers(const SourceGraph& source, const TensorTypes& types);
 
 bool is_coverable(const onnx::NodeProto& node);  // By its operator alone. `types` must have its inputs.
-bool is_product(const onnx::NodeProto& node);
+bool is_gemm(const onnx::NodeProto& node);
 size_t operand_count(const onnx::NodeProto& node);  // How many of its first inputs are quantized.
 
 }  // namespace nybble::quantize

@@ -78,7 +78,7 @@ class WeightOnly : public Recipe {
       } else if (is_embedding(node)) {
         add_embedding(rewrite, node, rounded_[index]);
       } else {
-        add_product(rewrite, node, weights_[index].shape, rounded_[index]);
+        add_gemm(rewrite, node, weights_[index].shape, rounded_[index]);
       }
     }
     return std::move(rewrite).finish();
@@ -111,8 +111,8 @@ class WeightOnly : public Recipe {
     rewrite.add_new({"Mul", {levels, scales}, {output}});
   }
 
-  void add_product(Rewrite& rewrite, const onnx::NodeProto& node, const Shape& shape,
-                   const Rounded& weights) const {
+  void add_gemm(Rewrite& rewrite, const onnx::NodeProto& node, const Shape& shape,
+                const Rounded& weights) const {
     const std::string& output = node.outputs[0];
     const std::string& stem = node.inputs[1];
     onnx::NodeSpec product{"MatMulNBits", {node.inputs[0]}, {output}, {}, "com.microsoft", node.name};

@@ -22,7 +22,7 @@ STATIC_OPERATORS = {"Conv", "MatMul", "Gemm", "Add", "Mul", "Concat", "MaxPool",
     "GlobalAveragePool", "Relu", "Clip", "Sigmoid", "Tanh", "HardSwish", "LeakyRelu", "Gelu"
 }  # fmt: skip
 
-# tests/faulty_check/main.cc says which operator sets off which fault.
+# tests/harness/faulty_check/main.cc says which operator sets off which fault.
 FAULTS = """
 test_add_dtype dtype=int32 size=5: Add($dtype[$size], $dtype[$size])
 test_floor: Floor(f32[40])

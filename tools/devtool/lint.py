@@ -23,11 +23,12 @@ LAYER_RANKS = {
     "passes": 2,
     "backends": 2,
     "runtime": 3,
-    "quantize": 4,
-    "api": 5,
-    "harness": 5,
-    "cli": 6,
-    "python": 6,
+    "generate": 4,
+    "quantize": 5,
+    "api": 6,
+    "harness": 6,
+    "cli": 7,
+    "python": 7,
 }
 
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <array>
 
-#include "backends/cpu/channel_norm.h"
-#include "backends/cpu/irregular.h"
+#include "backends/cpu/ops/channel_norm.h"
+#include "backends/cpu/ops/scatter_scan_top_k.h"
 #include "base/pages.h"
 
 namespace nybble::cpu {
@@ -43,10 +43,10 @@ Refusal refuse_reduce(const Graph& graph, const Node& node) {
   return is_storage_only(dtype) ? no_kernel_for(node, dtype) : Refusal();
 }
 
-Refusal refuse_irregular(const Graph& graph, const Node& node) {
+Refusal refuse_typed_loop(const Graph& graph, const Node& node) {
   const DType dtype = graph.dtype(node.operands[0]);
   const bool only_moves = node.as<Scatter>() && node.as<Scatter>()->combining == Combining::Replace;
-  return only_moves || has_irregular_kernels(dtype) ? Refusal() : no_kernel_for(node, dtype);
+  return only_moves || has_typed_loops(dtype) ? Refusal() : no_kernel_for(node, dtype);
 }
 
 Refusal refuse_pool(const Graph& graph, const Node& node) {
@@ -59,8 +59,8 @@ Refusal float32_result(const Graph& /*graph*/, const Node& node) {
   return node.type.dtype == DType::F32 ? Refusal() : no_kernel_for(node, node.type.dtype);
 }
 
-Refusal refuse_product(const Graph& graph, const Node& node) {
-  const DType dtype = graph.dtype(node.operands[kProductInput]);
+Refusal refuse_gemm(const Graph& graph, const Node& node) {
+  const DType dtype = graph.dtype(node.operands[kGemmInput]);
   return dtype == DType::F32 || is_8bit(dtype) ? Refusal() : no_kernel_for(node, dtype);
 }
 
@@ -85,12 +85,12 @@ constexpr std::array kOperators = {
     Entry{Attention::kName, float32_result, compile_attention},
     Entry{GroupNorm::kName, refuse_channel_norm, compile_channel_norm},
     Entry{BatchNorm::kName, refuse_channel_norm, compile_channel_norm},
-    Entry{Conv::kName, refuse_product, compile_conv},
-    Entry{MatMul::kName, refuse_product, compile_matmul},
+    Entry{Conv::kName, refuse_gemm, compile_conv},
+    Entry{MatMul::kName, refuse_gemm, compile_matmul},
     Entry{QuantizedMatMul::kName, any_type, compile_quantized_matmul},
-    Entry{Scatter::kName, refuse_irregular, compile_scatter},
-    Entry{Scan::kName, refuse_irregular, compile_scan},
-    Entry{TopK::kName, refuse_irregular, compile_top_k},
+    Entry{Scatter::kName, refuse_typed_loop, compile_scatter},
+    Entry{Scan::kName, refuse_typed_loop, compile_scan},
+    Entry{TopK::kName, refuse_typed_loop, compile_top_k},
     Entry{HostFunction::kName, any_type, compile_host_function},
 };
 

@@ -31,9 +31,9 @@ class Finisher {
  public:
   Finisher(const Epilogue& epilogue, Operands operands, Tensor& output)
       : epilogue_(epilogue),
-        scale_(operands[kProductScale].reals()),
-        bias_(operands[kProductBias].reals()),
-        residual_(operands[kProductResidual].reals()),
+        scale_(operands[kGemmScale].reals()),
+        bias_(operands[kGemmBias].reals()),
+        residual_(operands[kGemmResidual].reals()),
         output_(output) {}
 
   void store(int64_t index, uint64_t sum) { output_.set_integer(index, static_cast<int64_t>(sum)); }
@@ -61,7 +61,7 @@ class Finisher {
 
 template <class T>
 std::vector<T> centred_input(Operands operands, int32_t zero_point) {
-  std::vector<T> values = values_of<T>(operands[kProductInput]);
+  std::vector<T> values = values_of<T>(operands[kGemmInput]);
   for (T& value : values) value -= zero_point;
   return values;
 }
@@ -70,7 +70,7 @@ std::vector<T> centred_input(Operands operands, int32_t zero_point) {
 template <class T>
 std::vector<T> centred_weights(Operands operands, const Operand& weights, int64_t depth) {
   std::vector<T> values = values_of<T>(weights);
-  const std::vector<T> zero_points = values_of<T>(operands[kProductZeroPoints]);
+  const std::vector<T> zero_points = values_of<T>(operands[kGemmZeroPoints]);
   for (size_t i = 0; !zero_points.empty() && i < values.size(); ++i)
     values[i] -= zero_points[i / depth % zero_points.size()];
   return values;
@@ -78,14 +78,14 @@ std::vector<T> centred_weights(Operands operands, const Operand& weights, int64_
 
 template <class T>
 void convolve(const Conv& op, Operands operands, Tensor& output) {
-  const Shape& input = operands[kProductInput].shape;
+  const Shape& input = operands[kGemmInput].shape;
   const Shape& shape = output.shape();
   const WindowAxis down = op.window[0].resolved(input[1]);
   const WindowAxis across = op.window[1].resolved(input[2]);
   const int64_t group_inputs = input[3] / op.groups;
   const int64_t depth = down.size * across.size * group_inputs;
   const std::vector<T> x = centred_input<T>(operands, op.input_zero_point);
-  const std::vector<T> weights = centred_weights<T>(operands, operands[kProductWeights], depth);
+  const std::vector<T> weights = centred_weights<T>(operands, operands[kGemmWeights], depth);
   Finisher finisher(op.epilogue, operands, output);
   for (int64_t i = 0; i < output.size(); ++i) {
     throw_if_cancelled();
@@ -125,8 +125,8 @@ void multiply(const MatMul& op, Operands operands, Tensor& output) {
   const Shape& shape = output.shape();
   const int64_t rows = shape[shape.size() - 2];
   const int64_t columns = shape.back();
-  const int64_t depth = operands[kProductInput].shape.back();
-  Operand by_channel = operands[kProductWeights];
+  const int64_t depth = operands[kGemmInput].shape.back();
+  Operand by_channel = operands[kGemmWeights];
   if (!op.transposed_weights) {
     std::swap(by_channel.shape.back(), by_channel.shape.end()[-2]);
     std::swap(by_channel.strides.back(), by_channel.strides.end()[-2]);
@@ -137,7 +137,7 @@ void multiply(const MatMul& op, Operands operands, Tensor& output) {
   for (int64_t row = 0; row < output.size() / columns; ++row) {
     throw_if_cancelled();
     const T* a =
-        x.data() + (matrix_for(row / rows, shape, operands[kProductInput].shape) * rows + row % rows) * depth;
+        x.data() + (matrix_for(row / rows, shape, operands[kGemmInput].shape) * rows + row % rows) * depth;
     const T* b = weights.data() + matrix_for(row / rows, shape, by_channel.shape) * columns * depth;
     for (int64_t column = 0; column < columns; ++column)
       finisher.store(row * columns + column, dot(a, b + column * depth, depth));
@@ -155,13 +155,13 @@ void compute(const MatMul& op, Operands operands, Tensor& output) {
 }
 
 void compute(const QuantizedMatMul& op, Operands operands, Tensor& output) {
-  const int64_t depth = operands[kProductInput].shape.back();
+  const int64_t depth = operands[kGemmInput].shape.back();
   const int64_t columns = output.shape().back();
-  const int64_t groups = operands[kProductWeights].shape[1];
-  const auto* packed = static_cast<const uint8_t*>(operands[kProductWeights].data);
-  const std::vector<double> x = operands[kProductInput].reals();
-  const std::vector<double> scales = operands[kProductGroupScales].reals();
-  const std::vector<double> zero_points = operands[kProductZeroPoints].reals();
+  const int64_t groups = operands[kGemmWeights].shape[1];
+  const auto* packed = static_cast<const uint8_t*>(operands[kGemmWeights].data);
+  const std::vector<double> x = operands[kGemmInput].reals();
+  const std::vector<double> scales = operands[kGemmGroupScales].reals();
+  const std::vector<double> zero_points = operands[kGemmZeroPoints].reals();
   Finisher finisher(op.epilogue, operands, output);
   std::vector<double> weights(depth);
   for (int64_t column = 0; column < columns; ++column) {

@@ -6,7 +6,7 @@
 #include <span>
 #include <vector>
 
-#include "backends/vulkan/commands.h"
+#include "backends/vulkan/driver/commands.h"
 #include "ir/strided.h"
 
 namespace nybble::vulkan {

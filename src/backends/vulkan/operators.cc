@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "backends/vulkan/channel_norm.h"
+#include "backends/vulkan/ops/channel_norm.h"
 #include "base/error.h"
 
 namespace nybble::vulkan {
@@ -36,8 +36,8 @@ constexpr std::array kOperators = {
     Operator{Reduce::kName, has_arithmetic, keep_operands<encode_reduce>},
     Operator{Pool::kName, is_float_or_byte, keep_operands<encode_pool>},
     Operator{Interpolate::kName, is_float32, keep_operands<encode_interpolate>},
-    Operator{Conv::kName, is_float_or_byte, prepare_product},
-    Operator{MatMul::kName, is_float_or_byte, prepare_product},
+    Operator{Conv::kName, is_float_or_byte, prepare_gemm},
+    Operator{MatMul::kName, is_float_or_byte, prepare_gemm},
     Operator{QuantizedMatMul::kName, is_float32, prepare_quantized_matmul},
     Operator{Softmax::kName, is_float32, keep_operands<encode_softmax>},
     Operator{Norm::kName, is_float32, keep_operands<encode_norm>},

@@ -4,7 +4,7 @@
 #include <span>
 
 #include "backends/backend.h"
-#include "backends/vulkan/device.h"
+#include "backends/vulkan/driver/device.h"
 
 namespace nybble::vulkan {
 

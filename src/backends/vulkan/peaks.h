@@ -1,7 +1,7 @@
 #pragma once
 
 #include "backends/peaks.h"
-#include "backends/vulkan/device.h"
+#include "backends/vulkan/driver/device.h"
 
 namespace nybble::vulkan {
 

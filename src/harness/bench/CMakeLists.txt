@@ -10,7 +10,7 @@ add_custom_target(nybble_build_description
   COMMENT "Describing the build"
   VERBATIM)
 
-nybble_layer(bench ${CMAKE_CURRENT_SOURCE_DIR} nybble_harness nybble_runtime)
+nybble_layer(bench ${CMAKE_CURRENT_SOURCE_DIR} nybble_harness nybble_generate)
 target_sources(nybble_bench PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/build_description.cc)
 target_link_libraries(nybble_bench PRIVATE nlohmann_json::nlohmann_json)
 # Writing reports is not worth the time that optimising it takes.

@@ -68,7 +68,7 @@ int64_t int8_block_size(const Graph& graph, const Node& node, Precision precisio
     return is_fast || product->allow_int8_input ? product->group_size : 0;
   // The passes make a QuantizedMatMul of this.
   const auto* weights =
-      node.as<MatMul>() ? graph[node.operands[kProductWeights]].as<DequantizeLinear>() : nullptr;
+      node.as<MatMul>() ? graph[node.operands[kGemmWeights]].as<DequantizeLinear>() : nullptr;
   return is_fast && weights != nullptr ? weights->block_size : 0;
 }
 

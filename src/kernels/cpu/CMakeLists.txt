@@ -2,9 +2,11 @@
 # instruction_set.cc does instead.
 find_path(NYBBLE_HIGHWAY_INCLUDE hwy/highway.h REQUIRED)
 
-file(GLOB common_sources CONFIGURE_DEPENDS *.cc)
-file(GLOB simd_sources CONFIGURE_DEPENDS simd/*.cc)
-file(GLOB integer_sources CONFIGURE_DEPENDS integer/*.cc)
+# The first are compiled once, the second for each vector width, and the third for each integer dot product.
+file(GLOB common_sources CONFIGURE_DEPENDS *.cc elementwise/baseline_elements.cc)
+file(GLOB simd_sources CONFIGURE_DEPENDS */*.cc)
+file(GLOB integer_sources CONFIGURE_DEPENDS */integer_*.cc)
+list(REMOVE_ITEM simd_sources ${common_sources} ${integer_sources} ${CMAKE_CURRENT_SOURCE_DIR}/gemm/clipped.cc)
 set_source_files_properties(${simd_sources} PROPERTIES UNITY_GROUP simd)
 set_source_files_properties(${integer_sources} PROPERTIES UNITY_GROUP integer)
 
@@ -38,9 +40,9 @@ nybble_kernel_build(baseline SOURCES ${simd_sources} ${integer_sources})
 if(NOT NYBBLE_WIDE_KERNELS)
   target_compile_definitions(nybble_cpu_kernels PRIVATE NYBBLE_BASELINE_ONLY)
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  nybble_kernel_build(avx2 HIGHWAY HWY_AVX2 SOURCES ${simd_sources} ${integer_sources} x86/clipped.cc)
+  nybble_kernel_build(avx2 HIGHWAY HWY_AVX2 SOURCES ${simd_sources} ${integer_sources} gemm/clipped.cc)
   nybble_kernel_build(avx_vnni HIGHWAY HWY_AVX2 EXTRA ",avxvnni" SOURCES ${integer_sources})
-  nybble_kernel_build(avx512 HIGHWAY HWY_AVX3 SOURCES ${simd_sources} ${integer_sources} x86/clipped.cc)
+  nybble_kernel_build(avx512 HIGHWAY HWY_AVX3 SOURCES ${simd_sources} ${integer_sources} gemm/clipped.cc)
   nybble_kernel_build(avx512_vnni HIGHWAY HWY_AVX3 EXTRA ",avx512vnni" SOURCES ${integer_sources})
   nybble_kernel_build(amx HIGHWAY HWY_AVX3 EXTRA ",avx512vnni" SOURCES ${integer_sources})
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")

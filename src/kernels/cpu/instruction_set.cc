@@ -4,7 +4,7 @@
 
 #include "base/cpu_info.h"
 #include "base/error.h"
-#include "kernels/cpu/clipped_kernels.h"
+#include "kernels/cpu/gemm/clipped_kernels.h"
 #include "kernels/cpu/tables.h"
 
 NYBBLE_DECLARE_TABLES(baseline)
@@ -20,7 +20,7 @@ NYBBLE_DECLARE_TABLES(neon_dot)
 #define NYBBLE_SET(name, simd, integer)                                                                     \
   InstructionSet {                                                                                          \
     name, simd::kElements, simd::kLayout, simd::kReductions, simd::kNorms, simd::kAttention, simd::kFinish, \
-        simd::kFloatProducts, simd::kFloatGroups, integer::kIntegerProducts, integer::kIntegerGroups,       \
+        simd::kFloatGemm, simd::kFloatGroups, integer::kIntegerGemm, integer::kIntegerGroups,               \
         simd::kFloatPeaks, integer::kIntegerPeaks                                                           \
   }
 // NOLINTEND(bugprone-macro-parentheses)
@@ -39,12 +39,12 @@ std::vector<InstructionSet> detect_sets() {
 #if defined(__x86_64__) && !defined(NYBBLE_BASELINE_ONLY)
   if (has.avx2) {
     sets.push_back(NYBBLE_SET("avx2", avx2, avx2));
-    sets.back().clipped_products = &avx2::kClippedProducts;
+    sets.back().clipped_gemm = &avx2::kClippedGemm;
   }
   if (has.avx_vnni) sets.push_back(NYBBLE_SET("avx_vnni", avx2, avx_vnni));
   if (has.avx512) {
     sets.push_back(NYBBLE_SET("avx512", avx512, avx512));
-    sets.back().clipped_products = &avx512::kClippedProducts;
+    sets.back().clipped_gemm = &avx512::kClippedGemm;
   }
   if (has.avx512_vnni) sets.push_back(NYBBLE_SET("avx512_vnni", avx512, avx512_vnni));
   if (has.amx) sets.push_back(NYBBLE_SET("amx", avx512, amx));

@@ -4,10 +4,10 @@
 #include <vector>
 
 #include "kernels/cpu/array_kernels.h"
-#include "kernels/cpu/element_kernels.h"
-#include "kernels/cpu/peak_kernels.h"
-#include "kernels/cpu/product_kernels.h"
-#include "kernels/cpu/quantized_kernels.h"
+#include "kernels/cpu/elementwise/element_kernels.h"
+#include "kernels/cpu/gemm/gemm_kernels.h"
+#include "kernels/cpu/gemm/quantized_kernels.h"
+#include "kernels/cpu/peak/peak_kernels.h"
 
 namespace nybble::cpu {
 
@@ -23,13 +23,13 @@ struct InstructionSet {
   const NormKernels& norms;
   const AttentionKernels& attention;
   const FinishKernels& finish;
-  const ProductKernels& float_products;
+  const GemmKernels& float_gemm;
   const FloatGroupKernels& float_groups;
-  const ProductKernels& integer_products;
-  const PackedProductKernels& integer_groups;
+  const GemmKernels& integer_gemm;
+  const PackedGemmKernels& integer_groups;
   const PeakKernels& float_peaks;
   const PeakKernels& integer_peaks;
-  const ClippedKernels* clipped_products = nullptr;
+  const ClippedKernels* clipped_gemm = nullptr;
 
   // Both return null if the types have no kernel.
   ElementKernel function(Function function, DType arguments) const;

@@ -1,11 +1,11 @@
-// The tables that each build of simd/ and integer/ defines, in a namespace named after the build.
+// The tables that each build of the kernels defines, in a namespace named after the build.
 #pragma once
 
 #include "kernels/cpu/array_kernels.h"
-#include "kernels/cpu/element_kernels.h"
-#include "kernels/cpu/peak_kernels.h"
-#include "kernels/cpu/product_kernels.h"
-#include "kernels/cpu/quantized_kernels.h"
+#include "kernels/cpu/elementwise/element_kernels.h"
+#include "kernels/cpu/gemm/gemm_kernels.h"
+#include "kernels/cpu/gemm/quantized_kernels.h"
+#include "kernels/cpu/peak/peak_kernels.h"
 
 namespace nybble::cpu {
 struct NormKernels;
@@ -20,8 +20,8 @@ struct NormKernels;
   extern const NormKernels kNorms;                     \
   extern const AttentionKernels kAttention;            \
   extern const FinishKernels kFinish;                  \
-  extern const ProductKernels kFloatProducts;          \
+  extern const GemmKernels kFloatGemm;                 \
   extern const FloatGroupKernels kFloatGroups;         \
-  extern const ProductKernels kIntegerProducts;        \
-  extern const PackedProductKernels kIntegerGroups;    \
+  extern const GemmKernels kIntegerGemm;               \
+  extern const PackedGemmKernels kIntegerGroups;       \
   }

@@ -35,8 +35,8 @@ Value slide(Conv op, std::span<const WindowAxis> windows, Value x, Value weights
   if (windows.size() <= 2) {
     op.window = as_plane(windows);
     std::vector<NodeId> operands = {as_plane(x).id(), as_plane(weights).id()};
-    operands.resize(kProductOperandCount, kAbsent);
-    operands[kProductZeroPoints] = zero_points;
+    operands.resize(kGemmOperandCount, kAbsent);
+    operands[kGemmZeroPoints] = zero_points;
     const Value y(x.graph(), x.graph().add(op, operands));
     return windows.size() == 2 ? y : y.pick(1, 0);
   }

@@ -45,15 +45,15 @@ void lower_matmul_nbits(Lowering& node) {
   Dims dims = x.rank() == 1 ? Dims{1, 1} : x.dims();
   dims.back() = depth;
 
-  std::vector<NodeId> operands(kProductOperandCount, kAbsent);
-  operands[kProductInput] = x.cast(DType::F32).reshape(dims).id();
-  operands[kProductWeights] = node.input(1).reshape({columns, groups, group_size * bits / 8}).id();
-  operands[kProductGroupScales] = node.input(2).cast(DType::F32).reshape({columns, groups}).id();
+  std::vector<NodeId> operands(kGemmOperandCount, kAbsent);
+  operands[kGemmInput] = x.cast(DType::F32).reshape(dims).id();
+  operands[kGemmWeights] = node.input(1).reshape({columns, groups, group_size * bits / 8}).id();
+  operands[kGemmGroupScales] = node.input(2).cast(DType::F32).reshape({columns, groups}).id();
   if (node.has(3)) {
     const bool packed = node.input(3).dtype() == DType::U8;
-    operands[kProductZeroPoints] = (packed ? unpack_zero_points(node, static_cast<int>(bits), columns, groups)
-                                           : node.input(3).cast(DType::F32).reshape({columns, groups}))
-                                       .id();
+    operands[kGemmZeroPoints] = (packed ? unpack_zero_points(node, static_cast<int>(bits), columns, groups)
+                                        : node.input(3).cast(DType::F32).reshape({columns, groups}))
+                                    .id();
   }
   Value y(graph, graph.add(QuantizedMatMul{static_cast<int>(bits), group_size,
                                            node.integer("accuracy_level", 0) == 4},

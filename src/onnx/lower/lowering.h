@@ -129,7 +129,7 @@ void add_pool_lowerings(Lowerings& table);
 void add_quantized_lowerings(Lowerings& table);
 void add_recurrent_lowerings(Lowerings& table);
 void add_reduce_lowerings(Lowerings& table);
-void add_region_lowerings(Lowerings& table);
+void add_sampling_lowerings(Lowerings& table);
 void add_resample_lowerings(Lowerings& table);
 void add_rotary_lowerings(Lowerings& table);
 void add_sequence_lowerings(Lowerings& table);

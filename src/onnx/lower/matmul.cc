@@ -40,8 +40,8 @@ Value matrix_product(Value a, Value b, MatMul op, NodeId zero_points) {
       operand = align_to(graph, operand, dims);
     }
   }
-  operands.resize(kProductOperandCount, kAbsent);
-  operands[kProductZeroPoints] = zero_points;
+  operands.resize(kGemmOperandCount, kAbsent);
+  operands[kGemmZeroPoints] = zero_points;
   const Value y(graph, graph.add(op, operands));
   Dims dims = y.dims();
   if (row_vector) dims.erase(dims.end() - 2);

@@ -1,6 +1,6 @@
+#include "kernels/cpu/elementwise/halves.h"
+#include "kernels/cpu/elementwise/math.h"
 #include "kernels/cpu/norm_kernels.h"
-#include "kernels/cpu/simd/halves.h"
-#include "kernels/cpu/simd/math.h"
 
 NYBBLE_BEGIN_KERNELS
 namespace nybble::cpu::NYBBLE_BUILD {
@@ -23,7 +23,7 @@ HWY_INLINE Floats read(const std::byte* array, int64_t at, int64_t count) {
   if constexpr (kType == DType::F32) {
     return bits;
   } else {
-    return kType == DType::F16 ? from_half(bits) : from_brain(bits);
+    return kType == DType::F16 ? from_half(bits) : from_bfloat16(bits);
   }
 }
 
@@ -32,7 +32,7 @@ HWY_INLINE auto to_stored(Floats x) {
   if constexpr (kType == DType::F32) {
     return x;
   } else {
-    return kType == DType::F16 ? to_half(x) : to_brain(x);
+    return kType == DType::F16 ? to_half(x) : to_bfloat16(x);
   }
 }
 

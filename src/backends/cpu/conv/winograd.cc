@@ -1,0 +1,226 @@
+#include "backends/cpu/conv/winograd.h"
+
+#include <algorithm>
+
+namespace nybble::cpu {
+namespace {
+
+constexpr int64_t kTile = 4;
+constexpr int64_t kWindow = 6;
+constexpr int64_t kPlanes = kWindow * kWindow;
+constexpr int64_t kTaps = 9;
+
+constexpr int64_t kWeightCost = 150;  // Of transforming a vector of weights, in multiplications.
+constexpr int64_t kMostTiles = 64;
+constexpr int64_t kFewestTiles = 16;  // Fewer would not repay transforming the weights.
+constexpr int64_t kInputKilobytes = 600;
+constexpr int64_t kBlockLanes = 2048;  // Of transformed weights in one plane.
+
+// The convolution whose output pixels are the tiles.
+ConvShape tile_shape(ConvShape shape) {
+  for (ConvShape::Axis* axis : {&shape.down, &shape.across}) {
+    axis->output = ceil_div(axis->output, kTile);
+    axis->window.size = kWindow;
+    axis->window.stride = kTile;
+  }
+  return shape;
+}
+
+class WinogradRun {
+ public:
+  WinogradRun(const GemmProblem& problem, const PackedPanels& weights, const Finisher& finisher, int threads)
+      : problem_(problem),
+        kernels_(*problem.layout.kernels),
+        weights_(weights),
+        finisher_(finisher),
+        growth_(kernels_.winograd->growth),
+        steps_(problem.layout.steps() / kTaps * growth_),
+        block_steps_(round_up(even_part(steps_, kBlockLanes / problem.layout.panel_width), growth_)),
+        strip_width_(problem.layout.panel_width),
+        strips_(ceil_div(problem.layout.columns, strip_width_)),
+        blocks_(choose_blocks(threads)),
+        patch_(tile_shape(problem.shape), problem.form, true, blocks_.largest()),
+        patch_row_bytes_(patch_.segment_offsets()[1]) {
+    const int64_t tiles = blocks_.largest().pixels();
+    input_stride_ = spread_stride(tiles * steps_ * kLaneBytes);
+    weights_stride_ = spread_stride(block_steps_ * strip_width_ * kLaneBytes);
+    sums_stride_ = spread_stride(tiles * strip_width_ * kLaneBytes);
+    starts_at_ = scratch_.add(tiles * sizeof(std::byte*));
+    input_at_ = scratch_.add(kPlanes * input_stride_);
+    pixels_at_ = scratch_.add(blocks_.largest().columns * kTile * kTile * strip_width_ * kLaneBytes);
+    // The patch is done with before weights and sums are written, and lies under them.
+    weights_at_ = scratch_.add(std::max(kPlanes * (weights_stride_ + sums_stride_), patch_.bytes()));
+    sums_at_ = weights_at_ + kPlanes * weights_stride_;
+  }
+
+  int64_t scratch_bytes() const { return scratch_.size(); }
+
+  // In vector multiplications for each step and vector of columns, with transforms at their rough cost.
+  bool beats_direct() const {
+    const ConvShape tiles = tile_shape(problem_.shape);
+    const double per_tile = kPlanes + 200.0 / problem_.layout.columns + 250.0 / steps_;
+    const double cost =
+        per_tile * tiles.images * tiles.down.output * tiles.across.output + kWeightCost * blocks_.count();
+    return cost * growth_ <
+           0.85 * kTaps * tiles.images * problem_.shape.down.output * problem_.shape.across.output;
+  }
+
+  void operator()(const Call& call) const {
+    const int64_t slices = std::ssize(problem_.slices);
+    call.pool.run(blocks_.count() * slices * strips_, [&](Tasks& tasks) {
+      std::byte* scratch = call.scratch_for(tasks);
+      int64_t prepared = -1;
+      while (const auto task = tasks.next()) {
+        const int64_t index = *task / strips_;
+        const Slice& slice = problem_.slices[index % slices];
+        const PixelBlock block = blocks_[index / slices];
+        const int64_t column = *task % strips_ * strip_width_;
+        if (std::exchange(prepared, index) != index) transform_input(call, slice, block, scratch);
+        for (int64_t step = 0; step < steps_; step += block_steps_)
+          multiply(slice, block.pixels(), column, step, scratch);
+        finish(call, slice, block, column, scratch);
+      }
+    });
+  }
+
+ private:
+  PixelBlocks choose_blocks(int threads) const {
+    const ConvShape tiles = tile_shape(problem_.shape);
+    const int64_t fitting = (kInputKilobytes << 10) / (kPlanes * steps_ * kLaneBytes);
+    const int64_t most = std::clamp(fitting, kFewestTiles, kMostTiles);
+    return balanced_blocks(tiles, {.most_pixels = most,
+                                   .fewest_pixels = kFewestTiles,
+                                   .overhead = kWeightCost / kPlanes,
+                                   .tasks_each = std::ssize(problem_.slices) * strips_,
+                                   .threads = threads});
+  }
+
+  void transform_input(const Call& call, const Slice& slice, const PixelBlock& block,
+                       std::byte* scratch) const {
+    auto* starts = reinterpret_cast<const std::byte**>(scratch + starts_at_);
+    patch_.prepare(call.operands[kGemmInput] + slice.first_input * problem_.form.size, block,
+                   scratch + weights_at_, starts);
+    for (int64_t tile = 0; tile < block.pixels(); ++tile) {
+      std::byte* output = scratch + input_at_ + tile * steps_ * kLaneBytes;
+      kernels_.winograd->input(std::exchange(starts[tile], output), patch_row_bytes_, steps_ * kLaneBytes,
+                               problem_.form.zero_point, {output, input_stride_});
+    }
+  }
+
+  WinogradWeights weights_at(const Slice& slice, int64_t column, int64_t step) const {
+    const std::span<const std::byte> first = weights_.stored({slice.matrix, column, step / growth_, 1});
+    return {first.data(), steps_ / growth_ * std::ssize(first), std::ssize(first),
+            std::min(block_steps_, steps_ - step), problem_.layout.width_at(column) / kernels_.lanes};
+  }
+
+  void multiply(const Slice& slice, int64_t tiles, int64_t column, int64_t step, std::byte* scratch) const {
+    const WinogradWeights weights = weights_at(slice, column, step);
+    kernels_.winograd->weights(weights, {scratch + weights_at_, weights_stride_});
+    const bool last = step + block_steps_ >= steps_;
+    const bool strips_left = column + strip_width_ < problem_.layout.columns;
+    const WinogradWeights next = !last         ? weights_at(slice, column, step + block_steps_)
+                                 : strips_left ? weights_at(slice, column + strip_width_, 0)
+                                               : weights;
+    const int64_t width = problem_.layout.width_at(column);
+    const int64_t next_bytes = next.steps / growth_ * next.step_bytes;  // Of one tap.
+    const int64_t planes_per_tap = kPlanes / kTaps;
+    const int64_t prefetch_step =
+        ceil_div(next_bytes, planes_per_tap * weights.steps * ceil_div(tiles, kernels_.tile_rows));
+    for (int64_t plane = 0; plane < kPlanes; ++plane) {
+      const Segment segment{plane * input_stride_ + step * kLaneBytes, weights.steps};
+      std::byte* sums = scratch + sums_at_ + plane * sums_stride_;
+      kernels_.winograd->multiply({.rows = reinterpret_cast<const std::byte**>(scratch + starts_at_),
+                                   .row_count = tiles,
+                                   .segments = &segment,
+                                   .segment_count = 1,
+                                   .weights = scratch + weights_at_ + plane * weights_stride_,
+                                   .weight_step = width * kLaneBytes,
+                                   .vectors = weights.vectors,
+                                   .start = step == 0 ? nullptr : sums,
+                                   .start_stride = width,
+                                   .sums = sums,
+                                   .sums_stride = width,
+                                   .prefetch = next.first + plane / planes_per_tap * next.tap_bytes +
+                                               plane % planes_per_tap * next_bytes / planes_per_tap,
+                                   .prefetch_step = prefetch_step});
+    }
+  }
+
+  void finish(const Call& call, const Slice& slice, const PixelBlock& block, int64_t column,
+              std::byte* scratch) const {
+    const ConvShape& shape = problem_.shape;
+    const int64_t width = problem_.layout.width_at(column);
+    const int64_t pixel_bytes = width * kLaneBytes;
+    const int64_t row_bytes = block.columns * kTile * pixel_bytes;
+    const int64_t left = block.column * kTile;
+    std::byte* sums = scratch + sums_at_;
+    std::byte* pixels = scratch + pixels_at_;
+    for (int64_t band = 0; band < block.images * block.rows; ++band) {
+      for (int64_t x = 0; x < block.columns; ++x, sums += pixel_bytes)
+        kernels_.winograd->output({sums, sums_stride_}, pixel_bytes, row_bytes,
+                                  pixels + x * kTile * pixel_bytes);
+      const int64_t image = block.image + band / block.rows;
+      const int64_t top = (block.row + band % block.rows) * kTile;
+      for (int64_t y = 0; y < std::min(kTile, shape.down.output - top); ++y) {
+        finisher_(call,
+                  {pixels + y * row_bytes, width, std::min(block.columns * kTile, shape.across.output - left),
+                   std::min(width, problem_.layout.columns - column),
+                   (image * shape.down.output + top + y) * shape.across.output + left,
+                   slice.first_column + column, shape.output_channels});
+      }
+    }
+  }
+
+  GemmProblem problem_;
+  const GemmKernels& kernels_;
+  PackedPanels weights_;
+  Finisher finisher_;
+  int64_t growth_;
+  int64_t steps_, block_steps_;  // Of one tap, once transformed.
+  int64_t strip_width_, strips_;
+  PixelBlocks blocks_;
+  Patch patch_;
+  int64_t patch_row_bytes_;
+  int64_t input_stride_, weights_stride_, sums_stride_;
+  ScratchLayout scratch_;
+  int64_t starts_at_, input_at_, pixels_at_, weights_at_, sums_at_;
+};
+
+}  // namespace
+
+bool suits_winograd(const Conv& op, const Tensor& weights, const RawWeights& raw, const InputForm& form) {
+  const GemmKernels& kernels = *form.kernels;
+  const int64_t channels = weights.shape()[3];
+  if (kernels.winograd == nullptr || channels == 0 ||
+      channels % (kernels.lanes * kernels.lane_depth / kernels.winograd->growth) != 0)
+    return false;
+  for (const WindowAxis& window : op.window) {
+    if (window.size != 3 || window.stride != 1 || window.dilation != 1) return false;
+  }
+  if (raw.dtype == DType::F32) return true;
+  if (raw.has_zero_points()) return false;
+  const int64_t depth = channels * kTaps;
+  const uint8_t flip = ByteFlip(raw.dtype, true).mask;
+  const int64_t reach =
+      std::max(form.zero_point, 255 - form.zero_point);  // Of the input, on its longer side.
+  for (int64_t first = 0; first < weights.size(); first += depth) {
+    int64_t sum = 0, sizes = 0;
+    for (const uint8_t stored : std::span(weights.data<uint8_t>() + first, depth)) {
+      sum += static_cast<int8_t>(stored ^ flip);
+      sizes += std::abs(static_cast<int8_t>(stored ^ flip));
+    }
+    const int64_t heavier_sign = (sizes + std::abs(sum)) / 2;
+    if (heavier_sign * reach + (sizes - heavier_sign) * (255 - reach) >= WinogradKernels::kIntegerLimit)
+      return false;
+  }
+  return true;
+}
+
+std::optional<Kernel> bind_winograd(const GemmProblem& problem, const PackedPanels& weights,
+                                    const Finisher& finisher, int threads) {
+  const WinogradRun run(problem, weights, finisher, threads);
+  if (!run.beats_direct()) return {};
+  return Kernel{problem.layout.is_integer() ? "winograd_int8" : "winograd_f32", run, run.scratch_bytes()};
+}
+
+}  // namespace nybble::cpu

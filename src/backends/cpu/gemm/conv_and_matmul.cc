@@ -1,0 +1,165 @@
+// Conv and MatMul: packs constant weights, and states each as a GemmProblem.
+#include <algorithm>
+
+#include "backends/cpu/conv/depthwise.h"
+#include "backends/cpu/conv/winograd.h"
+#include "backends/cpu/gemm/clipped_gemm.h"
+
+namespace nybble::cpu {
+namespace {
+
+// What Conv and MatMul have in common once a model.
+class Product {
+ public:
+  Product(Compilation& context, int32_t input_zero_point, bool by_column)
+      : isa(context.isa),
+        threads(context.pool.size()),
+        form(is_8bit(context.dtype(kGemmInput)) ? isa.integer_gemm : isa.float_gemm,
+             context.dtype(kGemmInput), input_zero_point),
+        raw{.dtype = context.dtype(kGemmWeights),
+            .by_column = by_column,
+            .input_zero_point = form.zero_point},
+        finisher(context) {
+    if (!context.has(kGemmZeroPoints)) return;
+    const Tensor zero_points = context.take(kGemmZeroPoints);
+    raw.zero_points.assign(zero_points.data<int32_t>(), zero_points.data<int32_t>() + zero_points.size());
+  }
+
+  void pack(Compilation& context, const Tensor& weights, const PanelLayout& layout, int64_t matrices,
+            bool may_clip = true) {
+    raw.matrices = matrices;
+    if (may_clip && ClippedWeights::suit(isa, raw, layout)) {
+      clipped.emplace(context, weights, raw, layout);
+      return;
+    }
+    std::byte* memory = context.store.allocate(layout.packed_bytes(matrices));
+    pack_panels(weights.data(), raw, layout, isa.layout, context.pool, memory);
+    packed = memory;
+  }
+
+  Kernel bind(const char* family, GemmProblem problem, int64_t matrices) const {
+    const PanelLayout layout = problem.layout;
+    problem.has_weight_zero_points = raw.has_zero_points();
+    const TiledGemm product(problem, finisher, threads);
+    Kernel kernel{text("{}_{}", std::string_view(family), layout.is_integer() ? "int8" : "f32"),
+                  {},
+                  product.scratch_bytes()};
+    if (clipped) {
+      const ClippedGemm faster(std::move(problem), *clipped, finisher, threads);
+      return {kernel.name,
+              [faster, product, weights = *clipped](const Call& call) {
+                if (!faster.try_to_run(call)) product.run(call, weights);
+              },
+              std::max(faster.scratch_bytes(), product.scratch_bytes())};
+    }
+    if (packed) {
+      kernel.run = [product, panels = PackedPanels(layout, *packed)](const Call& call) {
+        product.run(call, panels);
+      };
+      return kernel;
+    }
+    if (!layout.is_integer() && product.reads_weights_once() && std::ssize(problem.slices) == matrices) {
+      kernel.run = [product, layout, by_column = raw.by_column, &kernels = isa.layout](const Call& call) {
+        product.run(call, UnpackedPanels(layout, kernels, by_column, call.operand<float>(kGemmWeights)));
+      };
+      return kernel;
+    }
+    RawWeights given = raw;
+    given.matrices = matrices;
+    kernel.shared_scratch = layout.packed_bytes(matrices);
+    kernel.run = [product, layout, given, &kernels = isa.layout](const Call& call) {
+      pack_panels(call.operands[kGemmWeights], given, layout, kernels, call.pool, call.shared_scratch);
+      product.run(call, PackedPanels(layout, call.shared_scratch));
+    };
+    return kernel;
+  }
+
+  const InstructionSet& isa;
+  int threads;
+  InputForm form;
+  RawWeights raw;
+  Finisher finisher;
+  std::optional<const std::byte*> packed;
+  std::optional<ClippedWeights> clipped;
+};
+
+bool has_constant_weights(const Compilation& context) {
+  return context.graph.is_constant(context.node.operands[kGemmWeights]);
+}
+
+PanelLayout conv_layout(const Conv& op, const Shape& weights, const InputForm& form) {
+  const int64_t joined_taps = op.window[1].dilation == 1 ? weights[2] : 1;
+  return {form.kernels, weights[0] / op.groups, weights[1] * weights[2] / joined_taps,
+          joined_taps * weights[3]};
+}
+
+PanelLayout matmul_layout(const MatMul& op, const Shape& weights, const InputForm& form) {
+  const int64_t rows = weights.end()[-2];
+  return {form.kernels, op.transposed_weights ? rows : weights.back(), 1,
+          op.transposed_weights ? weights.back() : rows};
+}
+
+int64_t matrices_in(const Shape& shape) { return element_count(std::span(shape).first(shape.size() - 2)); }
+
+// The matrix of `operand` that matrix number `index` of the output reads.
+int64_t broadcast_matrix(int64_t index, const Shape& output, const Shape& operand) {
+  int64_t matrix = 0;
+  for (int64_t axis = std::ssize(output) - 3, stride = 1; axis >= 0;
+       stride *= operand[axis], index /= output[axis--])
+    matrix += (operand[axis] == 1 ? 0 : index % output[axis]) * stride;
+  return matrix;
+}
+
+}  // namespace
+
+Binder compile_conv(Compilation& context) {
+  const Conv& op = *context.node.as<Conv>();
+  Product product(context, op.input_zero_point, true);
+  bool allows_winograd = false;
+  if (has_constant_weights(context)) {
+    const Shape shape = *known_shape(context.graph.dims(context.node.operands[kGemmWeights]));
+    if (op.groups > 1 && shape[0] == op.groups && shape[3] == 1)
+      return compile_depthwise(context, product.raw, product.form, product.finisher);
+    const Tensor weights = context.take(kGemmWeights);
+    allows_winograd = suits_winograd(op, weights, product.raw, product.form);
+    product.pack(context, weights, conv_layout(op, shape, product.form), op.groups, !allows_winograd);
+  }
+  return [op, product, allows_winograd](const Step& step) {
+    GemmProblem problem{ConvShape::of(op, step), product.form,
+                        conv_layout(op, step.operands[kGemmWeights].shape, product.form)};
+    for (int64_t group = 1; group < op.groups; ++group)
+      problem.slices.push_back(
+          {group * problem.shape.group_channels, group, 0, group * problem.layout.columns});
+    if (allows_winograd) {
+      const PackedPanels panels(problem.layout, *product.packed);
+      if (auto kernel = bind_winograd(problem, panels, product.finisher, product.threads)) return *kernel;
+    }
+    return product.bind("conv", std::move(problem), op.groups);
+  };
+}
+
+Binder compile_matmul(Compilation& context) {
+  const MatMul& op = *context.node.as<MatMul>();
+  Product product(context, op.input_zero_point, op.transposed_weights);
+  if (has_constant_weights(context)) {
+    const Tensor weights = context.take(kGemmWeights);
+    product.pack(context, weights, matmul_layout(op, weights.shape(), product.form),
+                 matrices_in(weights.shape()));
+  }
+  return [op, product](const Step& step) {
+    const Shape& input = step.operands[kGemmInput].shape;
+    const Shape& weights = step.operands[kGemmWeights].shape;
+    const Shape& output = step.output.shape;
+    const int64_t slices = matrices_in(weights) == 1 ? 1 : matrices_in(output);
+    const int64_t rows = element_count(output) / output.back() / slices;
+    GemmProblem problem{ConvShape::of_matrix(rows, input.back(), output.back()), product.form,
+                        matmul_layout(op, weights, product.form)};
+    for (int64_t i = 1; i < slices; ++i) {
+      problem.slices.push_back({broadcast_matrix(i, output, input) * rows * input.back(),
+                                broadcast_matrix(i, output, weights), i * rows});
+    }
+    return product.bind("matmul", std::move(problem), matrices_in(weights));
+  };
+}
+
+}  // namespace nybble::cpu

@@ -1,0 +1,296 @@
+#include "backends/cpu/gemm/tiled_gemm.h"
+
+#include <algorithm>
+
+namespace nybble::cpu {
+namespace {
+
+constexpr int64_t kMostPixels = 384;
+constexpr int64_t kFewestPixels = 24;  // Fewer would not repay reading the weights.
+constexpr int64_t kMostPatchBytes = 384 << 10;
+constexpr int64_t kDepthBlockSteps = 192;
+constexpr int64_t kChunkRows = 48;  // Finished together, while their sums are in the first-level cache.
+constexpr int64_t kMostPanels = 8;  // In a strip.
+
+}  // namespace
+
+class TiledGemm::Worker {
+ public:
+  Worker(const TiledGemm& product, const Call& call, const PanelSource& weights, std::byte* scratch)
+      : product_(product),
+        layout_(product.problem_.layout),
+        kernels_(*layout_.kernels),
+        multiply_(product.matrix_unit_ != nullptr ? product.matrix_unit_->multiply : kernels_.multiply),
+        tile_rows_(product.matrix_unit_ != nullptr ? 2 * MatrixUnit::kSide : kernels_.tile_rows),
+        call_(call),
+        weights_(weights),
+        scratch_(scratch),
+        starts_(reinterpret_cast<const std::byte**>(scratch + product.starts_at_)),
+        row_sums_(reinterpret_cast<int32_t*>(scratch + product.row_sums_at_)) {}
+
+  void run(int64_t task) {
+    if (const int64_t block = task / product_.strips_; block != prepared_) prepare(block);
+    column_ = task % product_.strips_ * kStripColumns;
+    width_ = std::min(kStripColumns, layout_.padded_columns() - column_);
+    const std::vector<DepthBlock>& depth_blocks = product_.depth_blocks_;
+    const int64_t chunk = round_up(ceil_div(rows_, std::max<int64_t>(rows_ / kChunkRows, 1)), tile_rows_);
+    const bool may_requantize = product_.finisher_.requantization() != nullptr &&
+                                product_.matrix_unit_ == nullptr &&
+                                std::min(kStripColumns, layout_.columns - column_) % layout_.panel_width == 0;
+    for (const DepthBlock& depth_block : depth_blocks) {
+      const bool is_last = &depth_block == &depth_blocks.back();
+      const bool requantizes = may_requantize && is_last && depth_block.steps > 0;
+      const auto [begin, end] =
+          requantizes ? std::pair{int64_t{0}, rows_} : product_.pixels_to_multiply(depth_block, block_);
+      if (depth_block.steps > 0 && begin < end) fetch_panels(depth_block);
+      for (int64_t row = 0; row < rows_; row += chunk) {
+        const int64_t count = std::min(chunk, rows_ - row);
+        auto* sums = reinterpret_cast<int32_t*>(scratch_ + product_.sums_at_) +
+                     (depth_blocks.size() > 1 ? row * width_ : 0);
+        const int64_t first = std::max(row, begin);
+        const int64_t last = std::min(row + count, end);
+        if (first < last)
+          multiply(depth_block, first, last - first, sums + (first - row) * width_, requantizes);
+        if (!is_last || requantizes) continue;
+        product_.finisher_(
+            call_, {sums, width_, count, std::min(width_, layout_.columns - column_), first_row_ + row,
+                    slice_->first_column + column_, product_.problem_.shape.output_channels});
+      }
+    }
+  }
+
+ private:
+  struct Panel {
+    const std::byte* lanes;
+    int64_t vectors;
+    const std::byte* upcoming;  // What to fetch while it is in use.
+    int64_t upcoming_per_row;
+    int64_t upcoming_per_step;
+  };
+
+  void prepare(int64_t index) {
+    const GemmProblem& problem = product_.problem_;
+    prepared_ = index;
+    slice_ = &problem.slices[index % problem.slices.size()];
+    block_ = product_.blocks_[index / problem.slices.size()];
+    rows_ = block_.pixels();
+    first_row_ = slice_->first_row + block_.first_pixel(problem.shape);
+    offsets_ = weights_.offsets(slice_->matrix);
+    const std::byte* input = call_.operands[kGemmInput] + slice_->first_input * problem.form.size;
+    following_ = product_.patch_.following(input, block_);
+    product_.patch_.prepare(input, block_, scratch_ + product_.patch_at_, starts_);
+    if (product_.matrix_unit_ != nullptr) flatten();
+    if (product_.ones_.empty()) return;
+    for (const DepthBlock& depth_block : product_.depth_blocks_) {
+      multiply_({.rows = starts_,
+                 .row_count = rows_,
+                 .segments = depth_block.segments.data(),
+                 .segment_count = std::ssize(depth_block.segments),
+                 .weights = reinterpret_cast<const std::byte*>(&product_.ones_[depth_block.first_step]),
+                 .weight_step = kLaneBytes,  // Only the first lane's sums are used.
+                 .vectors = 1,
+                 .start = depth_block.first_step == 0 ? nullptr : row_sums_,
+                 .start_stride = kernels_.lanes,
+                 .sums = row_sums_,
+                 .sums_stride = kernels_.lanes});
+    }
+  }
+
+  void flatten() {
+    const int64_t stride = product_.flat_stride();
+    const int64_t length = layout_.segment_steps() * kLaneBytes;
+    const int64_t used = layout_.steps() * kLaneBytes;
+    std::byte* flat = scratch_ + product_.flat_at_;
+    for (int64_t row = 0; row < rows_ && used % kCacheLine != 0; ++row)
+      std::memset(flat + row * stride + used / kCacheLine * kCacheLine, 0, kCacheLine);
+    product_.matrix_unit_->flatten(
+        {starts_, rows_, product_.segment_offsets_.data(), layout_.segments, length}, flat, stride);
+    for (int64_t row = 0; row <= rows_; ++row) starts_[row] = flat + row * stride;
+  }
+
+  void fetch_panels(const DepthBlock& depth_block) {
+    const bool last = &depth_block == &product_.depth_blocks_.back();
+    const DepthBlock& next = last ? product_.depth_blocks_.front() : (&depth_block)[1];
+    const int64_t tile_steps = ceil_div(rows_, tile_rows_) * depth_block.steps;
+    Panel* panel = panels_.data();
+    for (int64_t c = 0; c < width_; c += layout_.panel_width, ++panel) {
+      std::byte* scratch = scratch_ + product_.lanes_at_ + c * round_up(depth_block.steps, 8) * kLaneBytes;
+      *panel = {
+          weights_.lanes({slice_->matrix, column_ + c, depth_block.first_step, depth_block.steps}, scratch),
+          std::min(layout_.panel_width, width_ - c) / kernels_.lanes};
+      const int64_t next_column = column_ + c + (last ? kStripColumns : 0);
+      // After the last weights, it is the next block's input that is needed.
+      const int64_t share = std::ssize(following_) / ceil_div(width_, layout_.panel_width);
+      const auto upcoming = next_column < layout_.columns
+                                ? weights_.stored({slice_->matrix, next_column, next.first_step, next.steps})
+                                : following_.subspan((panel - panels_.data()) * share, share);
+      panel->upcoming = upcoming.data();
+      panel->upcoming_per_row = std::ssize(upcoming) / rows_;
+      panel->upcoming_per_step = ceil_div(std::ssize(upcoming), tile_steps);
+      // A register tile fetches one line a step, and the processor follows an unbroken run best.
+      if (product_.matrix_unit_ == nullptr)
+        panel->upcoming_per_step = std::min(panel->upcoming_per_step, kCacheLine);
+    }
+  }
+
+  void multiply(const DepthBlock& depth_block, int64_t row, int64_t count, int32_t* sums,
+                bool requantizes) const {
+    if (depth_block.steps == 0) return static_cast<void>(std::fill_n(sums, count * width_, 0));
+    const int32_t* start = sums;
+    if (depth_block.first_step == 0 && product_.ones_.empty()) {
+      start = offsets_ == nullptr ? nullptr : offsets_ + column_;
+    } else if (depth_block.first_step == 0) {
+      kernels_.offset_rows(offsets_ + column_, weights_.zero_points(slice_->matrix) + column_,
+                           row_sums_ + row * kernels_.lanes, count, width_, sums);
+    }
+    const Panel* panel = panels_.data();
+    for (int64_t c = 0; c < width_; c += layout_.panel_width, ++panel) {
+      PanelGemm work{.rows = starts_ + row,
+                     .row_count = count,
+                     .segments = depth_block.segments.data(),
+                     .segment_count = std::ssize(depth_block.segments),
+                     .weights = panel->lanes,
+                     .weight_step = panel->vectors * kernels_.lanes * kLaneBytes,
+                     .vectors = panel->vectors,
+                     .start = start == nullptr ? nullptr : start + c,
+                     .start_stride = start == sums ? width_ : 0,
+                     .sums = sums + c,
+                     .sums_stride = width_,
+                     .prefetch = panel->upcoming + row * panel->upcoming_per_row,
+                     .prefetch_step = panel->upcoming_per_step};
+      if (requantizes) {
+        work.finishing = product_.finisher_.requantization();
+        work.first_column = slice_->first_column + column_ + c;
+        work.sums_stride = product_.problem_.shape.output_channels;
+        work.sums = call_.output + (first_row_ + row) * work.sums_stride + work.first_column;
+      }
+      (requantizes ? kernels_.multiply_to_bytes : multiply_)(work);
+    }
+  }
+
+  const TiledGemm& product_;
+  const PanelLayout& layout_;
+  const GemmKernels& kernels_;
+  void (*multiply_)(const PanelGemm&);
+  int64_t tile_rows_;
+  const Call& call_;
+  const PanelSource& weights_;
+  std::byte* scratch_;
+  const std::byte** starts_;
+  int32_t* row_sums_;
+
+  int64_t prepared_ = -1;  // A thread's consecutive tasks often share their input.
+  PixelBlock block_{};
+  const Slice* slice_ = nullptr;
+  const int32_t* offsets_ = nullptr;
+  std::span<const std::byte> following_;
+  int64_t rows_ = 0, first_row_ = 0, column_ = 0, width_ = 0;
+  std::array<Panel, kMostPanels> panels_{};
+};
+
+TiledGemm::TiledGemm(GemmProblem problem, const Finisher& finisher, int threads)
+    : problem_(std::move(problem)),
+      finisher_(finisher),
+      matrix_unit_(choose_matrix_unit()),
+      strips_(ceil_div(problem_.layout.columns, kStripColumns)),
+      blocks_(choose_blocks(threads)),
+      patch_(make_patch(blocks_)),
+      segment_offsets_(patch_.segment_offsets()) {
+  divide_steps();
+  if (problem_.has_weight_zero_points && problem_.layout.steps() > 0) make_ones();
+  const int64_t rows = round_up(blocks_.largest().pixels() + 1, MatrixUnit::kSide);
+  sums_at_ = scratch_.add(rows * kStripColumns * kLaneBytes);
+  starts_at_ = scratch_.add(rows * sizeof(std::byte*));
+  patch_at_ = scratch_.add(patch_.bytes());
+  flat_at_ = scratch_.add(rows * flat_stride());
+  row_sums_at_ = scratch_.add(rows * problem_.layout.kernels->lanes * kLaneBytes);
+  lanes_at_ = scratch_.add(round_up(depth_blocks_.front().steps, 8) * kStripColumns * kLaneBytes);
+}
+
+// With most of a square empty, registers are faster.
+const MatrixUnit* TiledGemm::choose_matrix_unit() const {
+  const ConvShape& shape = problem_.shape;
+  const bool fills = shape.images * shape.down.output * shape.across.output >= MatrixUnit::kSide / 2 &&
+                     problem_.layout.steps() >= MatrixUnit::kSide / 2;
+  return fills ? problem_.layout.kernels->matrix_unit : nullptr;
+}
+
+int64_t TiledGemm::flat_stride() const {
+  return matrix_unit_ == nullptr ? 0 : spread_stride(problem_.layout.steps() * kLaneBytes);
+}
+
+Patch TiledGemm::make_patch(const PixelBlocks& blocks) const {
+  return {problem_.shape, problem_.form, problem_.joins_taps(), blocks.largest()};
+}
+
+PixelBlocks TiledGemm::choose_blocks(int threads) const {
+  const auto input_bytes = [&](const PixelBlocks& blocks) {
+    return make_patch(blocks).bytes() + blocks.largest().pixels() * flat_stride();
+  };
+  // With one depth block, no sums wait in the cache for the next.
+  const bool is_shallow = matrix_unit_ == nullptr && problem_.layout.steps() <= kDepthBlockSteps;
+  int64_t most = is_shallow ? 2 * kMostPixels : kMostPixels;
+  while (most > kFewestPixels && input_bytes({problem_.shape, most}) > kMostPatchBytes) most = most * 3 / 4;
+  return balanced_blocks(problem_.shape, {.most_pixels = most,
+                                          .fewest_pixels = kFewestPixels,
+                                          .overhead = matrix_unit_ != nullptr ? 32 : 8,
+                                          .tasks_each = std::ssize(problem_.slices) * strips_,
+                                          .threads = threads});
+}
+
+// Depth blocks start where a matrix unit's squares and the lanes of packed 4-bit weights do.
+void TiledGemm::divide_steps() {
+  const int64_t limit = round_up(even_part(problem_.layout.steps(), kDepthBlockSteps), MatrixUnit::kSide);
+  const int64_t length = matrix_unit_ != nullptr ? problem_.layout.steps() : problem_.layout.segment_steps();
+  depth_blocks_.emplace_back();
+  for (const int64_t offset : matrix_unit_ != nullptr ? std::vector<int64_t>{0} : segment_offsets_) {
+    for (int64_t done = 0; done < length;) {
+      if (depth_blocks_.back().steps == limit) depth_blocks_.push_back({std::ssize(depth_blocks_) * limit});
+      DepthBlock& depth_block = depth_blocks_.back();
+      const int64_t steps = std::min(length - done, limit - depth_block.steps);
+      depth_block.segments.push_back({offset + done * kLaneBytes, steps});
+      depth_block.steps += steps;
+      done += steps;
+    }
+  }
+}
+
+// Leaves out the block's first and last rows if the depth block's taps meet only zeros there, as much of a
+// dilated window does. The first depth block starts every sum.
+std::pair<int64_t, int64_t> TiledGemm::pixels_to_multiply(const DepthBlock& depth_block,
+                                                          const PixelBlock& block) const {
+  const ConvShape::Axis& down = problem_.shape.down;
+  if (depth_block.first_step == 0 || !down.meets_padding() || block.images > 1 ||
+      problem_.form.zero_point != 0 || matrix_unit_ != nullptr)
+    return {0, block.pixels()};
+  const int64_t tap_steps = problem_.layout.steps() / down.window.size;
+  // How many of the block's rows read above `input_row` with the tap that `step` belongs to.
+  const auto rows_above = [&](int64_t input_row, int64_t step) {
+    const int64_t distance = input_row + down.window.pad_before - step / tap_steps * down.window.dilation;
+    return std::clamp<int64_t>(ceil_div(std::max<int64_t>(distance, 0), down.window.stride) - block.row, 0,
+                               block.rows);
+  };
+  return {rows_above(0, depth_block.first_step + depth_block.steps - 1) * block.columns,
+          rows_above(down.input, depth_block.first_step) * block.columns};
+}
+
+void TiledGemm::make_ones() {
+  const PanelLayout& layout = problem_.layout;
+  const int64_t depth = layout.kernels->lane_depth;
+  ones_.resize(layout.steps() + MatrixUnit::kSide + layout.kernels->lanes);
+  for (int64_t segment = 0; segment < layout.segments; ++segment) {
+    for (int64_t i = 0; i < layout.segment_length; ++i)
+      ones_[segment * layout.segment_steps() + i / depth] |= 1 << (i % depth * 32 / depth);
+  }
+}
+
+void TiledGemm::run(const Call& call, const PanelSource& weights) const {
+  call.pool.run(blocks_.count() * std::ssize(problem_.slices) * strips_, [&](Tasks& tasks) {
+    Worker worker(*this, call, weights, call.scratch_for(tasks));
+    if (matrix_unit_ != nullptr) matrix_unit_->claim();
+    while (const auto task = tasks.next()) worker.run(*task);
+    if (matrix_unit_ != nullptr) matrix_unit_->release();
+  });
+}
+
+}  // namespace nybble::cpu

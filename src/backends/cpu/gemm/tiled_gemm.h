@@ -1,0 +1,70 @@
+// Blocking and threading for every convolution and matrix product whose weights come in panels.
+#pragma once
+
+#include "backends/cpu/conv/patch.h"
+#include "backends/cpu/gemm/finisher.h"
+#include "backends/cpu/gemm/panels.h"
+
+namespace nybble::cpu {
+
+// A task's columns. Even as bytes, their outputs fill a cache line.
+constexpr int64_t kStripColumns = 64;
+
+// One group of a convolution, or one matrix of a batch.
+struct Slice {
+  int64_t first_input = 0;
+  int64_t matrix = 0;
+  int64_t first_row = 0;
+  int64_t first_column = 0;
+};
+
+struct GemmProblem {
+  ConvShape shape;
+  InputForm form;
+  PanelLayout layout;
+  std::vector<Slice> slices = {Slice{}};
+  bool has_weight_zero_points = false;
+
+  bool joins_taps() const { return layout.segments == shape.down.window.size; }
+};
+
+class TiledGemm {
+ public:
+  TiledGemm(GemmProblem problem, const Finisher& finisher, int threads);
+
+  int64_t scratch_bytes() const { return scratch_.size(); }
+  bool reads_weights_once() const { return blocks_.count() == 1; }  // For each slice.
+  void run(const Call& call, const PanelSource& weights) const;
+
+ private:
+  // Steps whose weights stay in cache while all of a block's rows pass.
+  struct DepthBlock {
+    int64_t first_step = 0;
+    int64_t steps = 0;
+    std::vector<Segment> segments;
+  };
+  class Worker;
+
+  const MatrixUnit* choose_matrix_unit() const;
+  int64_t flat_stride() const;
+  Patch make_patch(const PixelBlocks& blocks) const;
+  PixelBlocks choose_blocks(int threads) const;
+  void divide_steps();
+  std::pair<int64_t, int64_t> pixels_to_multiply(const DepthBlock& depth_block,
+                                                 const PixelBlock& block) const;
+  void make_ones();
+
+  GemmProblem problem_;
+  Finisher finisher_;
+  const MatrixUnit* matrix_unit_;  // If in use, a block's input is first laid out flat, a row for each pixel.
+  int64_t strips_;
+  PixelBlocks blocks_;
+  Patch patch_;
+  std::vector<int64_t> segment_offsets_;
+  std::vector<DepthBlock> depth_blocks_;
+  std::vector<int32_t> ones_;  // A panel that sums input rows, for the weights' zero points.
+  ScratchLayout scratch_;
+  int64_t starts_at_, patch_at_, flat_at_, sums_at_, row_sums_at_, lanes_at_;
+};
+
+}  // namespace nybble::cpu

@@ -1,0 +1,268 @@
+#include "backends/vulkan/driver/capabilities.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "base/error.h"
+#include "kernels/vulkan/shaders.h"
+
+namespace nybble::vulkan {
+namespace {
+
+// The optional features, as structures to query or to enable.
+struct Features {
+  VkPhysicalDeviceSubgroupSizeControlFeatures subgroups{
+      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_SIZE_CONTROL_FEATURES};
+  VkPhysicalDeviceShaderIntegerDotProductFeatures dot{
+      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_INTEGER_DOT_PRODUCT_FEATURES};
+  VkPhysicalDeviceCooperativeMatrixFeaturesKHR matrix{
+      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_COOPERATIVE_MATRIX_FEATURES_KHR};
+  VkPhysicalDeviceVulkanMemoryModelFeatures memory_model{
+      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_MEMORY_MODEL_FEATURES};
+  VkPhysicalDeviceShaderFloat16Int8Features small_types{
+      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_FLOAT16_INT8_FEATURES};
+
+  // Calls visit(structure, extension, needed) for each.
+  template <class Visit>
+  void for_each(const Capabilities& used, Visit visit) {
+    const bool matrices = used.int8_matrix || used.half_matrix;
+    visit(subgroups, VK_EXT_SUBGROUP_SIZE_CONTROL_EXTENSION_NAME, used.subgroup_size != 0);
+    visit(dot, VK_KHR_SHADER_INTEGER_DOT_PRODUCT_EXTENSION_NAME, used.integer_dot);
+    visit(matrix, VK_KHR_COOPERATIVE_MATRIX_EXTENSION_NAME, matrices);
+    visit(memory_model, VK_KHR_VULKAN_MEMORY_MODEL_EXTENSION_NAME, matrices);
+    visit(small_types, VK_KHR_SHADER_FLOAT16_INT8_EXTENSION_NAME, matrices);
+  }
+};
+
+struct Properties {
+  VkPhysicalDeviceSubgroupProperties subgroups{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_PROPERTIES};
+  VkPhysicalDeviceSubgroupSizeControlProperties sizes{
+      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_SIZE_CONTROL_PROPERTIES};
+  VkPhysicalDeviceShaderIntegerDotProductProperties dot{
+      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_INTEGER_DOT_PRODUCT_PROPERTIES};
+  // NOLINTNEXTLINE(bugprone-invalid-enum-default-initialization): the driver fills it in.
+  VkPhysicalDeviceDriverProperties driver{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_DRIVER_PROPERTIES};
+  VkPhysicalDeviceShaderSMBuiltinsPropertiesNV nvidia{
+      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_SM_BUILTINS_PROPERTIES_NV};
+  VkPhysicalDeviceShaderCorePropertiesAMD amd{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_CORE_PROPERTIES_AMD};
+};
+
+// A structure stays zero where the device lacks its extension.
+void query(const Api& api, VkPhysicalDevice device, Features& features, Properties& properties) {
+  const auto extensions = enumerate<VkExtensionProperties>([&](uint32_t* count, VkExtensionProperties* list) {
+    check(api.EnumerateDeviceExtensionProperties(device, nullptr, count, list), "list extensions");
+  });
+  auto has = [&](std::string_view name) {
+    return std::ranges::any_of(extensions, [&](const auto& found) { return name == found.extensionName; });
+  };
+  VkPhysicalDeviceFeatures2 all_features{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FEATURES_2};
+  features.for_each({}, [&](auto& structure, const char* extension, bool) {
+    if (has(extension)) chain(all_features, structure);
+  });
+  api.GetPhysicalDeviceFeatures2(device, &all_features);
+
+  VkPhysicalDeviceProperties2 all{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2};
+  chain(all, properties.subgroups);
+  if (has(VK_EXT_SUBGROUP_SIZE_CONTROL_EXTENSION_NAME)) chain(all, properties.sizes);
+  if (has(VK_KHR_SHADER_INTEGER_DOT_PRODUCT_EXTENSION_NAME)) chain(all, properties.dot);
+  if (has(VK_KHR_DRIVER_PROPERTIES_EXTENSION_NAME)) chain(all, properties.driver);
+  if (has(VK_NV_SHADER_SM_BUILTINS_EXTENSION_NAME)) chain(all, properties.nvidia);
+  if (has(VK_AMD_SHADER_CORE_PROPERTIES_EXTENSION_NAME)) chain(all, properties.amd);
+  api.GetPhysicalDeviceProperties2(device, &all);
+}
+
+// The matrices, up to 16 by 16, that multiply `operand` into `sum`.
+std::vector<MatrixShape> matrices_of(const Api& api, VkPhysicalDevice device, VkComponentTypeKHR operand,
+                                     int64_t operand_bytes, VkComponentTypeKHR sum) {
+  std::vector<MatrixShape> shapes;
+  auto list = [&](uint32_t* count, VkCooperativeMatrixPropertiesKHR* offers) {
+    check(api.GetPhysicalDeviceCooperativeMatrixPropertiesKHR(device, count, offers), "list matrix shapes");
+  };
+  auto within = [](uint64_t size, uint64_t low, uint64_t high) {
+    return std::has_single_bit(size) && size >= low && size <= high;
+  };
+  for (const auto& offer : enumerate<VkCooperativeMatrixPropertiesKHR>(
+           list,
+           {.sType = VK_STRUCTURE_TYPE_COOPERATIVE_MATRIX_PROPERTIES_KHR, .scope = VK_SCOPE_SUBGROUP_KHR})) {
+    const MatrixShape shape{offer.MSize, offer.NSize, offer.KSize * operand_bytes};
+    const bool usable = offer.scope == VK_SCOPE_SUBGROUP_KHR && offer.AType == operand &&
+                        offer.BType == operand && offer.CType == sum && offer.ResultType == sum &&
+                        !offer.saturatingAccumulation && within(shape.rows, 4, 16) &&
+                        within(shape.columns, 4, 16) && within(shape.depth_bytes, 8, 64);
+    if (usable) shapes.push_back(shape);
+  }
+  return shapes;
+}
+
+std::optional<MatrixShape> largest_of(const std::vector<MatrixShape>& shapes) {
+  auto volume = [](const MatrixShape& shape) { return shape.rows * shape.columns * shape.depth_bytes; };
+  return shapes.empty() ? std::nullopt : std::optional(std::ranges::max(shapes, {}, volume));
+}
+
+void describe(const Api& api, Adapter& adapter) {
+  Features features;
+  Properties properties;
+  query(api, adapter.handle, features, properties);
+  const VkPhysicalDeviceLimits& limits = adapter.properties.limits;
+  Capabilities& offer = adapter.capabilities;
+  offer.software = adapter.properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_CPU;
+  // Shaders index with 32 bits, sometimes signed.
+  offer.largest_range =
+      std::min<int64_t>(limits.maxStorageBufferRange, int64_t{1} << 31) / kAlignment * kAlignment;
+  offer.largest_image = limits.maxImageDimension2D;
+  offer.shared_bytes = limits.maxComputeSharedMemorySize;
+  offer.threads = std::bit_floor(
+      std::min({limits.maxComputeWorkGroupInvocations, limits.maxComputeWorkGroupSize[0], 1024U}));
+  const auto& amd = properties.amd;
+  const int64_t cores = properties.nvidia.shaderSMCount + amd.shaderEngineCount *
+                                                              amd.shaderArraysPerEngineCount *
+                                                              amd.computeUnitsPerShaderArray;
+  if (adapter.properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU) offer.cores = 32;
+  if (cores > 0) offer.cores = cores;
+
+  const auto& sizes = properties.sizes;
+  adapter.requests_subgroup_size = features.subgroups.subgroupSizeControl &&
+                                   (sizes.requiredSubgroupSizeStages & VK_SHADER_STAGE_COMPUTE_BIT);
+  if (features.subgroups.computeFullSubgroups &&
+      (adapter.requests_subgroup_size || sizes.minSubgroupSize == sizes.maxSubgroupSize) &&
+      (properties.subgroups.supportedOperations & VK_SUBGROUP_FEATURE_SHUFFLE_BIT)) {
+    offer.subgroup_size = properties.subgroups.subgroupSize;
+    offer.threads = std::min<int64_t>(
+        offer.threads, std::bit_floor<uint64_t>(offer.subgroup_size * sizes.maxComputeWorkgroupSubgroups));
+  }
+  offer.integer_dot = features.dot.shaderIntegerDotProduct &&
+                      (properties.dot.integerDotProduct4x8BitPackedSignedAccelerated || offer.software);
+  if (offer.subgroup_size != 0 && features.matrix.cooperativeMatrix &&
+      features.memory_model.vulkanMemoryModel && features.memory_model.vulkanMemoryModelDeviceScope &&
+      features.small_types.shaderFloat16 && features.small_types.shaderInt8) {
+    offer.int8_matrix = largest_of(
+        matrices_of(api, adapter.handle, VK_COMPONENT_TYPE_SINT8_KHR, 1, VK_COMPONENT_TYPE_SINT32_KHR));
+    const std::vector<MatrixShape> halves =
+        matrices_of(api, adapter.handle, VK_COMPONENT_TYPE_FLOAT16_KHR, 2, VK_COMPONENT_TYPE_FLOAT32_KHR);
+    offer.half_matrix = largest_of(halves);
+    offer.has_fragments = offer.subgroup_size == 32 && offer.threads >= 512 && offer.shared_bytes >= 32768 &&
+                          std::ranges::count(halves, MatrixShape{16, 8, 32}) > 0;
+  }
+
+  DeviceInfo& info = adapter.info;
+  info.backend = "vulkan";
+  info.kind = offer.software ? DeviceKind::SoftwareGpu : DeviceKind::Gpu;
+  info.name = adapter.properties.deviceName;
+  info.driver = *properties.driver.driverName != '\0'
+                    ? text("{} {}", properties.driver.driverName, properties.driver.driverInfo)
+                    : text("version {:#x}", adapter.properties.driverVersion);
+  info.variants = {"baseline"};
+  if (offer.subgroup_size != 0) info.variants.emplace_back("subgroup");
+  if (offer.integer_dot) info.variants.emplace_back("dot");
+  if (offer.int8_matrix || offer.half_matrix) {
+    // Emulated matrices are slower than plain code.
+    info.variants.emplace(info.variants.end() - (offer.software ? 1 : 0), "matrix");
+  }
+  info.variant = info.variants.back();
+}
+
+bool find_queue(const Api& api, Adapter& adapter) {
+  const auto families =
+      enumerate<VkQueueFamilyProperties>([&](uint32_t* count, VkQueueFamilyProperties* list) {
+        api.GetPhysicalDeviceQueueFamilyProperties(adapter.handle, count, list);
+      });
+  const auto family = std::ranges::find_if(
+      families, [](const auto& found) { return found.queueFlags & VK_QUEUE_COMPUTE_BIT; });
+  if (family == families.end()) return false;
+  adapter.queue_family = family - families.begin();
+  adapter.timestamp_bits = family->timestampValidBits;
+  return true;
+}
+
+int preference_for(const Adapter& adapter) {
+  switch (adapter.properties.deviceType) {
+    case VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU: return 3;
+    case VK_PHYSICAL_DEVICE_TYPE_INTEGRATED_GPU: return 2;
+    case VK_PHYSICAL_DEVICE_TYPE_CPU: return 0;
+    default: return 1;
+  }
+}
+
+}  // namespace
+
+std::vector<Adapter> find_adapters(const Instance& instance) {
+  std::vector<Adapter> adapters;
+  std::string problem = "the Vulkan driver found no device";
+  for (VkPhysicalDevice handle : instance.physical_devices()) {
+    Adapter adapter{handle};
+    instance.api().GetPhysicalDeviceProperties(handle, &adapter.properties);
+    if (adapter.properties.apiVersion < VK_API_VERSION_1_1 || !find_queue(instance.api(), adapter) ||
+        adapter.properties.limits.maxPerStageDescriptorStorageBuffers < kBufferBindings) {
+      problem = text("{} lacks Vulkan 1.1 compute shaders with {} storage buffers",
+                     adapter.properties.deviceName, kBufferBindings);
+      continue;
+    }
+    describe(instance.api(), adapter);
+    adapter.info.index = static_cast<int>(adapters.size());
+    adapters.push_back(std::move(adapter));
+  }
+  if (adapters.empty()) throw Error(ErrorKind::Device, problem);
+  return adapters;
+}
+
+Adapter choose_adapter(std::vector<Adapter> adapters, const BackendOptions& options) {
+  if (options.device && (*options.device < 0 || *options.device >= std::ssize(adapters))) {
+    fail(ErrorKind::InvalidArgument, "there is no Vulkan device {}; the devices are numbered 0 to {}",
+         *options.device, adapters.size() - 1);
+  }
+  Adapter adapter = std::move(options.device ? adapters[*options.device]
+                                             : *std::ranges::max_element(adapters, {}, preference_for));
+  constexpr std::string_view kTexture = "+texture";
+  const bool textures = options.variant.ends_with(kTexture);
+  std::string variant = options.variant.substr(0, options.variant.size() - (textures ? kTexture.size() : 0));
+  if (variant.empty()) variant = adapter.info.variant;
+  if (std::ranges::count(adapter.info.variants, variant) == 0) {
+    fail(ErrorKind::InvalidArgument, "{} has no Vulkan variant '{}'; choose from {}", adapter.info.name,
+         variant, join(adapter.info.variants, ", "));
+  }
+  Capabilities& used = adapter.capabilities;
+  if (variant != "matrix") used.int8_matrix = used.half_matrix = std::nullopt;
+  if (variant != "matrix") used.has_fragments = false;
+  if (variant == "subgroup") used.integer_dot = false;
+  if (variant == "baseline") {
+    used = {.largest_range = used.largest_range,
+            .cores = used.cores,
+            .software = used.software,
+            .largest_image = used.largest_image};
+  }
+  used.textures = textures;
+  adapter.info.variant = variant + std::string(textures ? kTexture : "");
+  return adapter;
+}
+
+Owned<VkDevice> create_device(const Api& api, const Adapter& adapter) {
+  Features features;
+  features.subgroups.subgroupSizeControl = adapter.requests_subgroup_size;
+  features.subgroups.computeFullSubgroups = VK_TRUE;
+  features.dot.shaderIntegerDotProduct = VK_TRUE;
+  features.matrix.cooperativeMatrix = VK_TRUE;
+  features.memory_model.vulkanMemoryModel = features.memory_model.vulkanMemoryModelDeviceScope = VK_TRUE;
+  features.small_types.shaderFloat16 = features.small_types.shaderInt8 = VK_TRUE;
+
+  const float priority = 1;
+  const VkDeviceQueueCreateInfo queue{.sType = VK_STRUCTURE_TYPE_DEVICE_QUEUE_CREATE_INFO,
+                                      .queueFamilyIndex = adapter.queue_family,
+                                      .queueCount = 1,
+                                      .pQueuePriorities = &priority};
+  VkDeviceCreateInfo info{
+      .sType = VK_STRUCTURE_TYPE_DEVICE_CREATE_INFO, .queueCreateInfoCount = 1, .pQueueCreateInfos = &queue};
+  std::vector<const char*> extensions;
+  features.for_each(adapter.capabilities, [&](auto& structure, const char* extension, bool needed) {
+    if (!needed) return;
+    chain(info, structure);
+    extensions.push_back(extension);
+  });
+  info.enabledExtensionCount = extensions.size();
+  info.ppEnabledExtensionNames = extensions.data();
+
+  VkDevice device = nullptr;
+  check(api.CreateDevice(adapter.handle, &info, nullptr, &device), "open " + adapter.info.name);
+  return {device, [&api](VkDevice handle) { api.DestroyDevice(handle, nullptr); }};
+}
+
+}  // namespace nybble::vulkan

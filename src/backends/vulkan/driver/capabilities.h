@@ -1,0 +1,62 @@
+// What a device offers, and the part of it that each variant of the shaders may use.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "backends/backend.h"
+#include "backends/vulkan/driver/instance.h"
+
+namespace nybble::vulkan {
+
+// A multiple of every device's alignment for buffer offsets.
+constexpr int64_t kAlignment = 256;
+
+struct MatrixShape {
+  int64_t rows = 0;
+  int64_t columns = 0;
+  int64_t depth_bytes = 0;
+
+  bool operator==(const MatrixShape&) const = default;
+};
+
+// All that the choice of kernels depends on. The defaults are the least that Vulkan 1.1 promises.
+struct Capabilities {
+  int64_t largest_range = int64_t{1} << 27;  // Of one binding, in bytes.
+  int64_t shared_bytes = 16384;
+  int64_t threads = 128;  // In a workgroup; a power of two.
+  int64_t cores = 8;      // The processors that each run workgroups; a guess where it is not reported.
+  bool software = false;
+  int64_t largest_image = 4096;  // Texels along either axis.
+  bool textures = false;         // Quantized weights and their scales are kept in images.
+  int64_t subgroup_size = 0;     // Nonzero if it can be fixed and shuffles work.
+  bool integer_dot = false;
+  std::optional<MatrixShape> int8_matrix;
+  std::optional<MatrixShape> half_matrix;  // With float32 sums.
+  bool has_fragments = false;              // The matrices and subgroups that fragments.glsl needs.
+  // For tests and tuning: products take this one of the tilings that fit, counting round and round.
+  std::optional<size_t> forced_tiling;
+};
+
+struct Adapter {
+  VkPhysicalDevice handle = nullptr;
+  VkPhysicalDeviceProperties properties{};
+  uint32_t queue_family = 0;
+  uint32_t timestamp_bits = 0;
+  bool requests_subgroup_size = false;  // Otherwise the device has only one.
+  Capabilities capabilities;
+  DeviceInfo info;
+};
+
+// The devices that can run the backend. Throws if there are none.
+std::vector<Adapter> find_adapters(const Instance& instance);
+
+// The device and variant that the options or the environment name, or else the best. Its
+// capabilities are cut to that variant's.
+Adapter choose_adapter(std::vector<Adapter> adapters, const BackendOptions& options);
+
+// Enables what the adapter's capabilities need, and no more.
+Owned<VkDevice> create_device(const Api& api, const Adapter& adapter);
+
+}  // namespace nybble::vulkan

@@ -1,0 +1,99 @@
+#pragma once
+
+#include <array>
+#include <bit>
+#include <span>
+#include <variant>
+#include <vector>
+
+#include "backends/vulkan/driver/memory.h"
+#include "backends/vulkan/driver/pipelines.h"
+
+namespace nybble::vulkan {
+
+// The bytes of a shader's push constants.
+class Parameters {
+ public:
+  // Appends structures as they are, and numbers as 32 bits each.
+  template <class... Values>
+  Parameters(const Values&... values) {
+    (add(values), ...);
+  }
+
+  template <class T>
+  void add(const T& value) {
+    if constexpr (std::is_integral_v<T>) {
+      words_.at(count_++) = static_cast<uint32_t>(value);
+    } else {
+      for (uint32_t word : std::bit_cast<std::array<uint32_t, sizeof(T) / 4>>(value)) add(word);
+    }
+  }
+
+  const void* data() const { return words_.data(); }
+
+ private:
+  std::array<uint32_t, kPushConstantBytes / 4> words_{};
+  size_t count_ = 0;
+};
+
+using Textures = std::vector<std::shared_ptr<Texture>>;
+
+struct Dispatch {
+  PipelineKey pipeline;
+  int64_t groups = 0;
+  Parameters parameters;
+  std::vector<Range> buffers;  // By binding. Those that are absent or empty are never accessed.
+  uint32_t written = 1;        // A bit for each binding that the shader writes.
+  Textures textures;           // None, or one for each binding.
+};
+
+struct Transfer {
+  Range source, destination;
+};
+
+// Writes all of a new texture, row by row, and leaves it ready for shaders.
+struct TextureFill {
+  Range source;
+  std::shared_ptr<Texture> texture;
+};
+
+using Command = std::variant<Dispatch, Transfer, TextureFill>;
+
+// Shaders access four elements at a time, so a binding reaches this far past a tensor's last byte.
+int64_t bound_size(const Range& range);
+
+// For each command, whether it must wait for those before it: whether it writes what one of them
+// has touched since the last wait, or reads what one has written.
+std::vector<bool> find_barriers(std::span<const Command> commands);
+
+// Commands recorded once, to be run any number of times by one thread at a time.
+class CommandList {
+ public:
+  CommandList(const Device& device, std::vector<Command> commands);
+
+  // `times` is empty, or has an entry for each command; then no two overlap.
+  void run(std::span<LaunchTime> times = {});
+
+ private:
+  void bind_buffers();
+  VkCommandBuffer record(bool timed);
+  void read_times(std::span<LaunchTime> times) const;
+
+  const Device& device_;
+  std::vector<Command> commands_;
+  std::vector<VkPipeline> pipelines_;  // These two have an entry for each dispatch.
+  std::vector<VkDescriptorSet> sets_;
+  Owned<VkDescriptorPool> descriptor_pool_;
+  Owned<VkQueryPool> timestamps_;
+  Owned<VkCommandPool> command_pool_;
+  Owned<VkFence> fence_;
+  VkCommandBuffer plain_ = nullptr;
+  VkCommandBuffer timed_ = nullptr;
+};
+
+// Copies host memory to a new buffer on the device.
+Range upload(const Device& device, const void* data, int64_t bytes);
+// The same to a new texture, whose rows have `width` texels.
+std::shared_ptr<Texture> upload_texture(const Device& device, const void* data, int64_t bytes, int64_t width);
+
+}  // namespace nybble::vulkan

@@ -1,0 +1,126 @@
+#include "backends/vulkan/driver/pipelines.h"
+
+#include <algorithm>
+#include <future>
+#include <thread>
+
+#include "backends/vulkan/driver/cache_file.h"
+#include "base/error.h"
+#include "base/files.h"
+
+namespace nybble::vulkan {
+
+Pipelines::Pipelines(const Device& device) : device_(device) {
+  const Api& api = device.api();
+  std::vector<VkDescriptorSetLayoutBinding> bindings;
+  for (uint32_t i = 0; i < kBufferBindings + (device.capabilities().textures ? kTextureBindings : 0); ++i) {
+    bindings.push_back(
+        {i, i < kBufferBindings ? VK_DESCRIPTOR_TYPE_STORAGE_BUFFER : VK_DESCRIPTOR_TYPE_SAMPLED_IMAGE, 1,
+         VK_SHADER_STAGE_COMPUTE_BIT});
+  }
+  set_layout_ = device.create(api.CreateDescriptorSetLayout, api.DestroyDescriptorSetLayout,
+                              {.sType = VK_STRUCTURE_TYPE_DESCRIPTOR_SET_LAYOUT_CREATE_INFO,
+                               .bindingCount = static_cast<uint32_t>(bindings.size()),
+                               .pBindings = bindings.data()});
+  const VkDescriptorSetLayout set_layout = set_layout_;
+  const VkPushConstantRange push_constants{VK_SHADER_STAGE_COMPUTE_BIT, 0, kPushConstantBytes};
+  layout_ = device.create(api.CreatePipelineLayout, api.DestroyPipelineLayout,
+                          {.sType = VK_STRUCTURE_TYPE_PIPELINE_LAYOUT_CREATE_INFO,
+                           .setLayoutCount = 1,
+                           .pSetLayouts = &set_layout,
+                           .pushConstantRangeCount = 1,
+                           .pPushConstantRanges = &push_constants});
+
+  const VkPhysicalDeviceProperties& properties = device.adapter().properties;
+  identity_ = text("{:x}-", properties.driverVersion);
+  for (uint8_t byte : properties.pipelineCacheUUID) identity_ += text("{:02x}", byte);
+  if (const auto folder = cache_folder()) {
+    path_ = *folder / "vulkan" /
+            text("{:04x}-{:04x}-{}.pipelines", properties.vendorID, properties.deviceID,
+                 device.adapter().info.variant);
+  }
+  const std::string data = path_ ? read_cache_file(*path_, identity_) : "";
+  saved_bytes_ = data.size();
+  cache_ = device.create(api.CreatePipelineCache, api.DestroyPipelineCache,
+                         {.sType = VK_STRUCTURE_TYPE_PIPELINE_CACHE_CREATE_INFO,
+                          .initialDataSize = data.size(),
+                          .pInitialData = data.data()});
+}
+
+Owned<VkPipeline> Pipelines::compile(const PipelineKey& key) const {
+  const Api& api = device_.api();
+  const ShaderModule& shader = module_of(key.shader);
+  const auto module = device_.create(api.CreateShaderModule, api.DestroyShaderModule,
+                                     {.sType = VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO,
+                                      .codeSize = shader.code.size_bytes(),
+                                      .pCode = shader.code.data()});
+
+  const auto subgroup_size = static_cast<uint32_t>(device_.capabilities().subgroup_size);
+  std::vector<uint32_t> values = {static_cast<uint32_t>(key.threads), subgroup_size};
+  for (int64_t constant : key.constants) values.push_back(static_cast<uint32_t>(constant));
+  std::vector<VkSpecializationMapEntry> entries;
+  for (uint32_t i = 0; i < values.size(); ++i) entries.push_back({i, 4 * i, 4});
+  const VkSpecializationInfo specialization{static_cast<uint32_t>(entries.size()), entries.data(),
+                                            4 * values.size(), values.data()};
+
+  VkComputePipelineCreateInfo info{.sType = VK_STRUCTURE_TYPE_COMPUTE_PIPELINE_CREATE_INFO,
+                                   .stage = {.sType = VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_CREATE_INFO,
+                                             .stage = VK_SHADER_STAGE_COMPUTE_BIT,
+                                             .module = module,
+                                             .pName = "main",
+                                             .pSpecializationInfo = &specialization},
+                                   .layout = layout_};
+  VkPipelineShaderStageRequiredSubgroupSizeCreateInfo required_size{
+      VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_REQUIRED_SUBGROUP_SIZE_CREATE_INFO, nullptr, subgroup_size};
+  if (subgroup_size != 0 && key.threads >= subgroup_size) {
+    info.stage.flags = VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT;
+    if (device_.adapter().requests_subgroup_size) chain(info.stage, required_size);
+  }
+  VkPipeline pipeline{};
+  check(api.CreateComputePipelines(device_.handle(), cache_, 1, &info, nullptr, &pipeline),
+        text("compile the shader {}", shader.name));
+  return {pipeline,
+          [this](VkPipeline done) { device_.api().DestroyPipeline(device_.handle(), done, nullptr); }};
+}
+
+std::vector<VkPipeline> Pipelines::find(std::span<const PipelineKey> keys) {
+  const std::scoped_lock lock(mutex_);
+  std::vector<PipelineKey> missing;
+  for (const PipelineKey& key : keys) {
+    if (!pipelines_.contains(key) && std::ranges::count(missing, key) == 0) missing.push_back(key);
+  }
+  std::vector<Owned<VkPipeline>> made(missing.size());
+  std::atomic<size_t> next = 0;
+  auto work = [&] {
+    for (size_t i = next++; i < missing.size(); i = next++) made[i] = compile(missing[i]);
+  };
+  std::vector<std::future<void>> helpers;
+  while (helpers.size() + 1 < std::min<size_t>(missing.size(), std::thread::hardware_concurrency())) {
+    helpers.push_back(std::async(std::launch::async, work));
+  }
+  work();
+  for (std::future<void>& helper : helpers) helper.get();
+  for (size_t i = 0; i < missing.size(); ++i) pipelines_.emplace(missing[i], std::move(made[i]));
+  if (std::chrono::steady_clock::now() >= next_save_) save();
+
+  std::vector<VkPipeline> found;
+  for (const PipelineKey& key : keys) found.push_back(pipelines_.at(key));
+  return found;
+}
+
+void Pipelines::save() {
+  const std::scoped_lock lock(mutex_);
+  if (!path_ || saved_pipelines_ == pipelines_.size()) return;
+  saved_pipelines_ = pipelines_.size();
+  size_t size = 0;
+  const auto get_data = device_.api().GetPipelineCacheData;
+  if (get_data(device_.handle(), cache_, &size, nullptr) != VK_SUCCESS || size == saved_bytes_) return;
+  std::string data(size, '\0');
+  if (get_data(device_.handle(), cache_, &size, data.data()) != VK_SUCCESS) return;
+  data.resize(size);
+  write_cache_file(*path_, identity_, data);
+  saved_bytes_ = size;
+  next_save_ = std::chrono::steady_clock::now() + std::chrono::seconds(1);
+}
+
+}  // namespace nybble::vulkan

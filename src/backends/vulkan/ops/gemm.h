@@ -1,0 +1,38 @@
+// The host's side of gemm.comp.
+#pragma once
+
+#include "backends/vulkan/encoder.h"
+#include "backends/vulkan/ops/tiling.h"
+#include "kernels/vulkan/parameters.h"
+
+namespace nybble::vulkan {
+
+// A batch of grouped convolutions. A matrix product is one with the default window.
+struct Gemm {
+  Shader shader{};
+  DType operand_type = DType::F32;  // What is multiplied: float32, float16 or int8.
+  WindowParameters window;
+  int64_t rows = 0;  // These three are of one group in one batch.
+  int64_t columns = 0;
+  int64_t depth = 0;
+  int64_t batches = 1;
+  int64_t groups = 1;
+
+  View input;
+  int32_t input_zero_point = 0;
+  Range channels, weights, batch_table;
+  Range column_values;  // Integer weights' sums, or quantized weights' scales.
+  bool row_sums = false;
+
+  // For quantized weights.
+  int64_t bits = 0;
+  int64_t group_shift = 0;
+  ZeroPoints zero_point_kind = ZeroPoints::Absent;
+  Range zero_points;
+  Textures textures;  // In place of the weights and their scales.
+};
+
+// The epilogue and the residual are the task's.
+void encode_gemm(const Gemm& gemm, const Task& task, const View& output, Encoder& encoder);
+
+}  // namespace nybble::vulkan

@@ -1,0 +1,159 @@
+#include "backends/vulkan/ops/tiling.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <span>
+
+#include "base/arithmetic.h"
+
+namespace nybble::vulkan {
+namespace {
+
+// Each is {warps_m, warps_n, slices, tiles_m, tiles_n, step, stages}, in powers of two. A list's last fits
+// any device.
+constexpr auto kThreadTilings = std::to_array<Tiling>({
+    {8, 8, 2, 8, 2, 8},
+    {16, 8, 1, 4, 2, 4},
+    {8, 8, 2, 4, 2, 8},
+    {16, 8, 1, 4, 1, 4},
+    {4, 8, 4, 4, 1, 16},
+    {4, 4, 16, 4, 1, 32},
+    {1, 4, 64, 1, 1, 64},
+    {4, 4, 8, 4, 1, 16},
+});
+constexpr auto kMatrixTilings = std::to_array<Tiling>({
+    {4, 2, 1, 2, 4, 8},
+    {2, 2, 1, 4, 2, 4, 2},
+    {2, 2, 2, 2, 2, 8},
+    {1, 2, 2, 2, 2, 8},
+    {1, 2, 4, 2, 2, 16},
+    {1, 2, 2, 2, 1, 4},
+    {1, 2, 4, 2, 1, 32},
+    {1, 1, 8, 1, 2, 32},
+    {1, 1, 8, 1, 1, 64},
+    {1, 1, 1, 1, 1, 4},
+});
+constexpr auto kQuantizedMatrixTilings = std::to_array<Tiling>({
+    {2, 2, 1, 4, 4, 4},
+    {1, 2, 2, 4, 2, 8, 2},
+    {1, 2, 2, 2, 2, 16, 2},
+    {1, 2, 2, 2, 2, 16},
+    {1, 2, 4, 1, 2, 16, 4},
+    {1, 1, 4, 1, 2, 32, 4},
+    {1, 1, 1, 1, 1, 4},
+});
+// A software driver compiles slowly: about half a second for each matrix instruction.
+constexpr auto kSoftwareTilings = std::to_array<Tiling>({
+    {16, 16, 1, 8, 2, 4},
+    {8, 8, 1, 8, 2, 4},
+    {2, 4, 2, 8, 1, 4},
+});
+constexpr auto kSoftwareMatrixTilings = std::to_array<Tiling>({
+    {2, 2, 1, 1, 1, 1},
+    {2, 1, 2, 2, 2, 2},
+});
+
+// In cycles. Those for GPUs are a least-squares fit to the times of several dozen products, each at
+// many tilings, on an NVIDIA H200.
+struct Costs {
+  // For each unit in a step; these keep a core busy.
+  double multiply;     // For each sum.
+  double input;        // As stored.
+  double extra_piece;  // For each further load that a unit of input takes.
+  double weights;
+  double quantized_weights;
+  double fragment_read;  // From shared memory.
+  // Once a workgroup.
+  double sum;
+  double thread;
+  // These only delay a workgroup, while the core may run another.
+  double step_latency;
+  double fetch_latency;
+  double band_latency;
+  double serial_share;  // Of its own work, for 128 threads.
+};
+constexpr Costs kThreadCosts = {0.0302, 0.05, 0.144, 0.302, 0.808, 0.0863, 0.144, 3.91, 110, 135, 332, 0.778};
+constexpr Costs kMatrixCosts = {0.00127, 0.316, 0.249, 0.0595, 0.149, 0.277,
+                                0.198,   2.45,  281,   111,    768,   0.561};
+constexpr Costs kSoftwareCosts = {0.03, 1, 0, 1, 1, 0.1};
+
+int64_t shared_bytes_of(const Tiling& tiling) {
+  // The slots, then each row's sum and each column's channel values.
+  return 16 * tiling.shared_slots() + 4 * tiling.rows() + 16 * tiling.columns() + 16;
+}
+
+bool fits(const Tiling& tiling, const Capabilities& capabilities) {
+  return tiling.threads() <= capabilities.threads && tiling.threads() >= tiling.step &&
+         4 * tiling.threads() >= tiling.columns() &&
+         tiling.step * 16 >= tiling.slices * tiling.fragment.depth_bytes &&
+         shared_bytes_of(tiling) <= capabilities.shared_bytes;
+}
+
+// How many workgroups a core runs at once, if it has 64 KiB of shared memory and 64 Ki registers.
+int64_t resident_groups(const Tiling& tiling, int64_t fetched_units) {
+  const int64_t registers = 48 * tiling.threads() + tiling.rows() * tiling.columns() * tiling.slices +
+                            4 * tiling.stages * fetched_units;
+  return std::max<int64_t>(65536 / std::max(shared_bytes_of(tiling) + 1024, registers), 1);
+}
+
+double estimated_time(const Tiling& tiling, const Capabilities& capabilities, const TilingProblem& problem) {
+  const Costs& costs = capabilities.software ? kSoftwareCosts : problem.matrix ? kMatrixCosts : kThreadCosts;
+  const int64_t rows = tiling.rows();
+  const int64_t columns = tiling.columns();
+  const int64_t groups = problem.matrices * ceil_div(problem.rows, rows) * ceil_div(problem.columns, columns);
+  const int64_t groups_per_core = ceil_div(groups, capabilities.cores);
+  const int64_t fetches = ceil_div(problem.units, tiling.step * tiling.stages);
+  const int64_t steps = fetches * tiling.stages;
+  const int64_t input_lines = rows * problem.source_bytes / problem.operand_bytes;
+  const int64_t extra_pieces = 16 / problem.piece_bytes - 1;
+
+  const double unit_work = costs.multiply * rows * columns +
+                           (costs.input + costs.extra_piece * extra_pieces) * input_lines +
+                           (problem.quantized ? costs.quantized_weights : costs.weights) * columns +
+                           costs.fragment_read * (rows * tiling.warps_n + columns * tiling.warps_m);
+  const double work = unit_work * tiling.step * steps + costs.sum * rows * columns * tiling.slices +
+                      costs.thread * tiling.threads();
+  const double delay = costs.step_latency * steps + costs.fetch_latency * fetches +
+                       costs.band_latency * tiling.tiles_m +
+                       costs.serial_share * work * 128 / tiling.threads();
+  const int64_t fetched_units = tiling.step * (input_lines + columns / (problem.quantized ? 2 : 1));
+  const int64_t waves = ceil_div(groups_per_core, resident_groups(tiling, fetched_units));
+  return std::hypot(work * groups_per_core, delay * waves);
+}
+
+std::span<const Tiling> candidates(const Capabilities& capabilities, const TilingProblem& problem) {
+  using List = std::span<const Tiling>;
+  if (capabilities.software) return problem.matrix ? List(kSoftwareMatrixTilings) : List(kSoftwareTilings);
+  if (!problem.matrix) return kThreadTilings;
+  return problem.quantized ? List(kQuantizedMatrixTilings) : List(kMatrixTilings);
+}
+
+}  // namespace
+
+int64_t Tiling::shared_slots() const {
+  const int64_t pitch = step * (fragment.depth_bytes < 16 ? 2 : 1) + 1;
+  return std::max((rows() + columns()) * pitch, slices * warps_m * fragment.rows * (columns() / 4 + 1));
+}
+
+std::vector<Tiling> tilings_for(const Capabilities& capabilities, const TilingProblem& problem) {
+  std::vector<Tiling> tilings;
+  for (Tiling tiling : candidates(capabilities, problem)) {
+    if (problem.matrix) {
+      tiling.fragment = *problem.matrix;
+      tiling.warp_threads = capabilities.subgroup_size;
+    }
+    if (fits(tiling, capabilities)) tilings.push_back(tiling);
+  }
+  return tilings;
+}
+
+Tiling choose_tiling(const Capabilities& capabilities, const TilingProblem& problem) {
+  const std::vector<Tiling> tilings = tilings_for(capabilities, problem);
+  if (capabilities.forced_tiling) return tilings[*capabilities.forced_tiling % tilings.size()];
+  if (capabilities.software && problem.matrix) return tilings.front();
+  return std::ranges::min(
+      tilings, {}, [&](const Tiling& tiling) { return estimated_time(tiling, capabilities, problem); });
+}
+
+}  // namespace nybble::vulkan

@@ -1,0 +1,89 @@
+// The operator families that multiply by weights, and the epilogue that they share.
+#pragma once
+
+#include <cmath>
+#include <cstdint>
+#include <optional>
+#include <string_view>
+
+#include "base/dtype.h"
+#include "ir/window.h"
+
+namespace nybble {
+
+// Every product has these operand slots. N is the number of output channels, the last axis.
+enum GemmOperand : uint8_t {
+  kGemmInput,
+  kGemmWeights,
+  kGemmScale,        // Optional constant float32 [N]; only with integer operands.
+  kGemmBias,         // Optional constant float32 [N].
+  kGemmResidual,     // Optional, shaped as the output: float32, or 8-bit with Epilogue::residual.
+  kGemmZeroPoints,   // Of the weights; optional constant. See each operator.
+  kGemmGroupScales,  // QuantizedMatMul only.
+  kGemmOperandCount,
+};
+
+// real = (stored - zero_point) * scale, with `dtype` uint8 or int8.
+struct Quantization {
+  DType dtype = DType::U8;
+  float scale = 1;
+  int32_t zero_point = 0;
+
+  bool operator==(const Quantization&) const = default;
+};
+
+enum class Activation { None, Clamp, Gelu, GeluTanh, Silu, HardSwish };
+
+// What happens to each sum before it is stored, in this order, skipping what is absent:
+//   y = sum * scale[n] + bias[n]
+//   y = dequantize(quantize(y, before_residual))
+//   y = y + dequantize(residual)
+//   y = activation(y)
+//   y = quantize(y, output)
+// The result is float32, or 8-bit with `output`. Float products have no Quantization at all.
+// An integer product with no scale has an empty epilogue and stores its int32 sums.
+struct Epilogue {
+  std::optional<Quantization> before_residual;
+  std::optional<Quantization> residual;
+  Activation activation = Activation::None;
+  float clamp_low = -INFINITY;  // Clamp keeps a NaN.
+  float clamp_high = INFINITY;
+  std::optional<Quantization> output;
+};
+
+// Conv and MatMul are float if input and weights are float32, and integer if each is uint8 or
+// int8. An integer product sums (input - input_zero_point) * (weight - zero_points[n]) exactly in
+// int32, with zero_points int32 [N]. Weights need not be constant. Other types have no epilogue.
+
+// Channels-last: input [B,H,W,C], weights [N,KH,KW,C/groups], output [B,OH,OW,N].
+// Padding adds nothing to the sum, which is to say that it holds the zero point.
+struct Conv {
+  static constexpr std::string_view kName = "Conv";
+  Window window;
+  int64_t groups = 1;
+  int32_t input_zero_point = 0;
+  Epilogue epilogue;
+};
+
+// Input [...,M,K] by weights [...,K,N], or [...,N,K] if transposed. The weights have rank 2, or the
+// input's rank; then each batch axis of either is 1 or the output's size.
+struct MatMul {
+  static constexpr std::string_view kName = "MatMul";
+  bool transposed_weights = false;
+  int32_t input_zero_point = 0;
+  Epilogue epilogue;
+};
+
+// Float32 input [...,K] by weights quantized in groups along K. With G = ceil(K / group_size), the
+// constant operands are: weights, uint8 [N, G, group_size*bits/8], low bits first; group scales,
+// float32 [N,G]; zero points, uint8 or float32 [N,G], or 2^(bits-1) if absent. Values past K in the
+// last group are arbitrary and must be ignored.
+struct QuantizedMatMul {
+  static constexpr std::string_view kName = "QuantizedMatMul";
+  int bits = 4;                   // 2, 4 or 8.
+  int64_t group_size = 32;        // A power of two, 16 or more.
+  bool allow_int8_input = false;  // The file lets the input be quantized to int8 in blocks.
+  Epilogue epilogue;
+};
+
+}  // namespace nybble

@@ -1,0 +1,99 @@
+#include "kernels/cpu/conv/depthwise.h"
+#include "kernels/cpu/conv/winograd.h"
+#include "kernels/cpu/gemm/register_tile.h"
+
+NYBBLE_BEGIN_KERNELS
+namespace nybble::cpu::NYBBLE_BUILD {
+namespace {
+
+struct FloatForm {
+  using Lane = float;
+  static HWY_INLINE Floats add_gemm(Floats sums, Floats input, Floats weights) {
+    return hn::MulAdd(input, weights, sums);
+  }
+};
+
+// Interpolates at 0, infinity and plus or minus kA and kB, which loses less precision than 1 and 2 do.
+struct FloatWinograd {
+  using Element = float;
+  using Lane = float;
+  using Product = FloatForm;
+  static constexpr int64_t kGrowth = 1;
+  static constexpr float kA = 0.625F;
+  static constexpr float kB = 1.5F;
+  static constexpr float kAA = kA * kA;
+  static constexpr float kBB = kB * kB;
+
+  static HWY_INLINE Floats plus(Floats x, float factor, Floats y) { return hn::MulAdd(splat(factor), y, x); }
+  static HWY_INLINE void fork(Floats even, float point, Floats odd, Floats* pair) {
+    pair[0] = plus(even, point, odd);
+    pair[1] = hn::NegMulAdd(splat(point), odd, even);
+  }
+
+  static HWY_INLINE Floats load_input(const std::byte* address) { return load<float>(address); }
+  static HWY_INLINE Floats load_weights(const std::byte* step, int64_t vector, int64_t /*half*/) {
+    return load<float>(step + vector * kVectorBytes);
+  }
+  static HWY_INLINE Floats rescale(Floats sums) { return sums; }
+
+  static HWY_INLINE void transform_input(const Floats* d, Floats* t) {
+    t[0] = plus(plus(d[4], -kAA - kBB, d[2]), kAA * kBB, d[0]);
+    fork(plus(d[4], -kBB, d[2]), kA, plus(d[3], -kBB, d[1]), t + 1);
+    fork(plus(d[4], -kAA, d[2]), kB, plus(d[3], -kAA, d[1]), t + 3);
+    t[5] = plus(plus(d[5], -kAA - kBB, d[3]), kAA * kBB, d[1]);
+  }
+
+  static HWY_INLINE void transform_weights(const Floats* g, Floats* t) {
+    t[0] = g[0];
+    fork(plus(g[0], kAA, g[2]), kA, g[1], t + 1);
+    fork(plus(g[0], kBB, g[2]), kB, g[1], t + 3);
+    t[5] = g[2];
+  }
+
+  // Also divides by the interpolation's denominators, which is cheapest here.
+  static HWY_INLINE void transform_sums(const Floats* m, Floats* y) {
+    constexpr float kOverA = 1 / (2 * kAA * (kAA - kBB));
+    constexpr float kOverB = 1 / (2 * kBB * (kBB - kAA));
+    const Floats even_a = hn::Mul(hn::Add(m[1], m[2]), splat(kOverA));
+    const Floats odd_a = hn::Mul(hn::Sub(m[1], m[2]), splat(kOverA * kA));
+    const Floats even_b = hn::Add(m[3], m[4]);
+    const Floats odd_b = hn::Sub(m[3], m[4]);
+    y[0] = plus(plus(even_a, kOverB, even_b), 1 / (kAA * kBB), m[0]);
+    y[1] = plus(odd_a, kOverB * kB, odd_b);
+    y[2] = plus(hn::Mul(even_a, splat(kAA)), kOverB * kBB, even_b);
+    y[3] = plus(plus(m[5], kAA, odd_a), kOverB * kB * kBB, odd_b);
+  }
+};
+
+void stage(const InputRuns& input, uint8_t /*flip*/, std::byte* output) {
+  const auto [first, runs, stride, count] = input;
+  for (int64_t run = 0; run < runs; ++run) {
+    const float* from = reinterpret_cast<const float*>(first) + run * stride;
+    float* to = reinterpret_cast<float*>(output) + run * count;
+    for_each_vector(count, [&](int64_t i, int64_t part) NYBBLE_LAMBDA {
+      store_up_to(load_up_to(kF32, from + i, part), to + i, part);
+    });
+  }
+}
+
+void stack(const std::byte* const* rows, int64_t count, uint8_t flip, std::byte* output) {
+  stage({rows[0], 1, 0, count}, flip, output);
+}
+
+}  // namespace
+
+constinit const GemmKernels kFloatGemm = {
+    .lanes = kLanes,
+    .panel_vectors = kPanelVectors,
+    .tile_rows = tile_rows_for(kPanelVectors),
+    .lane_depth = 1,
+    .signed_input = true,
+    .multiply = multiply<FloatForm>,
+    .depthwise = depthwise<FloatForm>,
+    .stage = stage,
+    .stack = stack,
+    .winograd = &Winograd<FloatWinograd>::kKernels,
+};
+
+}  // namespace nybble::cpu::NYBBLE_BUILD
+NYBBLE_END_KERNELS

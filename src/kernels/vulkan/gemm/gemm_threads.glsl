@@ -1,0 +1,63 @@
+// The multiplication of gemm.comp where a cell is a thread, and a fragment one row of four columns.
+
+Sums sums[TILES_M][TILES_N];
+
+uint warp_n() { return thread_index() % WARPS_N; }
+uint warp_m() { return thread_index() / WARPS_N % WARPS_M; }
+uint warp_slice() { return thread_index() / (WARPS_N * WARPS_M); }
+
+// Columns are reordered so that neighbouring threads read neighbouring lines.
+uint line_of_column(uint column) { return TILE_ROWS + column % 4 * (TILE_COLUMNS / 4) + column / 4; }
+
+#ifdef INTEGER
+int add_products(int sum, uvec4 a, uvec4 b) {
+  UNROLL for (uint i = 0; i < 4; ++i) {
+#ifdef DOT
+    sum += dotPacked4x8EXT(int(a[i]), int(b[i]));
+#else
+    UNROLL for (int bit = 0; bit < 32; bit += 8) {
+      sum += bitfieldExtract(int(a[i]), bit, 8) * bitfieldExtract(int(b[i]), bit, 8);
+    }
+#endif
+  }
+  return sum;
+}
+#else
+float add_products(float sum, uvec4 a, uvec4 b) {
+  UNROLL for (uint i = 0; i < 4; ++i) sum = fma(uintBitsToFloat(a[i]), uintBitsToFloat(b[i]), sum);
+  return sum;
+}
+#endif
+
+void clear_sums() {
+  UNROLL for (uint i = 0; i < TILES_M; ++i) {
+    UNROLL for (uint j = 0; j < TILES_N; ++j) sums[i][j] = Sums(0);
+  }
+}
+
+void multiply() {
+  ROLLED for (uint k = 0; k < STEP / SLICES; ++k) {
+    uint start = k * SLICES + warp_slice();
+    uvec4 a[TILES_M];
+    UNROLL for (uint i = 0; i < TILES_M; ++i) a[i] = slots[start + (i * WARPS_M + warp_m()) * PITCH];
+    UNROLL for (uint j = 0; j < TILES_N; ++j) {
+      UNROLL for (uint c = 0; c < 4; ++c) {
+        uvec4 b = slots[start + line_of_column((j * WARPS_N + warp_n()) * 4 + c) * PITCH];
+        UNROLL for (uint i = 0; i < TILES_M; ++i) sums[i][j][c] = add_products(sums[i][j][c], a[i], b);
+      }
+    }
+  }
+}
+
+void put_sums(uint band) {
+  uint start = (warp_slice() * BAND_ROWS + warp_m()) * SUMS_PITCH + warp_n();
+  UNROLL for (uint j = 0; j < TILES_N; ++j) {
+    Sums chosen = sums[0][j];
+    UNROLL for (uint i = 1; i < TILES_M; ++i) chosen = i == band ? sums[i][j] : chosen;
+#ifdef INTEGER
+    slots[start + j * WARPS_N] = uvec4(chosen);
+#else
+    slots[start + j * WARPS_N] = floatBitsToUint(chosen);
+#endif
+  }
+}
