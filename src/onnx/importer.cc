@@ -39,6 +39,23 @@ std::string qualified_name(const FunctionProto& function) {
                   : "its type is not declared, or not supported");
 }
 
+// Declared shapes are often stale, and no runtime holds a model to them. Types are binding.
+void check_declared_type(const Graph& graph, const ValueInfo& info, const Binding& binding) {
+  const int64_t declared = (info.piece ? *info.piece : info).data_type;
+  if (declared == 0 || !binding.is_present()) return;
+  if (info.is_sequence != (binding.tensor == kAbsent)) {
+    fail(ErrorKind::InvalidModel, "'{}' is {}a sequence, but the file declares otherwise", info.name,
+         info.is_sequence ? "not " : "");
+  }
+  if (binding.sequence && binding.sequence->empty()) return;
+  const DType dtype = binding.sequence ? binding.sequence->back().dtype()
+                                       : graph.dtype(info.is_sequence ? binding.stacked : binding.tensor);
+  if (dtype != dtype_of(declared)) {
+    fail(ErrorKind::InvalidModel, "'{}' is {}, but the file declares {}", info.name, name_of(dtype),
+         name_of(dtype_of(declared)));
+  }
+}
+
 // The names that a graph, a branch or a function's body can read.
 struct Scope {
   Graph* graph = nullptr;
@@ -49,6 +66,7 @@ struct Scope {
   Subgraph* body = nullptr;  // Set where the outer scope's names are of another graph.
   std::unordered_map<std::string, Binding> names;
   int64_t pieces = 0;  // In the sequences among them.
+  std::unordered_map<std::string_view, const ValueInfo*> declared;
 
   Binding find(const std::string& name) const {
     if (name.empty()) return {};
@@ -67,7 +85,7 @@ class Importer {
 
   Graph run() {
     Scope scope{.graph = &graph_, .opsets = &model_.opsets};
-    add_initializers(model_.graph, scope);
+    enter(model_.graph, scope);
     for (const ValueInfo& input : model_.graph.inputs) {
       if (!scope.names.contains(input.name) || options_.shapes.contains(input.name))
         scope.names[input.name] = is_container(input) ? add_pieces(input) : Binding{add_graph_input(input)};
@@ -87,6 +105,7 @@ class Importer {
   bool is_container(const ValueInfo& info) const { return info.piece && options_.lengths; }
 
   void add_graph_output(const ValueInfo& output, const Binding& binding) {
+    check_declared_type(graph_, output, binding);
     if (is_container(output)) return add_container_output(graph_, output, binding);
     if (binding.tensor == kAbsent) refuse_type("output", output);
     graph_.add_output(output.name, binding.tensor);
@@ -101,7 +120,10 @@ class Importer {
     return input.is_sequence ? Binding{.sequence = pieces} : Binding{pieces.at(0).id()};
   }
 
-  static void add_initializers(const GraphProto& proto, Scope& scope) {
+  static void enter(const GraphProto& proto, Scope& scope) {
+    for (const auto* infos : {&proto.value_infos, &proto.outputs}) {
+      for (const ValueInfo& info : *infos) scope.declared[info.name] = &info;
+    }
     for (const TensorProto& tensor : proto.initializers)
       scope.names[tensor.name] = {add_stored_tensor(*scope.graph, tensor)};
   }
@@ -141,10 +163,13 @@ class Importer {
     for (Attribute& attribute : node.attributes) {
       if (attribute.reference.empty() || scope.call == nullptr) continue;
       const Attribute* given = scope.call->attribute(attribute.reference);
-      const std::string name = given != nullptr ? attribute.name : "";
-      if (given != nullptr) attribute = *given;
+      if (given == nullptr) continue;
+      const std::string name = attribute.name;
+      attribute = *given;
       attribute.name = name;
     }
+    if (scope.call != nullptr)
+      std::erase_if(node.attributes, [](const Attribute& attribute) { return !attribute.reference.empty(); });
     return node;
   }
 
@@ -169,9 +194,12 @@ class Importer {
     } else {
       inline_function(lowering, node, *functions_.at(name), scope.depth + 1);
     }
+    lowering.refuse_unread();
     for (size_t i = 0; i < node.outputs.size(); ++i) {
       if (!lowering.wants(i)) continue;
       const Binding& result = scope.names[node.outputs[i]] = lowering.result(i);
+      if (const auto info = scope.declared.find(node.outputs[i]); info != scope.declared.end())
+        check_declared_type(*scope.graph, *info->second, result);
       if (result.sequence) scope.pieces += std::ssize(*result.sequence);
       if (scope.pieces > kMaxAllPieces)
         fail(ErrorKind::Unsupported, "the sequences have over {} tensors in all", kMaxAllPieces);
@@ -193,7 +221,7 @@ class Importer {
                 outer.call,
                 outer.depth + 1,
                 into};
-    add_initializers(body, scope);
+    enter(body, scope);
     for (size_t i = 0; i < arguments.size(); ++i) scope.names[body.inputs[i].name] = arguments[i];
     lower_nodes(body.nodes, scope);
     std::vector<Binding> results;
@@ -202,6 +230,8 @@ class Importer {
   }
 
   void inline_function(Lowering& lowering, NodeProto call, const FunctionProto& function, int depth) {
+    for (const std::string& name : function.attributes) lowering.ignore({name});
+    for (const Attribute& attribute : function.defaults) lowering.ignore({attribute.name});
     call.attributes.insert(call.attributes.end(), function.defaults.begin(), function.defaults.end());
     Scope scope{&lowering.graph(), nullptr, &function.opsets, &call, depth};
     for (size_t i = 0; i < function.inputs.size(); ++i) scope.names[function.inputs[i]] = lowering.binding(i);

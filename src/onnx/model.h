@@ -75,6 +75,7 @@ struct GraphProto {
   std::vector<TensorProto> initializers;
   std::vector<ValueInfo> inputs;
   std::vector<ValueInfo> outputs;
+  std::vector<ValueInfo> value_infos;  // Of other tensors.
   std::string_view wire;
 };
 
@@ -86,6 +87,7 @@ struct FunctionProto {
   std::string overload;
   std::vector<std::string> inputs;
   std::vector<std::string> outputs;
+  std::vector<std::string> attributes;  // Those that have no default.
   std::vector<Attribute> defaults;
   std::vector<NodeProto> nodes;
   Opsets opsets;

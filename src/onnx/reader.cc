@@ -272,6 +272,7 @@ class Reader {
         case 5: graph.initializers.push_back(read_tensor(field.bytes())); break;
         case 11: graph.inputs.push_back(read_value_info(field.bytes())); break;
         case 12: graph.outputs.push_back(read_value_info(field.bytes())); break;
+        case 13: graph.value_infos.push_back(read_value_info(field.bytes())); break;
         case 15: fail(ErrorKind::Unsupported, "sparse initializers are not supported");
         default: break;
       }
@@ -287,6 +288,7 @@ class Reader {
         case 1: function.name = field.bytes(); break;
         case 4: function.inputs.emplace_back(field.bytes()); break;
         case 5: function.outputs.emplace_back(field.bytes()); break;
+        case 6: function.attributes.emplace_back(field.bytes()); break;
         case 7: function.nodes.push_back(read_node(field.bytes())); break;
         case 9: read_opset(field.bytes(), function.opsets); break;
         case 10: function.domain = domain_from(field.bytes()); break;

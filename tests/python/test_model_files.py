@@ -86,6 +86,7 @@ def test_values_stored_in_typed_fields(dtype):
     values = np.array([1, 0, 7, -3, 5]).astype(dtype)
     code = onnx.helper.np_dtype_to_tensor_dtype(values.dtype)
     model = make_model("() => (float y) { y = Identity(stored) }")
+    model.graph.output[0].type.tensor_type.elem_type = code
     model.graph.initializer.append(onnx.helper.make_tensor("stored", code, [5], values))
     assert not model.graph.initializer[0].raw_data
     [y] = session_for(model).run(None, {})

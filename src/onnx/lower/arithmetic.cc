@@ -48,6 +48,8 @@ void lower_clip(Lowering& node) {
 }
 
 void lower_dropout(Lowering& node) {
+  node.ignore({"ratio", "seed"});
+  node.ignore_input(1);
   if (node.has(2) && node.constant_integer(2) != 0 &&
       !(node.has(1) && node.constant(1).size() == 1 && node.constant(1).real(0) == 0)) {
     fail(ErrorKind::Unsupported, "training mode is not supported");
@@ -74,6 +76,7 @@ void lower_bit_shift(Lowering& node) {
 }  // namespace
 
 Value convert_type(const Lowering& node, Value x, DType dtype) {
+  node.ignore({"round_mode", "saturate"});  // They bear only on some types.
   if (x.dtype() == dtype || !is_storage_only(dtype)) return {x.graph(), cast(x.graph(), x.id(), dtype)};
   // A float that is out of a narrow integer's range wraps, as in ONNX's own cases.
   if (!is_float(dtype)) return x.cast(DType::I32).cast(dtype);

@@ -104,6 +104,7 @@ Value with_past(Lowering& node, Value x, size_t i, size_t slot) {
 }
 
 void lower_attention(Lowering& node) {
+  node.ignore({"qk_matmul_output_mode", "softmax_precision"});
   const Value given = node.float_input(0);
   const Value new_keys = by_head(node.input(1), node.integer("kv_num_heads", 0));
   const Value k = with_past(node, new_keys, 4, 1);
@@ -127,6 +128,7 @@ void lower_attention(Lowering& node) {
 
 // What ONNX Runtime's Attention and MultiHeadAttention do once they have q, k and v.
 void output_masked_attention(Lowering& node, Value q, Value k, Value v, size_t mask_slot) {
+  node.ignore({"mask_filter_value"});
   Scoring scoring(node, q, k, v);
   if (node.has(mask_slot)) {
     const Value mask = node.input(mask_slot).cast(DType::I64);
@@ -209,6 +211,7 @@ void lower_group_query_attention(Lowering& node) {
   const Value past =
       iota(graph, choices).gather(0, select(lengths < 0, lengths - size_scalar(graph, choices), claimed));
   const Value positions = past + iota(graph, tokens);
+  node.ignore({"rotary_interleaved"});
   if (node.flag("do_rotary")) {
     const Value cos = node.input_of_rank(7, 2).gather(0, node.has(9) ? node.input(9) : positions).widened();
     const Value sin = node.input_of_rank(8, 2).gather(0, node.has(9) ? node.input(9) : positions).widened();

@@ -32,6 +32,7 @@ bool is_flag_of_the_model(const Lowering& node, Value condition) {
 }
 
 void lower_if(Lowering& node) {
+  node.ignore({"then_branch", "else_branch"});  // One may never be taken.
   const Value condition = node.input(0);
   auto name_of_branch = [](bool taken) { return taken ? "then_branch" : "else_branch"; };
   auto choose = [&] {
@@ -152,6 +153,7 @@ void keep_loop(Lowering& node) {
 }
 
 void lower_loop(Lowering& node) {
+  node.ignore({"body"});  // It may never run.
   if (node.has(1) && product(node.input(1).dims()) != 1)
     fail(ErrorKind::InvalidModel, "the condition must hold one value");
   if (unroll_loop(node, false)) return;
@@ -163,6 +165,7 @@ void lower_loop(Lowering& node) {
 
 void lower_scan(Lowering& node) {
   if (node.opset() < 9) fail(ErrorKind::Unsupported, "the batched form of opset 8 is not supported");
+  node.ignore({"scan_output_axes", "scan_output_directions"});  // There may be no such output.
   const int64_t count = node.integer("num_scan_inputs");
   if (count < 1 || std::cmp_greater(count, node.input_count()))
     fail(ErrorKind::InvalidModel, "num_scan_inputs is {}", count);

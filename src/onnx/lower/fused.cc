@@ -34,12 +34,11 @@ Value activated(const Lowering& node, Value x, const std::vector<float>& paramet
 
 void lower_fused_conv(Lowering& node) {
   const Value y = node.lower_as("Conv", first_inputs(node, 3))[0];
-  const Attribute* parameters = node.attribute("activation_params");
-  node.output(activated(node, node.has(3) ? y + node.input(3) : y,
-                        parameters != nullptr ? parameters->reals : std::vector<float>()));
+  node.output(activated(node, node.has(3) ? y + node.input(3) : y, node.reals("activation_params")));
 }
 
 void lower_fused_gemm(Lowering& node) {
+  node.ignore({"activation_gamma"});  // None of the activations has a third parameter.
   const float default_slope = node.string("activation", "") == "LeakyRelu" ? 0.01F : 0.2F;
   node.output(activated(node, node.lower_as("Gemm", first_inputs(node, 3))[0],
                         {node.real("activation_alpha", default_slope), node.real("activation_beta", 0.5F)}));
@@ -48,8 +47,8 @@ void lower_fused_gemm(Lowering& node) {
 void lower_fused_matmul(Lowering& node) {
   auto operand = [&](size_t i, const char* moves_batch, const char* transposes) {
     Value x = node.float_input(i, 1).widened();
-    if (x.rank() > 2 && node.flag(moves_batch)) x = x.move_axis(0, x.rank() - 2);
-    return x.rank() > 1 && node.flag(transposes) ? x.move_axis(x.rank() - 1, x.rank() - 2) : x;
+    if (node.flag(moves_batch) && x.rank() > 2) x = x.move_axis(0, x.rank() - 2);
+    return node.flag(transposes) && x.rank() > 1 ? x.move_axis(x.rank() - 1, x.rank() - 2) : x;
   };
   const Value y = matrix_product(operand(0, "transBatchA", "transA"), operand(1, "transBatchB", "transB"));
   const float alpha = node.real("alpha", 1);
@@ -116,6 +115,7 @@ void lower_matmul_bnb4(Lowering& node) {
        0.0795802996, 0.160930201, 0.246112302, 0.337915242, 0.440709829, 0.562617004, 0.722956836, 1},
   }};
   Graph& graph = node.graph();
+  node.ignore({"training_mode"});
   const int64_t kind = node.integer("quant_type");
   const int64_t block = node.integer("block_size");
   const Shape shape = {node.integer("N"), node.integer("K")};

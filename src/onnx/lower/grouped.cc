@@ -34,7 +34,7 @@ void lower_matmul_nbits(Lowering& node) {
     fail(ErrorKind::InvalidModel, "block_size is {}, but must be a power of two, 16 or more", group_size);
   }
   if (element_count(Shape{depth, columns}) == 0) fail(ErrorKind::InvalidModel, "K and N must be positive");
-  if (node.has(4)) fail(ErrorKind::Unsupported, "g_idx is not supported");
+  if (node.flag("weight_prepacked")) fail(ErrorKind::Unsupported, "weight_prepacked is a layout of CUDA's");
   for (size_t i : {1, 2, 3}) {
     if (node.has(i) && !node.input(i).is_constant())
       fail(ErrorKind::Unsupported, "weights, scales and zero points must be constant");
@@ -77,6 +77,7 @@ Value unpack_bytes(Value bytes, int64_t bits) {
 void lower_gather_block_quantized(Lowering& node) {
   Value table = node.input(0, 2);
   const int last = table.rank() - 1;
+  node.ignore({"bits"});  // Unless the table is of bytes.
   const int64_t bits = table.dtype() == DType::U8 ? node.integer("bits", 4) : 4;
   const int64_t block_size = node.integer("block_size", 128);
   if (checked_axis(node.integer("gather_axis", 0), table.rank()) != 0 ||

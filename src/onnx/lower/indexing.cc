@@ -128,6 +128,8 @@ void lower_one_hot(Lowering& node) {
 void lower_reverse_sequence(Lowering& node) {
   const Value x = node.input(0, 2);
   const int time_axis = checked_axis(node.integer("time_axis", 0), 2);
+  if (checked_axis(node.integer("batch_axis", 1), 2) == time_axis)
+    fail(ErrorKind::InvalidModel, "batch_axis and time_axis are both {}", time_axis);
   const Value time = iota(node.graph(), x.dims()[time_axis]).along_axis(time_axis, 2);
   const Value lengths = node.input(1).along_axis(1 - time_axis, 2);
   std::vector<Value> positions(2, iota(node.graph(), x.dims()[1 - time_axis]).along_axis(1 - time_axis, 2));

@@ -15,11 +15,27 @@ const T& only_value(const Attribute& attribute, const std::vector<T>& values, co
   return values[0];
 }
 
+template <class T>
+std::vector<T> all_values(const Attribute* attribute, std::vector<T> Attribute::* values, const char* kind) {
+  if (attribute == nullptr) return {};
+  const size_t count = attribute->reals.size() + attribute->integers.size() + attribute->strings.size();
+  if (count != (attribute->*values).size() || attribute->tensor || attribute->graph)
+    fail(ErrorKind::InvalidModel, "attribute '{}' must be a list of {}", attribute->name, kind);
+  return attribute->*values;
+}
+
 }  // namespace
+
+const Binding& Lowering::binding(size_t i) const {
+  static const Binding kMissing;
+  if (i >= inputs_.size()) return kMissing;
+  read_inputs_[i] = true;
+  return inputs_[i];
+}
 
 Value Lowering::input(size_t i) const {
   if (!has(i)) fail(ErrorKind::InvalidModel, "input {} is missing", i);
-  if (inputs_[i].tensor == kAbsent)
+  if (binding(i).tensor == kAbsent)
     fail(ErrorKind::InvalidModel, "input {} is a sequence, but must be a tensor", i);
   return {graph_, inputs_[i].tensor};
 }
@@ -45,7 +61,7 @@ std::vector<Value> Lowering::inputs() const {
 }
 
 std::vector<Value> Lowering::sequence(size_t i) const {
-  if (!has(i) || inputs_[i].tensor != kAbsent)
+  if (!has(i) || binding(i).tensor != kAbsent)
     fail(ErrorKind::InvalidModel, "input {} must be a sequence", i);
   if (inputs_[i].sequence) return *inputs_[i].sequence;
   const Value whole(graph_, inputs_[i].stacked);
@@ -93,6 +109,12 @@ Dim Lowering::size(size_t i) const {
   return all[0];
 }
 
+const Attribute* Lowering::attribute(std::string_view name) const {
+  const Attribute* found = proto_.attribute(name);
+  if (found != nullptr) read_attributes_[found - proto_.attributes.data()] = true;
+  return found;
+}
+
 int64_t Lowering::integer(std::string_view name, std::optional<int64_t> fallback) const {
   if (const Attribute* found = attribute(name)) return only_value(*found, found->integers, "an integer");
   if (!fallback) fail(ErrorKind::InvalidModel, "attribute '{}' is missing", name);
@@ -117,9 +139,16 @@ std::string Lowering::choice(std::string_view name, const std::vector<std::strin
 }
 
 std::vector<int64_t> Lowering::integers(std::string_view name, std::vector<int64_t> fallback) const {
-  const Attribute* found = attribute(name);
-  if (found == nullptr || found->integers.empty()) return fallback;
-  return found->integers;
+  const std::vector<int64_t> values = all_values(attribute(name), &Attribute::integers, "integers");
+  return values.empty() ? fallback : values;
+}
+
+std::vector<float> Lowering::reals(std::string_view name) const {
+  return all_values(attribute(name), &Attribute::reals, "floats");
+}
+
+std::vector<std::string> Lowering::strings(std::string_view name) const {
+  return all_values(attribute(name), &Attribute::strings, "strings");
 }
 
 std::vector<int64_t> Lowering::axes(size_t i) const {
@@ -127,6 +156,30 @@ std::vector<int64_t> Lowering::axes(size_t i) const {
   if (const auto count = product(input(i).dims()).known(); count > kMaxListLength)
     fail(ErrorKind::InvalidModel, "input {} has {} values, but is a list of axes", i, *count);
   return input(i).dims() == Dims{0} ? std::vector<int64_t>{} : constant(i).integers();
+}
+
+void Lowering::ignore(std::initializer_list<std::string_view> attributes) const {
+  for (const std::string_view name : attributes) attribute(name);
+}
+
+void Lowering::refuse_unread_inputs() const {
+  for (size_t i = 0; i < inputs_.size(); ++i) {
+    if (read_inputs_[i] || !has(i)) continue;
+    fail(ErrorKind::Unsupported, "input {}{} is not supported", i,
+         i < proto_.inputs.size() ? text(" ('{}')", proto_.inputs[i]) : "");
+  }
+}
+
+void Lowering::refuse_unread() const {
+  refuse_unread_inputs();
+  for (size_t i = 0; i < read_attributes_.size(); ++i) {
+    const std::string& name = proto_.attributes[i].name;
+    // ONNX leaves names that start with two underscores to tools, for their own notes.
+    if (read_attributes_[i] || name.starts_with("__")) continue;
+    if (proto_.attribute(name) != &proto_.attributes[i])
+      fail(ErrorKind::InvalidModel, "attribute '{}' is given twice", name);
+    fail(ErrorKind::Unsupported, "attribute '{}' is not supported", name);
+  }
 }
 
 void Lowering::output(size_t i, Value value) { bind(i, {value.id()}); }
@@ -146,11 +199,17 @@ std::vector<Binding> Lowering::call(std::string_view graph_attribute, const std:
 std::vector<Value> Lowering::lower_as(const std::string& name, std::vector<Binding> inputs,
                                       std::vector<Attribute> attributes, size_t output_count) const {
   NodeProto proto = proto_;
+  proto.inputs.clear();
   proto.outputs.assign(output_count, name);
+  const size_t added = attributes.size();
   attributes.insert(attributes.end(), proto.attributes.begin(), proto.attributes.end());
   proto.attributes = std::move(attributes);
   Lowering other(graph_, proto, kNewestOpset, std::move(inputs), inliner_, is_nested_);
   lowerings().at(name)(other);
+  other.refuse_unread_inputs();
+  for (size_t i = 0; i < read_attributes_.size(); ++i) {
+    if (other.read_attributes_[added + i]) read_attributes_[i] = true;
+  }
   std::vector<Value> outputs;
   for (size_t i = 0; i < output_count; ++i) outputs.emplace_back(graph_, other.result(i).tensor);
   return outputs;

@@ -32,6 +32,8 @@ struct Binding {
 using Inliner =
     std::function<std::vector<Binding>(const GraphProto&, const std::vector<Binding>&, Subgraph* body)>;
 
+// It notes which inputs and attributes are read. The importer refuses a node that has any other, so a
+// lowering must `ignore` those that cannot change its result. Asking `has` is not reading.
 class Lowering {
  public:
   Lowering(Graph& graph, const NodeProto& proto, int64_t opset, std::vector<Binding> inputs, Inliner inliner,
@@ -42,7 +44,9 @@ class Lowering {
         inputs_(std::move(inputs)),
         outputs_(proto.outputs.size()),
         inliner_(std::move(inliner)),
-        is_nested_(is_nested) {}
+        is_nested_(is_nested),
+        read_inputs_(inputs_.size()),
+        read_attributes_(proto.attributes.size()) {}
 
   Graph& graph() const { return graph_; }
   int64_t opset() const { return opset_; }
@@ -52,7 +56,7 @@ class Lowering {
   // ---- Inputs. All but `has` and `binding` throw if the input is absent.
   size_t input_count() const { return inputs_.size(); }
   bool has(size_t i) const { return i < inputs_.size() && inputs_[i].is_present(); }
-  Binding binding(size_t i) const { return i < inputs_.size() ? inputs_[i] : Binding{}; }
+  const Binding& binding(size_t i) const;
   std::vector<Value> sequence(size_t i) const;
   Value input(size_t i) const;
   Value input(size_t i, int least_rank) const;
@@ -68,7 +72,7 @@ class Lowering {
   Dim size(size_t i) const;
 
   // ---- Attributes.
-  const Attribute* attribute(std::string_view name) const { return proto_.attribute(name); }
+  const Attribute* attribute(std::string_view name) const;
   int64_t integer(std::string_view name, std::optional<int64_t> fallback = {}) const;
   bool flag(std::string_view name, bool fallback = false) const { return integer(name, fallback) != 0; }
   float real(std::string_view name, float fallback) const;
@@ -76,13 +80,21 @@ class Lowering {
   // A string that must be one of `choices`. The first stands in where it is absent.
   std::string choice(std::string_view name, const std::vector<std::string>& choices) const;
   std::vector<int64_t> integers(std::string_view name, std::vector<int64_t> fallback = {}) const;
+  std::vector<float> reals(std::string_view name) const;
+  std::vector<std::string> strings(std::string_view name) const;
   std::vector<Binding> call(std::string_view graph_attribute, const std::vector<Binding>& arguments,
                             Subgraph* body = nullptr) const;
-  // The outputs of another operator on `inputs`. It has `attributes`, and then this node's.
+  // The outputs of another operator on `inputs`. It has `attributes`, and then this node's, which
+  // count as read if it reads them.
   std::vector<Value> lower_as(const std::string& name, std::vector<Binding> inputs,
                               std::vector<Attribute> attributes = {}, size_t output_count = 1) const;
   // The axes that older opsets give as an attribute, and newer ones as input `i`.
   std::vector<int64_t> axes(size_t i) const;
+
+  // ---- What is not read.
+  void ignore(std::initializer_list<std::string_view> attributes) const;
+  void ignore_input(size_t i) const { binding(i); }
+  void refuse_unread() const;
 
   // ---- Outputs.
   size_t output_count() const { return outputs_.size(); }
@@ -93,6 +105,8 @@ class Lowering {
   const Binding& result(size_t i) const;
 
  private:
+  void refuse_unread_inputs() const;
+
   Graph& graph_;
   const NodeProto& proto_;
   int64_t opset_;
@@ -100,6 +114,7 @@ class Lowering {
   std::vector<Binding> outputs_;
   Inliner inliner_;
   bool is_nested_;
+  mutable std::vector<bool> read_inputs_, read_attributes_;
 };
 
 int checked_axis(int64_t axis, int rank);  // Counts a negative one from the end.

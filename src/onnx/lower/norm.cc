@@ -30,6 +30,7 @@ void output_statistics(Lowering& node, Value x, int axis, Normalization normaliz
 }
 
 void lower_layer_norm(Lowering& node, Normalization normalization) {
+  node.ignore({"stash_type"});  // Sums are never narrower than float32.
   const Value x = node.float_input(0).widened();
   const int axis = checked_axis(node.integer("axis", -1), x.rank());
   Value y = normalize(node, x, axis, normalization) * parameter(node, 1, x);
@@ -104,6 +105,7 @@ void lower_instance_norm(Lowering& node) {
 }
 
 void lower_group_norm(Lowering& node) {
+  node.ignore({"stash_type"});  // Sums are never narrower than float32.
   // Before opset 21, scale and bias have one value a group.
   output_group_norm(node, channel_norm_input(node, 2),
                     {channel_norm_attributes(node), node.integer("num_groups")}, node.opset() < 21);
@@ -117,6 +119,7 @@ void lower_contrib_group_norm(Lowering& node) {
 }
 
 void lower_embed_layer_norm(Lowering& node) {
+  node.ignore({"mask_index_type"});  // It only tells shape inference whether there is an output 1.
   const Value ids = node.input_of_rank(0, 2);
   Value x = node.float_input(2, 2).gather(0, ids).widened();
   x = x +

@@ -72,6 +72,7 @@ Value positions_of_maxima(const Lowering& node, Value x, const Dims& output_dims
 void lower_max_pool(Lowering& node) {
   const Value y = pool(node, node.input(0), Pooling::Max);
   node.output(y);
+  node.ignore({"storage_order"});  // Unless the indices are wanted.
   if (node.wants(1)) node.output(1, positions_of_maxima(node, node.input(0), y.dims()));
 }
 

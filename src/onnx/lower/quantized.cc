@@ -73,6 +73,7 @@ Value dequantized_bias(const Lowering& node, size_t i) {
 }
 
 void lower_quantize(Lowering& node) {
+  node.ignore({"saturate"});  // Integers always do.
   const int64_t output_type = node.integer("output_dtype", 0);
   const Value scale = node.input(1);
   const Value zero_point =

@@ -138,6 +138,10 @@ void lower_recurrent(Lowering& node, const Kind& kind) {
   const std::string direction = node.choice("direction", {"forward", "reverse", "bidirectional"});
   const int directions = direction == "bidirectional" ? 2 : 1;
   const Dims state_dims = {x.dims()[1], node.input_of_rank(2, 3).dims()[2]};
+  if (node.attribute("hidden_size") != nullptr) {
+    node.graph().require(Condition::Kind::Equal, node.integer("hidden_size"), state_dims[1],
+                         "hidden_size and the size of the weights");
+  }
   const Dim width = state_dims[1] * kind.gates;
   auto require_shape = [&](size_t i, const Dims& dims) {
     for (int axis = 0; node.has(i) && axis < std::ssize(dims); ++axis) {
@@ -171,6 +175,7 @@ void lower_recurrent(Lowering& node, const Kind& kind) {
 }
 
 void lower_linear_attention(Lowering& node) {
+  node.ignore({"chunk_size"});  // A hint for tuning.
   const int64_t heads = node.integer("kv_num_heads");
   const int64_t group = *floor_div(Dim(node.integer("q_num_heads")), heads).known();
   const Value query = node.input_of_rank(0, 3);

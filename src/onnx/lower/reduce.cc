@@ -59,6 +59,7 @@ void lower_cumulative(Lowering& node, bool product) {
 }
 
 void lower_top_k(Lowering& node) {
+  node.ignore({"sorted"});  // Without it, any order will do.
   const Value x = node.input(0);
   const int axis = checked_axis(node.integer("axis", -1), x.rank());
   const int last = x.rank() - 1;
@@ -82,7 +83,7 @@ void add_reduce_lowerings(Lowerings& table) {
     table[name] = [function](Lowering& node) {
       const Value x = node.input(0);
       std::vector<int> axes = checked_axes(node.axes(1), x.rank());
-      if (axes.empty() && !node.flag("noop_with_empty_axes")) axes = axes_between(0, x.rank());
+      if (!node.flag("noop_with_empty_axes") && axes.empty()) axes = axes_between(0, x.rank());
       node.output(without_kept_axes(node, function(x.widened(), axes).cast(x.dtype()), axes));
     };
   };

@@ -148,6 +148,10 @@ std::vector<int64_t> cheapest_order(const std::vector<AxisResize>& resizes, cons
 
 void lower_resize(Lowering& node) {
   Graph& graph = node.graph();
+  // Each bears only on some modes, and exporters write them for all.
+  node.ignore({"antialias", "cubic_coeff_a", "exclude_outside", "extrapolation_value",
+               "keep_aspect_ratio_policy", "nearest_mode"});
+  node.ignore_input(1);
   const Value given = node.input(0);
   const std::vector<int> axes = node.attribute("axes") != nullptr
                                     ? checked_axes(node.integers("axes"), given.rank())
@@ -159,6 +163,7 @@ void lower_resize(Lowering& node) {
     const std::vector<double> values(listed->reals.begin(), listed->reals.end());
     return Value(graph, add_constant(graph, Tensor::of_reals(DType::F32, {std::ssize(values)}, values)));
   };
+  if (is_given(3) && is_given(2)) fail(ErrorKind::InvalidModel, "both scales and sizes are given");
   const std::vector<AxisResize> resizes =
       is_given(3) ? by_sizes(node, given, axes) : by_scales(given, scales(), axes);
   const std::string mode =

@@ -40,6 +40,7 @@ void lower_sequence_at(Lowering& node) {
 void lower_split_to_sequence(Lowering& node) {
   const Value x = node.input(0);
   const int axis = checked_axis(node.integer("axis", 0), x.rank());
+  node.ignore({"keepdims"});  // Where the sizes are given.
   std::vector<Value> pieces;
   if (node.has(1) && node.input(1).rank() > 0) {
     Dim start = 0;
@@ -81,6 +82,7 @@ void lower_concat_from_sequence(Lowering& node) {
 
 // Inputs that are not sequences go whole to each call.
 void lower_sequence_map(Lowering& node) {
+  node.ignore({"body"});  // The sequence may be empty.
   const size_t length = node.sequence(0).size();
   std::vector<std::vector<Value>> columns, results(node.output_count());
   for (size_t i = 0; i < node.input_count(); ++i) {
@@ -107,7 +109,10 @@ void lower_sequence_map(Lowering& node) {
 }  // namespace
 
 void add_sequence_lowerings(Lowerings& table) {
-  table["SequenceEmpty"] = [](Lowering& node) { output_sequence(node, {}); };
+  table["SequenceEmpty"] = [](Lowering& node) {
+    node.ignore({"dtype"});  // The first tensor to be inserted has it.
+    output_sequence(node, {});
+  };
   table["SequenceConstruct"] = [](Lowering& node) { output_sequence(node, node.inputs()); };
   table["SequenceLength"] = [](Lowering& node) {
     const auto whole = stacked_input(node);
@@ -128,6 +133,7 @@ void add_sequence_lowerings(Lowerings& table) {
   table["ConcatFromSequence"] = lower_concat_from_sequence;
   table["SequenceMap"] = lower_sequence_map;
   table["Optional"] = [](Lowering& node) {
+    node.ignore({"type"});
     node.bind(0, node.has(0) ? node.binding(0) : Binding{.is_nothing = true});
   };
   table["OptionalGetElement"] = [](Lowering& node) {
@@ -135,7 +141,7 @@ void add_sequence_lowerings(Lowerings& table) {
     node.bind(0, node.binding(0));
   };
   table["OptionalHasElement"] = [](Lowering& node) {
-    node.output({node.graph(), add_scalar(node.graph(), DType::Bool, node.has(0) ? 1 : 0)});
+    node.output({node.graph(), add_scalar(node.graph(), DType::Bool, node.binding(0).is_present() ? 1 : 0)});
   };
 }
 

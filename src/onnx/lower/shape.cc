@@ -72,6 +72,7 @@ void lower_shape(Lowering& node) {
 
 void lower_range(Lowering& node) {
   Graph& graph = node.graph();
+  node.ignore({"stash_type"});  // float32 holds every value that the result can tell apart.
   const Value start = node.input(0).reshape({}).widened();
   const Value delta = node.input(2).reshape({}).widened();
   Dim count;
@@ -94,10 +95,11 @@ void lower_reshape(Lowering& node) {
   auto equals = [&](const Dim& size, int64_t special) {
     return from_data ? is_equal(max(min(size, 1), -2), special) : Dim(size == special);
   };
+  const bool copies_zeros = !node.flag("allowzero");
   Dims inferred;
   Dim given = 1;
   for (size_t axis = 0; axis < dims.size(); ++axis) {
-    if (!node.flag("allowzero") && axis < x.dims().size())
+    if (copies_zeros && axis < x.dims().size())
       dims[axis] = dims[axis] + equals(dims[axis], 0) * x.dims()[axis];
     inferred.push_back(equals(asked[axis], -1));
     // max keeps a product of several such sums to one term.
@@ -200,6 +202,8 @@ void lower_split(Lowering& node) {
   const int axis = checked_axis(node.integer("axis", 0), x.rank());
   const Dim& size = x.dims()[axis];
   const auto count = static_cast<int64_t>(node.output_count());
+  if (node.integer("num_outputs", count) != count)
+    fail(ErrorKind::InvalidModel, "num_outputs is {}, but there are {}", node.integer("num_outputs"), count);
   Dims sizes = node.has(1) ? checked_sizes(node, 1) : to_dims(node.integers("split"));
   if (sizes.empty()) {
     const Dim chunk = floor_div(size + count - 1, count);

@@ -25,6 +25,7 @@ Windows read_windows(const Lowering& node, const Shape& default_sizes) {
   const std::string mode = node.string("auto_pad", "NOTSET");
   const bool is_explicit = mode == "NOTSET" || mode.empty();
   const Shape pads = is_explicit ? per_axis(node, "pads", Shape(2 * count, 0), 0) : Shape(2 * count, 0);
+  node.ignore({"pads", "ceil_mode"});  // auto_pad overrides them.
   Padding padding = Padding::Explicit;
   if (mode == "SAME_UPPER") {
     padding = Padding::SameUpper;
