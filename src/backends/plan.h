@@ -14,8 +14,8 @@ enum class Storage { Absent, Input, Output, Arena, Constant };
 // Element (i, j, ...) lies `first + i*strides[0] + j*strides[1] + ...` elements past byte `offset`
 // of a buffer. Tensors are dense with `first` 0, except that
 //  - Copy's operand may have any strides, zero and negative ones included;
-//  - the operands of Elementwise, and Attention's mask, come broadcast to their full shape, with
-//    strides that are not negative, the last being 0 or 1;
+//  - the operands of Elementwise, and Attention's bias and mask, come broadcast to their full shape,
+//    with strides that are not negative, the last being 0 or 1;
 //  - the other operands of Attention, and Append's, have strides that are not negative, the last being 1.
 struct TensorRef {
   Storage storage = Storage::Absent;

@@ -179,22 +179,27 @@ class Inference {
   }
 
   TensorType operator()(const Attention&) const {
-    for (size_t i = 0; i < 4; ++i) {
-      if (has(i)) expect(i, type(0).dtype, 4);
-    }
-    const Dims& q = type(0).dims;
-    const Dims& k = type(1).dims;
-    const Dims& v = type(2).dims;
-    same_dims(1, {q[0], v[1], v[2], q[3]});
+    const DType dtype = type(kAttentionQ).dtype;
+    for (const size_t slot : {kAttentionQ, kAttentionK, kAttentionV}) expect(slot, dtype, 4);
+    const Dims& q = type(kAttentionQ).dims;
+    const Dims& k = type(kAttentionK).dims;
+    const Dims& v = type(kAttentionV).dims;
+    same_dims(kAttentionK, {q[0], v[1], v[2], q[3]});
     equal(q[0], v[0], "the batch sizes of queries and values");
     equal(q[1], floor_div(q[1], k[1]) * k[1], "the query heads and a multiple of the key heads");
-    if (has(4)) expect_counts(4);
     const Dims scores = {q[0], q[1], q[2], k[2]};
-    for (int axis = 0; has(3) && axis < 4; ++axis) {
-      if (type(3).dims[axis] != 1)
-        equal(type(3).dims[axis], scores[axis], "the sizes of the mask and the scores");
+    for (const size_t slot : {kAttentionBias, kAttentionMask}) {
+      if (has(slot)) expect(slot, slot == kAttentionMask ? DType::Bool : dtype, 4);
+      for (int axis = 0; has(slot) && axis < 4; ++axis) {
+        if (type(slot).dims[axis] != 1)
+          equal(type(slot).dims[axis], scores[axis], "the sizes of the mask and the scores");
+      }
     }
-    return {type(0).dtype, {q[0], q[2], q[1], v[3]}};
+    if (has(kAttentionSpans)) expect(kAttentionSpans, DType::I32, 2);
+    same_dims(kAttentionSpans, {q[0], int64_t{kSpanFields}});
+    if (has(kAttentionSinks)) expect(kAttentionSinks, dtype, 1);
+    same_dims(kAttentionSinks, {q[1]});
+    return {dtype, {q[0], q[2], q[1], v[3]}};
   }
 
   TensorType operator()(const DequantizeLinear&) const {

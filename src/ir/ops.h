@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "base/tensor.h"
+#include "ir/attention_ops.h"
 #include "ir/dim.h"
 #include "ir/expression.h"
 #include "ir/gemm_ops.h"
@@ -264,17 +265,6 @@ struct BatchNorm : ChannelNorm {
   static constexpr std::string_view kName = "BatchNorm";
   BatchNormMode mode = BatchNormMode::Inference;
   float momentum = 0.9F;
-};
-
-// softmax(q k^T * scale + mask) v. Operands: q [B,H,S,D], k [B,G,T,D], v [B,G,T,E], an optional mask
-// of rank 4 that broadcasts to [B,H,S,T], and optional int32 `kept` [B], with which sequence b has only
-// its first kept[b] + S keys, held to between 0 and T. Head h uses key head h / (H/G). With `causal`,
-// the last query sees every key, and each earlier one a key less. The output is [B,S,H,E], the order
-// in which models use it.
-struct Attention {
-  static constexpr std::string_view kName = "Attention";
-  float scale = 1;
-  bool causal = false;
 };
 
 // ONNX's two conversions, which the passes match or decompose. Operands: x, a

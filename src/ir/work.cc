@@ -51,8 +51,9 @@ Work work_of(const Op& op, std::span<const SizedType> operands, const SizedType&
     work.flops = 2 * outputs * (is_conv ? weights[1] * weights[2] * weights[3] : operands[0].shape.back());
     const auto* quantized = std::get_if<QuantizedMatMul>(&op);
     work.integer = quantized != nullptr ? quantized->allow_int8_input : is_8bit(operands[0].dtype);
-  } else if (std::holds_alternative<Attention>(op)) {
-    work.flops = 2 * (element_count(operands[0].shape) + outputs) * operands[1].shape[2];
+  } else if (const auto* attention = std::get_if<Attention>(&op)) {
+    const int64_t window = attention->left_window + 1 + attention->right_window;
+    work.flops = 2 * (element_count(operands[0].shape) + outputs) * std::min(operands[1].shape[2], window);
   } else if (std::holds_alternative<Softmax>(op) || std::holds_alternative<Norm>(op)) {
     work.flops = 5 * outputs;
   } else if (channel_norm_of(op) != nullptr) {

@@ -1,15 +1,14 @@
 // Recognises softmax(q k^T * scale + mask) v.
+#include "ir/attention.h"
+
+#include <algorithm>
 #include <cmath>
 
-#include "ir/builder.h"
 #include "passes/match.h"
 #include "passes/rules.h"
 
 namespace nybble {
 namespace {
-
-// Below this, adding a score changes nothing, so that replacing and adding are the same.
-constexpr double kAbsorbingFill = -1e30;
 
 bool is_plain_float_gemm(const Graph& graph, NodeId id) {
   const Node& node = graph[id];
@@ -30,40 +29,66 @@ NodeId unscaled(const Graph& graph, NodeId id, double& scale) {
 struct Scores {
   NodeId product = kAbsent;
   double scale = 1;
-  NodeId mask = kAbsent;
+  double softcap = 0;
+  NodeId mask = kAbsent;  // Where it is false, `fill` replaces the score. The bias is added after.
+  double fill = 0;
+  NodeId bias = kAbsent;
 };
+
+// A scaled product, or cap * tanh(that / cap).
+std::optional<Scores> unmasked_scores(const Graph& graph, NodeId id) {
+  Scores scores;
+  scores.product = unscaled(graph, id, scores.scale);
+  if (const NodeId ratio = first_argument(graph, scores.product, Tanh); ratio != kAbsent) {
+    if (!(scores.scale > 0) || !graph.has_one_use(scores.product) || !graph.has_one_use(ratio)) return {};
+    scores.softcap = scores.scale;
+    scores.product = unscaled(graph, ratio, scores.scale);
+  }
+  if (!is_plain_float_gemm(graph, scores.product) || !graph.has_one_use(scores.product)) return {};
+  return scores;
+}
 
 // Masks come last, as terms or as replacements.
 std::optional<Scores> scores_of(Graph& graph, NodeId id, int masks_left) {
   if (!graph.has_one_use(id)) return {};
-  Scores scores;
-  scores.product = unscaled(graph, id, scores.scale);
-  if (is_plain_float_gemm(graph, scores.product) && graph.has_one_use(scores.product)) return scores;
-  if (masks_left == 0) return {};
+  if (const auto scores = unmasked_scores(graph, id); scores || masks_left == 0) return scores;
 
-  auto masked = [&](NodeId inner, auto make_mask) -> std::optional<Scores> {
-    auto found = is_broadcast(graph.dims(inner), graph.dims(id)) ? std::nullopt
-                                                                 : scores_of(graph, inner, masks_left - 1);
-    if (found) found->mask = make_mask(found->mask);
-    return found;
+  auto inner_scores = [&](NodeId inner) {
+    return is_broadcast(graph.dims(inner), graph.dims(id)) ? std::nullopt
+                                                           : scores_of(graph, inner, masks_left - 1);
   };
-  const auto sum = arguments_of(graph, id, Opcode::Add);
+  auto joined = [&](Opcode opcode, NodeId old, NodeId x) {
+    return old == kAbsent ? x : apply(graph, opcode, {old, x});
+  };
+  const auto sum = arguments_of(graph, id, Add);
   for (size_t i = 0; i < sum.size(); ++i) {
-    auto added = [&](NodeId inner) {
-      return inner == kAbsent ? sum[1 - i] : apply(graph, Opcode::Add, {inner, sum[1 - i]});
-    };
-    if (auto found = masked(sum[i], added)) return found;
+    auto scores = inner_scores(sum[i]);
+    if (!scores) continue;
+    scores->bias = joined(Add, scores->bias, sum[1 - i]);
+    return scores;
   }
-  const auto choice = arguments_of(graph, id, Opcode::Select);
+  const auto choice = arguments_of(graph, id, Select);
   for (size_t i = 1; i < choice.size(); ++i) {
-    if (!(scalar_value(graph, choice[3 - i]).value_or(0) < kAbsorbingFill)) continue;
-    return masked(choice[i], [&](NodeId inner) {
-      std::vector<NodeId> arguments(choice.begin(), choice.end());
-      arguments[i] = inner == kAbsent ? add_scalar(graph, DType::F32, 0) : inner;
-      return apply(graph, Opcode::Select, arguments);
-    });
+    const auto fill = scalar_value(graph, choice[3 - i]);
+    auto scores = fill ? inner_scores(choice[i]) : std::nullopt;
+    if (!scores || (scores->mask != kAbsent && scores->fill != *fill)) continue;
+    const NodeId keeps = i == 1 ? choice[0] : apply(graph, Not, {choice[0]});
+    scores->mask = joined(And, scores->mask, keeps);
+    scores->fill = *fill;
+    if (scores->bias != kAbsent)
+      scores->bias = apply(graph, Select, {keeps, scores->bias, add_scalar(graph, DType::F32, 0)});
+    return scores;
   }
   return {};
+}
+
+// The x of Where(IsNaN(x), 0, x), which PyTorch's exporters put after the softmax.
+NodeId without_nan_guard(const Graph& graph, NodeId id) {
+  const auto choice = arguments_of(graph, id, Select);
+  if (choice.empty() || scalar_value(graph, choice[1]) != 0) return kAbsent;
+  const auto compared = arguments_of(graph, first_argument(graph, choice[0], Not), Equal);
+  const bool is_only_guarded = graph[choice[2]].users.size() == 3 && !graph.is_output(choice[2]);
+  return std::ranges::count(compared, choice[2]) == 2 && is_only_guarded ? choice[2] : kAbsent;
 }
 
 // [B,G,T,D], if `id` repeats each of its heads several times in a row.
@@ -88,19 +113,22 @@ NodeId unrepeated(Graph& graph, NodeId id) {
 NodeId share_key_heads(Graph& graph, NodeId id) {
   if (!graph[id].as<Attention>()) return kAbsent;
   std::vector<NodeId> operands = graph[id].operands;
-  for (const int slot : {1, 2}) {
+  for (const int slot : {kAttentionK, kAttentionV}) {
     operands[slot] = unrepeated(graph, operands[slot]);
     if (operands[slot] == kAbsent) return kAbsent;
   }
-  const Dim& heads = graph.dims(operands[1])[1];
-  return heads.known() && heads == graph.dims(operands[2])[1] ? graph.add(graph[id].op, operands) : kAbsent;
+  const Dim& heads = graph.dims(operands[kAttentionK])[1];
+  const bool heads_agree = heads.known() && heads == graph.dims(operands[kAttentionV])[1];
+  return heads_agree ? graph.add(graph[id].op, operands) : kAbsent;
 }
 
 NodeId match_attention(Graph& graph, NodeId id) {
   if (!is_plain_float_gemm(graph, id)) return kAbsent;
-  const NodeId weights = graph[id].operands[0];
+  if (!graph.has_one_use(graph[id].operands[0])) return kAbsent;
+  const NodeId guarded = without_nan_guard(graph, graph[id].operands[0]);
+  const NodeId weights = guarded != kAbsent ? guarded : graph[id].operands[0];
   const auto* softmax = graph[weights].as<Softmax>();
-  if (softmax == nullptr || softmax->logarithm || !graph.has_one_use(weights)) return kAbsent;
+  if (softmax == nullptr || softmax->logarithm) return kAbsent;
   auto scores = scores_of(graph, graph[weights].operands[0], 2);
   if (!scores) return kAbsent;
 
@@ -113,10 +141,14 @@ NodeId match_attention(Graph& graph, NodeId id) {
   auto is_single = [&](NodeId x, int axis) { return graph.dims(x)[axis] == 1; };
   const bool same_batch = is_single(q, 0) == is_single(k, 0) && is_single(k, 0) == is_single(v, 0);
   const bool heads_fit = is_single(k, 1) == is_single(v, 1) && (is_single(k, 1) || !is_single(q, 1));
-  if (!same_batch || !heads_fit || !graph.dims(k)[1].known() || !std::isfinite(scores->scale)) return kAbsent;
+  const auto scale = static_cast<float>(scores->scale);
+  if (!same_batch || !heads_fit || !graph.dims(k)[1].known() || !std::isnormal(scale)) return kAbsent;
 
-  const NodeId mixed =
-      graph.add(Attention{static_cast<float>(scores->scale)}, {q, k, v, lifted(scores->mask), kAbsent});
+  const Attention op{.scale = scale,
+                     .softcap = static_cast<float>(scores->softcap),
+                     .undefined = guarded != kAbsent ? UndefinedSoftmax::Guarded : UndefinedSoftmax::Nan,
+                     .fill = static_cast<float>(scores->fill)};
+  const NodeId mixed = add_attention(graph, op, {q, k, v, lifted(scores->bias), lifted(scores->mask)});
   const NodeId by_head = transpose(graph, mixed, {0, 2, 1, 3});
   return rank == 4 ? by_head : reshape(graph, by_head, graph.dims(id));
 }

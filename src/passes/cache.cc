@@ -3,7 +3,7 @@
 #include <map>
 
 #include "base/error.h"
-#include "ir/builder.h"
+#include "ir/attention.h"
 #include "passes/match.h"
 
 namespace nybble {
@@ -29,23 +29,36 @@ class Caches {
     std::vector<NodeId> operands = graph_[id].operands;
     const NodeId keys = present_behind(operands[1]);
     const NodeId values = present_behind(operands[2]);
-    NodeId& mask = operands[3];
+    const Dims queries = graph_.dims(operands[kAttentionQ]);
+    auto is_computed = [&](NodeId mask) { return mask != kAbsent && graph_[mask].stage == Stage::Run; };
     if (keys == kAbsent || values == kAbsent || kept_by(keys) != kept_by(values) ||
-        graph_.dims(new_rows_of(graph_, keys))[kLengthAxis] != graph_.dims(operands[0])[kLengthAxis] ||
-        (mask != kAbsent && graph_[mask].stage == Stage::Run)) {
+        graph_.dims(new_rows_of(graph_, keys))[kLengthAxis] != queries[kLengthAxis] ||
+        is_computed(operands[kAttentionBias]) || is_computed(operands[kAttentionMask])) {
       return kAbsent;
     }
-    operands[1] = cache_for(keys, graph_.dtype(id));
-    operands[2] = cache_for(values, graph_.dtype(id));
-    if (operands[4] == kAbsent) operands[4] = kept_by(keys);
+    operands[kAttentionK] = cache_for(keys, graph_.dtype(id));
+    operands[kAttentionV] = cache_for(values, graph_.dtype(id));
     graph_.set_origin(graph_[id].origin);
-    if (mask != kAbsent && graph_.dims(mask)[3] != 1) mask = widened(mask);
+    if (operands[kAttentionSpans] == kAbsent) operands[kAttentionSpans] = spans_after(kept_by(keys), queries);
+    for (const int slot : {kAttentionBias, kAttentionMask}) {
+      NodeId& mask = operands[slot];
+      if (mask != kAbsent && graph_.dims(mask)[3] != 1) mask = widened(mask);
+    }
     return graph_.add(graph_[id].op, operands);
   }
 
  private:
   NodeId kept_by(NodeId present) const {
     return graph_[present].as<Append>() ? graph_[present].operands[1] : position_;
+  }
+
+  NodeId spans_after(NodeId kept, const Dims& queries) {
+    if (!spans_.contains(kept)) {
+      const NodeId count = add_sizes(graph_, DType::I32, {}, {queries[kLengthAxis]});
+      spans_[kept] =
+          attention_spans(graph_, queries[0], kept, apply(graph_, Opcode::Add, {kept, count}), count);
+    }
+    return spans_.at(kept);
   }
 
   NodeId present_behind(NodeId id) const {
@@ -69,7 +82,7 @@ class Caches {
   int64_t capacity_;
   NodeId position_;
   std::map<std::pair<NodeId, DType>, NodeId> caches_;
-  std::map<NodeId, NodeId> masks_;
+  std::map<NodeId, NodeId> masks_, spans_;
 };
 
 }  // namespace

@@ -1,7 +1,6 @@
 #include "passes/decompose.h"
 
-#include <cmath>
-
+#include "ir/attention.h"
 #include "ir/channel_norm.h"
 #include "passes/channel_norm.h"
 
@@ -27,30 +26,6 @@ NodeId decompose_norm(Graph& graph, const Norm& op, std::span<const NodeId> oper
             {y, apply(graph, Opcode::Sqrt, {apply(graph, Opcode::Add, variance, op.epsilon)})});
   if (operands[1] != kAbsent) y = apply(graph, Opcode::Mul, {y, operands[1]});
   return operands[2] == kAbsent ? y : apply(graph, Opcode::Add, {y, operands[2]});
-}
-
-NodeId decompose_attention(Graph& graph, const Attention& op, std::span<const NodeId> operands) {
-  const Dims& q = graph.dims(operands[0]);
-  const Dims& v = graph.dims(operands[2]);
-  // The query heads that share a key head become further rows of one product.
-  const Dim rows = floor_div(q[1], v[1]) * q[2];
-  NodeId scores = add_gemm(graph, MatMul{.transposed_weights = true},
-                           reshape(graph, operands[0], {q[0], v[1], rows, q[3]}), operands[1]);
-  scores = apply(graph, Opcode::Mul, reshape(graph, scores, {q[0], q[1], q[2], v[2]}), op.scale);
-  if (operands[3] != kAbsent) scores = apply(graph, Opcode::Add, {scores, operands[3]});
-  if (op.causal || operands[4] != kAbsent) {
-    NodeId kept = add_sizes(graph, DType::I64, {}, {v[2] - q[2]});
-    if (operands[4] != kAbsent)
-      kept = apply(graph, Opcode::Min, {kept, along_axis(graph, cast(graph, operands[4], DType::I64), 0, 4)});
-    const NodeId own = op.causal ? along_axis(graph, graph.add(Iota{q[2]}, {}), 0, 2)
-                                 : add_sizes(graph, DType::I64, {}, {q[2] - 1});
-    const NodeId last_seen = apply(graph, Opcode::Add, {own, kept});
-    const NodeId seen = apply(graph, Opcode::LessOrEqual, {graph.add(Iota{v[2]}, {}), last_seen});
-    scores = apply(graph, Opcode::Select, {seen, scores, add_scalar(graph, graph.dtype(scores), -HUGE_VAL)});
-  }
-  const NodeId weights = reshape(graph, graph.add(Softmax{}, {scores}), {q[0], v[1], rows, v[2]});
-  const NodeId mixed = add_gemm(graph, MatMul{}, weights, operands[2]);
-  return transpose(graph, reshape(graph, mixed, {q[0], q[1], q[2], v[3]}), {0, 2, 1, 3});
 }
 
 NodeId decompose_interpolate(Graph& graph, const Interpolate& op, std::span<const NodeId> operands) {

@@ -66,8 +66,8 @@ void optimize(Graph& graph) {
   rewrite(graph, {match_grouped_weights});
   rewrite(graph,
           {merge_views, delay_dequantize, quantize_before_concat, cancel_requantize, match_integer_gemm});
-  rewrite(graph, {merge_views, match_activation, match_norm, fold_into_norm, move_softmax_guard,
-                  match_attention, share_key_heads});
+  rewrite(graph,
+          {merge_views, match_activation, match_norm, fold_into_norm, match_attention, share_key_heads});
   rewrite(graph, {match_group_norm, fold_into_channel_norm});
   rewrite(graph, {decompose_conversion});
   merge_common_nodes(graph);

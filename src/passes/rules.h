@@ -20,7 +20,6 @@ NodeId repeat_depthwise_input(Graph& graph, NodeId id);
 NodeId delay_narrowing(Graph& graph, NodeId id);
 
 // exporter_habits.cc
-NodeId move_softmax_guard(Graph& graph, NodeId id);
 NodeId skip_batch_merging(Graph& graph, NodeId id);
 
 // views.cc

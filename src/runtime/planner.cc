@@ -133,9 +133,12 @@ class Planner {
     };
     if (std::holds_alternative<Elementwise>(op)) {
       for (TensorRef& operand : operands) broadcast(operand, output.shape);
-    } else if (std::holds_alternative<Attention>(op) && operands[3].present()) {
-      broadcast(operands[3],
-                {operands[0].shape[0], operands[0].shape[1], operands[0].shape[2], operands[1].shape[2]});
+    } else if (std::holds_alternative<Attention>(op)) {
+      const Shape& q = operands[kAttentionQ].shape;
+      for (const int slot : {kAttentionBias, kAttentionMask}) {
+        if (operands[slot].present())
+          broadcast(operands[slot], {q[0], q[1], q[2], operands[kAttentionK].shape[2]});
+      }
     }
     for (const TensorRef& operand : operands) {
       if (operand.present()) allocations_[operand.buffer].last_step = plan_.steps.size();

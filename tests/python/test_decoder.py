@@ -150,7 +150,9 @@ def test_running_out_of_the_models_positions_is_an_error():
 
 
 def test_other_readers_of_the_cache_are_reported_and_right(backend):
-    model = one_layer(STANDARD.replace("is_causal=1", "is_causal=1, softcap=3.0"))
+    model = one_layer(
+        f"{STANDARD.replace('y,', 'a,')} most = ReduceMax<keepdims=0>(pk) y = Add(a, most)"
+    )
     with pytest.raises(nybble.UnsupportedError, match=r"strict: .* planned anew"):
         decoder_for(model, backend, strict=True)
     with pytest.warns(nybble.FallbackWarning, match="planned anew"):

@@ -4,6 +4,7 @@
 
 #include "backends/registry.h"
 #include "support/backend_check.h"
+#include "support/random_attention.h"
 
 namespace nybble {
 namespace {
@@ -43,11 +44,8 @@ TEST(Program, RefusedCompositesRunAsTheirDecompositions) {
   Graph graph = make_graph();
   const NodeId q = add_input(graph, "q", DType::F32, {2, 4, -1, 23});
   const NodeId k = add_input(graph, "k", DType::F32, {2, 2, 9, 23});
-  graph.add_output("attention", graph.add(Attention{0.3F, true},
-                                          {q, k, k, constant(graph, DType::F32, {2, 1, 1, 9}), kAbsent}));
-  const NodeId kept = add_constant(graph, Tensor::of_integers(DType::I32, {2}, Shape{1, 5}));
-  for (const bool causal : {false, true})
-    graph.add_output("shorter", graph.add(Attention{0.3F, causal}, {q, k, k, kAbsent, kept}));
+  graph.add_output("attention", add_attention(graph, {.scale = 0.3F, .right_window = 0},
+                                              {q, k, k, constant(graph, DType::F32, {2, 1, 1, 9})}));
   graph.add_output("softmax", graph.add(Softmax{true}, {q}));
   graph.add_output(
       "layer", graph.add(Norm{}, {q, constant(graph, DType::F32, {23}), constant(graph, DType::F32, {23})}));
@@ -59,6 +57,19 @@ TEST(Program, RefusedCompositesRunAsTheirDecompositions) {
   };
   EXPECT_TRUE(matches_reference(graph, {inputs(7), inputs(1)}, backend));
   EXPECT_EQ(backend->compilations, 1) << "a new shape must not repack the weights";
+}
+
+TEST(Program, EveryFormOfAttentionDecomposes) {
+  Random random(0);
+  for (int i = 0; i < 60; ++i) {
+    Graph graph = make_graph();
+    std::vector<Tensor> inputs;
+    graph.add_output("y", add_random_attention(graph, random, [&](const Tensor& x) {
+                       inputs.push_back(x);
+                       return add_input(graph, std::to_string(inputs.size()), x.dtype(), x.shape());
+                     }));
+    ASSERT_TRUE(matches_reference(graph, {inputs}, refusing({"Attention"}))) << i;
+  }
 }
 
 // Two branches each leave the chosen backend and come back.

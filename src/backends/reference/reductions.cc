@@ -195,44 +195,4 @@ void compute(const Norm& op, Operands operands, Tensor& output) {
   });
 }
 
-void compute(const Attention& op, Operands operands, Tensor& output) {
-  const std::vector<double> q = operands[0].reals();
-  const std::vector<double> k = operands[1].reals();
-  const std::vector<double> v = operands[2].reals();
-  const int64_t heads = operands[0].shape[1];
-  const int64_t queries = operands[0].shape[2];
-  const int64_t depth = operands[0].shape[3];
-  const int64_t key_heads = operands[1].shape[1];
-  const int64_t keys = operands[1].shape[2];
-  const int64_t width = operands[2].shape[3];
-  Operand mask = operands[3];
-  if (mask.present)
-    static_cast<Strided&>(mask) = mask.broadcast_to({output.shape()[0], heads, queries, keys});
-
-  const std::vector<int64_t> kept = operands[4].integers();
-  for (int64_t row = 0; row < output.size() / width; ++row) {
-    throw_if_cancelled();
-    const int64_t query = row % queries;
-    const int64_t head = row / queries % heads;
-    const int64_t batch = row / queries / heads;
-    const int64_t first_key = (batch * key_heads + head / (heads / key_heads)) * keys;
-    const std::vector<int64_t> mask_offsets = mask.offsets(row * keys, (row + mask.present) * keys);
-    const int64_t length = kept.empty() ? keys : std::clamp<int64_t>(kept[batch] + queries, 0, keys);
-    std::vector<double> scores(length);
-    for (int64_t key = 0; key < length; ++key) {
-      const double* q_row = q.data() + row * depth;
-      scores[key] =
-          std::inner_product(q_row, q_row + depth, k.data() + (first_key + key) * depth, 0.0) * op.scale;
-      if (mask.present) scores[key] += load_real(mask.dtype, mask.data, mask_offsets[key]);
-      if (op.causal && key > query + length - queries) scores[key] = -HUGE_VAL;
-    }
-    softmax(scores, false);
-    for (int64_t column = 0; column < width; ++column) {
-      double sum = 0;
-      for (int64_t key = 0; key < length; ++key) sum += scores[key] * v[(first_key + key) * width + column];
-      output.set_real(((batch * queries + query) * heads + head) * width + column, sum);
-    }
-  }
-}
-
 }  // namespace nybble::reference

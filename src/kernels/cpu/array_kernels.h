@@ -81,32 +81,4 @@ struct ReductionKernels {
   void (*interpolate)(const Interpolation& work);
 };
 
-// Up to AttentionKernels::max_queries queries of one head, against all of its keys.
-struct AttentionBlock {
-  struct Rows {
-    const float* first;
-    int64_t stride;
-  };
-  Rows q, k, v, mask;  // The mask may be null.
-  bool mask_varies_by_key;
-  float* output;
-  int64_t output_stride;
-  int64_t queries, keys, depth, width;
-  int64_t first_query_sees;  // This many keys, and each later query one more.
-  float scale;
-
-  struct Total {
-    float maximum;  // Of the scores.
-    float sum;      // Of exp(score - maximum).
-  };
-  // If given, each query's total goes here, and its output is not divided by the sum.
-  Total* totals = nullptr;
-};
-
-struct AttentionKernels {
-  int64_t max_queries;
-  int64_t (*scratch_bytes)(int64_t depth, int64_t width);
-  void (*attend)(const AttentionBlock& block, void* scratch);
-};
-
 }  // namespace nybble::cpu

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/cpu/array_kernels.h"
+#include "kernels/cpu/attention/attention_kernels.h"
 #include "kernels/cpu/elementwise/element_kernels.h"
 #include "kernels/cpu/gemm/gemm_kernels.h"
 #include "kernels/cpu/gemm/quantized_kernels.h"

@@ -7,6 +7,7 @@ nybble_shader_enum(Reduction ir/ops.h)
 nybble_shader_enum(Pooling ir/ops.h)
 nybble_shader_enum(BatchNormMode ir/ops.h)
 nybble_shader_enum(Activation ir/gemm_ops.h)
+nybble_shader_enum(UndefinedSoftmax ir/attention_ops.h)
 nybble_shader_enum(ZeroPoints kernels/vulkan/parameters.h)
 nybble_shader_enum(EpilogueBit kernels/vulkan/parameters.h)
 

@@ -49,11 +49,6 @@ float remainder_of(float x, float y) {
 float decay(float x) { return keep_nan(x, x < -87.3 ? 0.0 : exp(x)); }
 vec4 decay(vec4 x) { return vec4(decay(x.x), decay(x.y), decay(x.z), decay(x.w)); }
 
-// Of attention's values. Keys that are all masked give NaN, and no keys give 0.
-vec4 weighted_mean(vec4 sum, float total, bool has_keys) {
-  return total == 0.0 && has_keys ? vec4(NAN) : sum / max(total, 1e-30);
-}
-
 float exponential(float x) { return x > 88.72283 ? INFINITY : decay(x); }
 
 float square_root(float x) { return x < 0.0 ? NAN : is_finite(x) ? sqrt(x) : x; }

@@ -1,26 +1,106 @@
-#include "onnx/lower/lowering.h"
+#include <algorithm>
+
+#include "onnx/lower/attention.h"
 
 namespace nybble::onnx {
 namespace {
 
-// `x` is [B,H,S,D], or [B,S,H*D]. `angles` picks [B,S,R] from a table of cosines or sines.
-template <class Angles>
-void output_rotated(Lowering& node, Value cos, Value sin, Angles angles) {
+// The node's first input, which is [B,H,S,D] or [B,S,H*D], as [B,S,H,D]. Unless the node counts the heads,
+// they have `pairs` of features each.
+Value rotary_input(const Lowering& node, const Dim& pairs) {
   const Value x = node.float_input(0, 3);
   const Dims& dims = x.dims();
-  const int64_t rotated = node.integer("rotary_embedding_dim", 0);
-  auto table = [&](Value whole) {
-    const Value rows = angles(whole, dims[x.rank() - 2]).widened();
-    return rotated > 0 ? rows.slice(rows.rank() - 1, 0, rotated / 2) : rows;
-  };
-  if (x.rank() > 4) fail(ErrorKind::InvalidModel, "the input has rank {}, not 3 or 4", x.rank());
   const int64_t heads = node.integer("num_heads", 0);
-  const Dim width = heads > 0 ? floor_div(dims[2], heads) : cos.dims().back() * 2;
-  const Value by_token = x.rank() == 4 ? x.transpose({0, 2, 1, 3})
-                                       : x.reshape({dims[0], dims[1], floor_div(dims[2], width), width});
-  const Value y =
-      rotate(by_token.widened(), table(cos), table(sin), node.flag("interleaved")).cast(x.dtype());
-  node.output(x.rank() == 4 ? y.transpose({0, 2, 1, 3}) : y.reshape(dims));
+  if (x.rank() > 4) fail(ErrorKind::InvalidModel, "the input has rank {}, not 3 or 4", x.rank());
+  if (x.rank() == 4) return swap_heads_and_tokens(x);
+  if (heads > 0 || node.integer("rotary_embedding_dim", 0) > 0) return split_heads(x, heads);
+  return x.reshape({dims[0], dims[1], floor_div(dims[2], pairs * 2), pairs * 2});
+}
+
+// How many pairs of each head turn. A table may have more columns only if the node says how many count.
+Dim rotated_pairs(const Lowering& node, Value x, Value table) {
+  const int64_t rotated = node.integer("rotary_embedding_dim", 0);
+  if (rotated < 0 || rotated % 2 != 0)
+    fail(ErrorKind::InvalidModel, "rotary_embedding_dim is {}, but must be even", rotated);
+  const Dim& columns = table.dims().back();
+  if (rotated == 0)
+    node.graph().require(Condition::Kind::Equal, columns * 2, x.dims()[3], "the rotated and the head's size");
+  node.graph().require(Condition::Kind::AtMost, rotated / 2, columns, "the columns of the rotary table");
+  return rotated > 0 ? rotated / 2 : columns;
+}
+
+void output_rotated(Lowering& node, Value x, Value cos, Value sin) {
+  const Value y = rotate(x.widened(), cos.widened(), sin.widened(), node.flag("interleaved")).cast(x.dtype());
+  node.output(node.input(0).rank() == 4 ? swap_heads_and_tokens(y) : y.reshape(node.input(0).dims()));
+}
+
+void lower_rotary_embedding(Lowering& node) {
+  const Value x = rotary_input(node, node.input(1, 2).dims().back());
+  auto angles = [&](size_t i) {
+    const Value table = node.input_of_rank(i, node.has(3) ? 2 : 3);
+    const Value rows = node.has(3) ? table.gather(0, node.input_of_rank(3, 2)) : table;
+    return rows.slice(2, 0, rotated_pairs(node, x, table));
+  };
+  output_rotated(node, x, angles(1), angles(2));
+}
+
+// ONNX Runtime takes a table's rows to be as long as the rotation, even if it has more columns.
+Value table_for(const Lowering& node, size_t i, Value x) {
+  const Value table = node.input_of_rank(i, 2);
+  const Dims dims = {table.dims()[0], rotated_pairs(node, x, table)};
+  return dims == table.dims() ? table : table.flatten(0).slice(1, 0, product(dims)).reshape(dims);
+}
+
+// It takes the positions first, and may give only the first of them.
+void lower_microsoft_rotary_embedding(Lowering& node) {
+  // ONNX Runtime applies no scale here, and a packed batch only lifts one of its checks.
+  node.ignore({"scale", "is_packed_batching"});
+  const Value x = rotary_input(node, node.input_of_rank(2, 2).dims()[1]);
+  const Value given = node.input(1).cast(DType::I64);
+  const Value positions =
+      given.rank() == 2 ? given : iota(node.graph(), x.dims()[1]).along_axis(1, 2) + given.reshape({});
+  output_rotated(node, x, table_for(node, 2, x).gather(0, positions),
+                 table_for(node, 3, x).gather(0, positions));
+}
+
+// Each token has a time, a row and a column, and each pair of features turns by one of the three.
+void lower_multimodal_rotary_embedding(Lowering& node) {
+  Graph& graph = node.graph();
+  node.ignore({"is_packed_batching"});  // As above.
+  const std::vector<int64_t> sections = node.integers("mrope_section");
+  const int64_t layout = node.integer("mrope_layout", 0);
+  if (sections.size() != 3 || std::ranges::min(sections) < 0 || (layout != 0 && layout != 1))
+    fail(ErrorKind::InvalidModel, "needs three sizes in mrope_section, and an mrope_layout of 0 or 1");
+  const Value x = rotary_input(node, node.input_of_rank(2, 2).dims()[1]);
+  const Value positions = node.input_of_rank(1, 3);
+  const Dim pairs = rotated_pairs(node, x, node.input(2));
+  graph.require(Condition::Kind::Equal, positions.dims()[0], 3, "the given and expected kinds of position");
+  graph.require(Condition::Kind::Equal, Dim(sections[0]) + sections[1] + sections[2], pairs,
+                "the sum of mrope_section and the rotated pairs");
+  const Value pair = iota(graph, pairs);
+  auto follows = [&](int64_t kind) {
+    if (layout == 0)
+      return size_scalar(graph, sections[0] + (kind - 1) * sections[1]).apply(LessOrEqual, pair);
+    return pair.apply(Remainder, 3)
+        .apply(Equal, kind)
+        .apply(And, pair < size_scalar(graph, Dim(sections[kind]) * 3));
+  };
+  auto angles = [&](size_t i) {
+    const Value all = table_for(node, i, x).gather(0, positions).widened();
+    return select(follows(2), all.pick(0, 2), select(follows(1), all.pick(0, 1), all.pick(0, 0))) *
+           node.real("scale", 1);
+  };
+  output_rotated(node, x, angles(2), angles(3));
+}
+
+// It is given the angles, and each of q and k with its halves already swapped.
+void lower_gemma_rotary_embedding(Lowering& node) {
+  const Value angles = node.input_of_rank(0, 3).unsqueeze(1);
+  for (const size_t i : {0, 1}) {
+    const Value x = node.input_of_rank(1 + 2 * i, 4);
+    node.output(i, x * angles.apply(Cos).cast(x.dtype()) +
+                       node.input_of_rank(2 + 2 * i, 4) * angles.apply(Sin).cast(x.dtype()));
+  }
 }
 
 }  // namespace
@@ -47,20 +127,10 @@ Value rotate(Value x, Value cos, Value sin, bool interleaved) {
 }
 
 void add_rotary_lowerings(Lowerings& table) {
-  table["RotaryEmbedding"] = [](Lowering& node) {
-    output_rotated(node, node.input(1, 2), node.input(2, 2), [&](Value whole, const Dim&) {
-      return node.has(3) ? whole.gather(0, node.input(3)) : whole;
-    });
-  };
-  // The same name in another domain takes the positions first, and may give only the first of them.
-  table["com.microsoft.RotaryEmbedding"] = [](Lowering& node) {
-    if (node.flag("is_packed_batching")) fail(ErrorKind::Unsupported, "packed batches are not supported");
-    output_rotated(node, node.input(2, 2), node.input(3, 2), [&](Value whole, const Dim& length) {
-      const Value given = node.input(1);
-      return whole.gather(
-          0, given.rank() == 2 ? given : iota(node.graph(), length).along_axis(1, 2) + given.reshape({}));
-    });
-  };
+  table["RotaryEmbedding"] = lower_rotary_embedding;
+  table["com.microsoft.RotaryEmbedding"] = lower_microsoft_rotary_embedding;
+  table["com.microsoft.MRotaryEmbedding"] = lower_multimodal_rotary_embedding;
+  table["com.microsoft.GemmaRotaryEmbedding"] = lower_gemma_rotary_embedding;
 }
 
 }  // namespace nybble::onnx

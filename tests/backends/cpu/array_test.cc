@@ -4,6 +4,7 @@
 
 #include "backends/cpu/cpu_check.h"
 #include "base/error.h"
+#include "support/random_attention.h"
 
 namespace nybble {
 namespace {
@@ -230,21 +231,9 @@ TEST_F(Arrays, RandomAppends) {
 }
 
 TEST_F(Arrays, RandomAttention) {
-  for (int i = 0; i < 120; ++i) {
-    const int64_t batch = between(1, 2), key_heads = between(1, 2), heads = key_heads * one_of({1, 2, 3, 7});
-    const int64_t queries = one_of({1, 1, 2, 4, 7, 17, 70}), keys = one_of({1, 6, 70, 201, 401});
-    const int64_t depth = between(1, 20), width = sometimes(3) ? between(64, 70) : between(1, 20);
-    const auto heads_first = [&](int64_t count, int64_t length, int64_t size) {
-      return transpose(graph_, input(DType::F32, {batch, length, count, size}), {0, 2, 1, 3});
-    };
-    const auto or_one = [&](int64_t size) { return sometimes(3) ? 1 : size; };
-    const NodeId mask =
-        sometimes(3) ? kAbsent
-                     : input(DType::F32, {or_one(batch), or_one(heads), or_one(queries), or_one(keys)});
-    const NodeId kept = sometimes() ? input(random_tensor(random_, DType::I32, {batch}, 0, keys)) : kAbsent;
-    const std::vector operands = {heads_first(heads, queries, depth), heads_first(key_heads, keys, depth),
-                                  heads_first(key_heads, keys, width), mask, kept};
-    ASSERT_TRUE(matches(graph_.add(Attention{0.7F, sometimes()}, operands))) << i;
+  for (int i = 0; i < 200; ++i) {
+    const auto given = [&](const Tensor& tensor) { return input(tensor); };
+    ASSERT_TRUE(matches(add_random_attention(graph_, random_, given))) << i;
   }
 }
 
@@ -254,8 +243,8 @@ TEST_F(Arrays, AttentionSurvivesMaskedFirstBlocks) {
       Tensor mask(DType::F32, {1, 1, queries, 250});
       for (int64_t i = 0; i < mask.size(); ++i) mask.set_real(i, i % 250 < 200 + i / 250 ? hidden : 0);
       const std::vector operands = {input(DType::F32, {1, 1, queries, 8}), input(DType::F32, {1, 1, 250, 8}),
-                                    input(DType::F32, {1, 1, 250, 8}), input(mask), kAbsent};
-      EXPECT_TRUE(matches(graph_.add(Attention{}, operands)));
+                                    input(DType::F32, {1, 1, 250, 8}), input(mask)};
+      EXPECT_TRUE(matches(add_attention(graph_, {}, operands)));
     }
   }
 }

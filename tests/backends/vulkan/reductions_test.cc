@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "backends/vulkan/support.h"
+#include "support/random_attention.h"
 
 namespace nybble::vulkan {
 namespace {
@@ -161,17 +162,19 @@ TEST(Attention, HeadsMasksAndLengths) {
       if (i % s.keys < s.keys * 3 / 4 || (i >= s.keys && s.masked == -FLT_MAX)) mask.set_real(i, s.masked);
     }
     test.output(
-        test.graph.add(Attention{0.7F, s.causal},
-                       {heads_second(s.heads, s.queries, s.depth), heads_second(s.key_heads, s.keys, s.depth),
-                        test.input(F32, {s.batch, s.key_heads, s.keys, s.value_depth}),
-                        s.masked == 0 ? kAbsent : test.input(mask), kAbsent}));
+        add_attention(test.graph, {.scale = 0.7F, .right_window = s.causal ? 0 : Attention::kUnbounded},
+                      {heads_second(s.heads, s.queries, s.depth), heads_second(s.key_heads, s.keys, s.depth),
+                       test.input(F32, {s.batch, s.key_heads, s.keys, s.value_depth}),
+                       s.masked == 0 ? kAbsent : test.input(mask)}));
   }
-  const NodeId keys = test.input(F32, {5, 2, 400, 8});
-  for (const bool causal : {false, true}) {
-    const NodeId kept = test.input(integers(I32, {0, 30, 129, 395, INT32_MAX}));
+  EXPECT_TRUE(test.matches(row_backends()));
+}
+
+TEST(Attention, RandomForms) {
+  Case test;
+  for (int i = 0; i < 10; ++i)
     test.output(
-        test.graph.add(Attention{0.7F, causal}, {test.input(F32, {5, 4, 5, 8}), keys, keys, kAbsent, kept}));
-  }
+        add_random_attention(test.graph, test.random, [&](const Tensor& x) { return test.input(x); }));
   EXPECT_TRUE(test.matches(row_backends()));
 }
 

@@ -1,4 +1,6 @@
+// Cuts attention into blocks for the threads. kernels/cpu/attention/attention_kernels.h has the terms.
 #include <algorithm>
+#include <cfloat>
 #include <cmath>
 
 #include "backends/cpu/operator.h"
@@ -11,6 +13,8 @@ using Total = AttentionBlock::Total;
 constexpr int kHeadAxis = 1;
 constexpr int kTokenAxis = 2;
 constexpr int64_t kPieceKeys = 192;
+// Starting above minus infinity keeps tiles that are wholly hidden from giving NaN.
+constexpr Total kEmptyTotal = {-FLT_MAX, 0};
 
 class AttentionRun {
  public:
@@ -18,50 +22,85 @@ class AttentionRun {
       : op_(op),
         kernels_(kernels),
         operands_(step.operands),
-        batches_(operands_[0].shape[0]),
-        heads_(operands_[0].shape[1]),
-        queries_(operands_[0].shape[2]),
-        depth_(operands_[0].shape[3]),
-        key_heads_(operands_[1].shape[1]),
-        most_keys_(operands_[1].shape[2]),
-        width_(operands_[2].shape[3]) {}
+        batches_(operands_[kAttentionQ].shape[0]),
+        heads_(operands_[kAttentionQ].shape[1]),
+        queries_(operands_[kAttentionQ].shape[2]),
+        depth_(operands_[kAttentionQ].shape[3]),
+        key_heads_(operands_[kAttentionK].shape[1]),
+        most_keys_(operands_[kAttentionK].shape[2]),
+        width_(operands_[kAttentionV].shape[3]) {}
 
   int64_t thread_scratch() const { return kernels_.scratch_bytes(depth_, width_); }
   int64_t shared_scratch() const {
-    return queries_ > 1 ? 0
-                        : batches_ * heads_ * ceil_div(most_keys_, kPieceKeys) *
-                              (width_ * sizeof(float) + sizeof(Total));
+    const int64_t pieces = ceil_div(std::min(most_keys_, op_.left_window + 1 + op_.right_window), kPieceKeys);
+    return queries_ > 1 ? 0 : batches_ * heads_ * pieces * (width_ * sizeof(float) + sizeof(Total));
   }
 
   void operator()(const Call& call) const { queries_ > 1 ? by_queries(call) : by_keys(call); }
 
  private:
-  int64_t keys_of(const Call& call, int64_t batch) const {
-    const int32_t* kept = call.operand<int32_t>(4);
-    return kept == nullptr ? most_keys_ : std::clamp<int64_t>(kept[batch] + queries_, 0, most_keys_);
+  struct Span {
+    int64_t position, keys, queries;
+  };
+  struct KeyRange {
+    int64_t first, count;
+  };
+
+  Span span_of(const Call& call, int64_t batch) const {
+    if (call.operands[kAttentionSpans] == nullptr) return {most_keys_ - queries_, most_keys_, queries_};
+    const int32_t* span =
+        call.operand<int32_t>(kAttentionSpans) + batch * operands_[kAttentionSpans].strides[0];
+    const int64_t queries = std::clamp<int64_t>(span[kSpanQueries], 0, queries_);
+    return {span[kSpanPosition], std::clamp<int64_t>(span[kSpanKeys], 0, queries > 0 ? most_keys_ : 0),
+            queries};
   }
 
-  // Its rows follow `axis` of the queries. It lacks their number, and the output.
-  AttentionBlock block_at(const Call& call, int64_t batch, int64_t head, int64_t query, int64_t key,
-                          int axis) const {
+  // Those that the windows of `count` queries reach.
+  KeyRange keys_for(const Span& span, int64_t query, int64_t count) const {
+    const int64_t position = span.position + query;
+    const int64_t first = std::clamp<int64_t>(position - op_.left_window, 0, span.keys);
+    return {first, std::clamp(position + count + op_.right_window, first, span.keys) - first};
+  }
+
+  Total sink_of(const Call& call, const Span& span, int64_t head) const {
+    const float* sinks = call.operand<float>(kAttentionSinks);
+    if (sinks == nullptr || span.keys == 0 || sinks[head] == -INFINITY) return kEmptyTotal;
+    return {sinks[head], std::isfinite(sinks[head]) ? 1 : NAN};
+  }
+
+  // The parts of a block that all of a sequence shares.
+  AttentionBlock block_for(const Span& span) const {
+    return {.depth = depth_,
+            .width = width_,
+            .scale = op_.scale,
+            .softcap = std::max(op_.softcap, 0.0F),
+            .fill = op_.fill.value_or(-INFINITY),
+            .hides = !op_.fill,
+            .guarded = op_.undefined == UndefinedSoftmax::Guarded,
+            .blind = op_.undefined == UndefinedSoftmax::Nan && span.keys > 0 ? NAN : 0,
+            .start = kEmptyTotal};
+  }
+
+  // Points the block at its operands, with its rows along `axis` of the queries.
+  void locate(AttentionBlock& block, const Call& call, int64_t batch, int64_t head, int64_t query,
+              int64_t key, int axis) const {
     const auto rows = [&](int slot, int64_t own_head, int64_t token, int along) -> AttentionBlock::Rows {
-      if (call.operands[slot] == nullptr) return {};
       const Shape& strides = operands_[slot].strides;
-      const int64_t first = batch * strides[0] + own_head * strides[1] + token * strides[2];
-      return {call.operand<float>(slot) + first + (slot == 3 ? key * strides[3] : 0), strides[along]};
+      return {call.operand<float>(slot) + batch * strides[0] + own_head * strides[1] + token * strides[2],
+              strides[along]};
+    };
+    const auto place = [&]<class T>(AttentionBlock::Grid<T>& grid, int slot) {
+      if (call.operands[slot] == nullptr) return;
+      const Shape& strides = operands_[slot].strides;
+      const int64_t first = batch * strides[0] + head * strides[1] + query * strides[2] + key * strides[3];
+      grid = {call.operand<T>(slot) + first, strides[axis], strides[3] != 0};
     };
     const int64_t key_head = head / (heads_ / key_heads_);
-    const int64_t keys = keys_of(call, batch) - key;
-    return {.q = rows(0, head, query, axis),
-            .k = rows(1, key_head, key, kTokenAxis),
-            .v = rows(2, key_head, key, kTokenAxis),
-            .mask = rows(3, head, query, axis),
-            .mask_varies_by_key = operands_[3].present() && operands_[3].strides[3] != 0,
-            .keys = keys,
-            .depth = depth_,
-            .width = width_,
-            .first_query_sees = op_.causal ? query + keys - queries_ + 1 : keys,
-            .scale = op_.scale};
+    block.q = rows(kAttentionQ, head, query, axis);
+    block.k = rows(kAttentionK, key_head, key, kTokenAxis);
+    block.v = rows(kAttentionV, key_head, key, kTokenAxis);
+    place(block.bias, kAttentionBias);
+    place(block.mask, kAttentionMask);
   }
 
   void by_queries(const Call& call) const {
@@ -71,12 +110,22 @@ class AttentionRun {
         const int64_t query = *task % blocks * kernels_.max_queries;
         const int64_t head = *task / blocks % heads_;
         const int64_t batch = *task / blocks / heads_;
-        AttentionBlock block = block_at(call, batch, head, query, 0, kTokenAxis);
-        block.queries = std::min(kernels_.max_queries, queries_ - query);
+        const int64_t rows = std::min(kernels_.max_queries, queries_ - query);
+        const Span span = span_of(call, batch);
+        AttentionBlock block = block_for(span);
+        block.queries = std::clamp<int64_t>(span.queries - query, 0, rows);
+        const KeyRange keys = keys_for(span, query, block.queries);
+        locate(block, call, batch, head, query, keys.first, kTokenAxis);
+        block.keys = keys.count;
+        block.begin = span.position + query - op_.left_window - keys.first;
+        block.end = span.position + query + op_.right_window + 1 - keys.first;
+        block.start = sink_of(call, span, head);
         block.output =
             reinterpret_cast<float*>(call.output) + ((batch * queries_ + query) * heads_ + head) * width_;
         block.output_stride = heads_ * width_;
-        kernels_.attend(block, call.scratch_for(tasks));
+        if (block.queries > 0) kernels_.attend(block, call.scratch_for(tasks));
+        for (int64_t row = block.queries; row < rows; ++row)
+          std::fill_n(block.output + row * block.output_stride, width_, 0.0F);
       }
     });
   }
@@ -84,9 +133,10 @@ class AttentionRun {
   // For one token, reading the keys and values is the cost. So the heads that share them go together, and
   // they are cut into pieces for the threads, in a way that does not depend on how many those are.
   void by_keys(const Call& call) const {
+    const auto pieces_of = [&](const Span& span) { return ceil_div(keys_for(span, 0, 1).count, kPieceKeys); };
     int64_t pieces = 0;
     for (int64_t batch = 0; batch < batches_; ++batch)
-      pieces = std::max(pieces, ceil_div(keys_of(call, batch), kPieceKeys));
+      pieces = std::max(pieces, pieces_of(span_of(call, batch)));
     auto* totals =
         reinterpret_cast<Total*>(call.shared_scratch);  // [batch, piece, head], as are the outputs.
     auto* outputs = reinterpret_cast<float*>(totals + batches_ * pieces * heads_);
@@ -96,9 +146,15 @@ class AttentionRun {
         const int64_t head = *task / pieces % key_heads_ * (heads_ / key_heads_);
         const int64_t batch = *task / pieces / key_heads_;
         const int64_t row = (batch * pieces + piece) * heads_ + head;
-        AttentionBlock block = block_at(call, batch, head, 0, piece * kPieceKeys, kHeadAxis);
-        block.keys = std::min(block.keys, kPieceKeys);
+        const Span span = span_of(call, batch);
+        if (piece >= pieces_of(span)) continue;
+        const KeyRange keys = keys_for(span, 0, 1);
+        AttentionBlock block = block_for(span);
+        locate(block, call, batch, head, 0, keys.first + piece * kPieceKeys, kHeadAxis);
+        block.keys = std::min(keys.count - piece * kPieceKeys, kPieceKeys);
         block.queries = heads_ / key_heads_;
+        block.begin = -block.queries;
+        block.end = block.keys;
         block.output = outputs + row * width_;
         block.output_stride = width_;
         block.totals = totals + row;
@@ -107,21 +163,25 @@ class AttentionRun {
     });
     for (int64_t i = 0; i < batches_ * heads_; ++i) {
       const int64_t row = i / heads_ * pieces * heads_ + i % heads_;
-      join(totals + row, outputs + row * width_, ceil_div(keys_of(call, i / heads_), kPieceKeys),
-           reinterpret_cast<float*>(call.output) + i * width_);
+      const Span span = span_of(call, i / heads_);
+      AttentionBlock whole = block_for(span);
+      whole.start = sink_of(call, span, i % heads_);
+      whole.output = reinterpret_cast<float*>(call.output) + i * width_;
+      join(totals + row, outputs + row * width_, pieces_of(span), whole);
     }
   }
 
-  void join(const Total* totals, const float* pieces, int64_t count, float* output) const {
-    float maximum = -INFINITY;
+  void join(const Total* totals, const float* pieces, int64_t count, const AttentionBlock& whole) const {
+    float maximum = whole.start.maximum;
     for (int64_t i = 0; i < count; ++i) maximum = std::max(maximum, totals[i * heads_].maximum);
-    float sum = 0;
+    float sum = whole.start.sum == 0 ? 0 : whole.start.sum * std::exp(whole.start.maximum - maximum);
     for (int64_t i = 0; i < count; ++i)
       sum += totals[i * heads_].sum * std::exp(totals[i * heads_].maximum - maximum);
-    std::fill_n(output, width_, 0.0F);
+    const float factor = whole.factor_for(sum);
+    std::fill_n(whole.output, width_, 0 * factor);
     for (int64_t i = 0; i < count; ++i) {
-      const float weight = std::exp(totals[i * heads_].maximum - maximum) / sum;
-      for (int64_t e = 0; e < width_; ++e) output[e] += weight * pieces[i * heads_ * width_ + e];
+      const float weight = std::exp(totals[i * heads_].maximum - maximum) * factor;
+      for (int64_t e = 0; e < width_; ++e) whole.output[e] += weight * pieces[i * heads_ * width_ + e];
     }
   }
 

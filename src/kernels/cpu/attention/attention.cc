@@ -1,4 +1,4 @@
-// Softmax is taken a block of keys at a time, rescaling what came before whenever a maximum grows.
+// attention_kernels.h explains the scheme.
 #include "kernels/cpu/elementwise/math.h"
 #include "kernels/cpu/gemm/register_tile.h"
 
@@ -7,13 +7,31 @@ namespace nybble::cpu::NYBBLE_BUILD {
 namespace {
 
 constexpr int64_t kQueries = kPanelVectors * kLanes;
-constexpr int64_t kKeys = 96;
-// Starting above minus infinity keeps blocks that are wholly masked from giving NaN.
-constexpr float kFirstMaximum = std::numeric_limits<float>::lowest();
+constexpr int64_t kKeys = 96;  // In a tile.
+constexpr hn::Rebind<uint8_t, Full<float>> kMaskBytes;
 
 int64_t scratch_bytes(int64_t depth, int64_t width) {
   return (depth + width + 2 * kKeys) * kQueries * sizeof(float) + (kKeys + width) * sizeof(void*);
 }
+
+// A scale that shrinks goes on the queries, so that their products overflow only if the scores do.
+float query_scale(const AttentionBlock& block) { return std::abs(block.scale) <= 1 ? block.scale : 1; }
+
+bool has_later_scaling(const AttentionBlock& block) {
+  return block.softcap > 0 || query_scale(block) != block.scale;
+}
+
+HWY_INLINE Floats scale_and_cap(Floats product, const AttentionBlock& block) {
+  const Floats score = hn::Mul(product, splat(query_scale(block) == block.scale ? 1 : block.scale));
+  if (block.softcap == 0) return score;
+  return hn::Mul(tanh(hn::Div(score, splat(block.softcap))), splat(block.softcap));
+}
+
+HWY_INLINE auto is_false(hn::Vec<decltype(kMaskBytes)> bytes) {
+  return hn::RebindMask(kF32, hn::Eq(hn::PromoteTo(kI32, bytes), hn::Zero(kI32)));
+}
+
+HWY_INLINE auto first_lanes(int64_t count) { return hn::FirstN(kF32, std::clamp<int64_t>(count, 0, kLanes)); }
 
 // Each lane holds a query, so softmax needs no sums across lanes, and keys and values are read in place.
 class ManyQueries {
@@ -25,34 +43,41 @@ class ManyQueries {
         queries_(static_cast<float*>(scratch)),
         outputs_(queries_ + block.depth * stride_),
         scores_(outputs_ + block.width * stride_),
-        mask_(scores_ + kKeys * stride_),
-        key_rows_(reinterpret_cast<const std::byte**>(mask_ + kKeys * stride_)),
+        grid_(scores_ + kKeys * stride_),
+        key_rows_(reinterpret_cast<const std::byte**>(grid_ + kKeys * stride_)),
         value_columns_(key_rows_ + kKeys) {}
 
   void run() {
     std::fill(queries_, block_.queries == stride_ ? queries_ : outputs_, 0.0F);
-    std::fill(outputs_, scores_, 0.0F);
-    maxima_.fill(kFirstMaximum);
+    if (block_.keys == 0) std::fill(outputs_, scores_, 0.0F);
+    maxima_.fill(block_.start.maximum);
+    sums_.fill(block_.start.sum);
     kLayout.transpose(sizeof(float),
                       {block_.q.first, block_.q.stride, queries_, stride_, block_.queries, block_.depth});
+    const Floats scale = splat(query_scale(block_));
+    for (float *q = queries_, *end = outputs_; q < end; q += kLanes) store(hn::Mul(load<float>(q), scale), q);
     for (int64_t e = 0; e < block_.width; ++e)
       value_columns_[e] = reinterpret_cast<const std::byte*>(block_.v.first + e);
-    const int64_t keys = std::min(block_.keys, block_.first_query_sees + block_.queries - 1);
-    for (int64_t first = 0; first < keys; first += kKeys) {
-      const int64_t count = std::min(kKeys, keys - first);
+    for (int64_t first = 0; first < block_.keys; first += kKeys) {
+      const int64_t count = std::min(kKeys, block_.keys - first);
       score(first, count);
-      for (int64_t lane = 0; lane < stride_; lane += kLanes) weigh(first, count, lane);
+      if (block_.mask.first != nullptr) apply_mask(first, count);
+      if (block_.bias.stride != 0) transpose_tile(block_.bias, first, count);
+      for (int64_t lane = 0; lane < stride_; lane += kLanes) {
+        apply_window(first, count, lane);
+        weigh(first, count, lane);
+      }
       mix(first, count);
     }
-    for (int64_t lane = 0; lane < stride_; lane += kLanes)
-      rescale(lane, block_.keys == 0 ? splat(0) : hn::Div(splat(1), load<float>(&sums_[lane])));
+    for (int64_t lane = 0; lane < stride_; lane += kLanes) {
+      const Floats sum = load<float>(&sums_[lane]);
+      rescale(lane, hn::IfThenElse(hn::Eq(sum, splat(0)), splat(block_.blind), hn::Div(splat(1), sum)));
+    }
     kLayout.transpose(sizeof(float),
                       {outputs_, stride_, block_.output, block_.output_stride, block_.width, block_.queries});
   }
 
  private:
-  bool mask_is_matrix() const { return block_.mask.first != nullptr && block_.mask.stride != 0; }
-
   PanelGemm product_of(const float* panel, float* sums) const {
     return {.segment_count = 1,
             .weights = reinterpret_cast<const std::byte*>(panel),
@@ -70,34 +95,66 @@ class ManyQueries {
     product.rows = key_rows_;
     product.row_count = count;
     product.segments = &all;
-    block_.depth > 0 ? kFloatGemm.multiply(product) : std::fill(scores_, mask_, 0.0F);
-    if (!mask_is_matrix()) return;
-    const bool varies = block_.mask_varies_by_key;
-    if (block_.queries != stride_) std::fill_n(mask_, count * stride_, 0.0F);
-    kLayout.transpose(sizeof(float), {block_.mask.first + (varies ? first : 0), block_.mask.stride, mask_,
-                                      stride_, block_.queries, varies ? count : 1});
+    block_.depth > 0 ? kFloatGemm.multiply(product) : std::fill(scores_, grid_, 0.0F);
+    if (!has_later_scaling(block_)) return;
+    for (float *scores = scores_, *end = scores + count * stride_; scores < end; scores += kLanes)
+      store(scale_and_cap(load<float>(scores), block_), scores);
+  }
+
+  template <class T>
+  const T* transpose_tile(const AttentionBlock::Grid<T>& grid, int64_t first, int64_t count) {
+    if (block_.queries != stride_) std::memset(grid_, 0, count * stride_ * sizeof(T));
+    kLayout.transpose(sizeof(T), {grid.at(0, first), grid.stride, grid_, stride_, block_.queries,
+                                  grid.key_stride != 0 ? count : 1});
+    return reinterpret_cast<const T*>(grid_);
+  }
+
+  void apply_mask(int64_t first, int64_t count) {
+    const AttentionBlock::Grid<uint8_t> mask = block_.mask;
+    const uint8_t* tile = mask.stride != 0 ? transpose_tile(mask, first, count) : nullptr;
+    const int64_t stride = stride_;
+    const Floats fill = splat(block_.fill);
+    float* scores = scores_;
+    for (int64_t t = 0; t < count; ++t, scores += stride) {
+      if (tile == nullptr && *mask.at(0, first + t) != 0) continue;
+      for (int64_t lane = 0; lane < stride; lane += kLanes) {
+        const auto bytes = tile == nullptr
+                               ? hn::Zero(kMaskBytes)
+                               : hn::LoadU(kMaskBytes, tile + t * mask.key_stride * stride + lane);
+        store(hn::IfThenElse(is_false(bytes), fill, load<float>(scores + lane)), scores + lane);
+      }
+    }
+  }
+
+  // Only keys at the window's two edges are seen by some of a vector's queries and not by others.
+  void apply_window(int64_t first, int64_t count, int64_t lane) {
+    const int64_t begin = block_.begin + lane - first, end = block_.end + lane - first;
+    const int64_t stride = stride_;
+    const Floats hidden = splat(-kInfinity);
+    float* scores = scores_ + lane;
+    for (int64_t t = 0; t < std::min(count, begin + kLanes - 1); ++t)
+      store(hn::IfThenElse(first_lanes(t - begin + 1), load<float>(scores + t * stride), hidden),
+            scores + t * stride);
+    for (int64_t t = std::max<int64_t>(end, 0); t < count; ++t)
+      store(hn::IfThenElse(first_lanes(t - end + 1), hidden, load<float>(scores + t * stride)),
+            scores + t * stride);
   }
 
   // Turns one vector of queries' scores into weights.
   void weigh(int64_t first, int64_t count, int64_t lane) {
     const int64_t stride = stride_;
-    const int64_t mask_step = block_.mask_varies_by_key ? 1 : 0;
-    const float* mask_row = block_.mask.first;
-    const float* mask_matrix = mask_is_matrix() ? mask_ + lane : nullptr;
-    const int64_t seen_by_all = block_.first_query_sees + lane - first;
-    const Floats scale = splat(block_.scale);
+    const AttentionBlock::Grid<float> bias = block_.bias;
+    const float* bias_tile = grid_ + lane;
     const Floats old_maximum = load<float>(&maxima_[lane]);
     float* scores = scores_ + lane;
     Floats maximum = old_maximum;
     for (int64_t t = 0; t < count; ++t) {
-      const Floats mask = mask_matrix != nullptr ? load<float>(mask_matrix + t * mask_step * stride)
-                          : mask_row != nullptr  ? splat(mask_row[(first + t) * mask_step])
-                                                 : splat(0);
-      Floats score = hn::MulAdd(load<float>(scores + t * stride), scale, mask);
-      if (t >= seen_by_all)
-        score =
-            hn::IfThenElse(hn::FirstN(kF32, std::min(t - seen_by_all + 1, kLanes)), splat(-kInfinity), score);
-      store(score, scores + t * stride);
+      Floats score = load<float>(scores + t * stride);
+      if (bias.first != nullptr) {
+        score = hn::Add(score, bias.stride != 0 ? load<float>(bias_tile + t * bias.key_stride * stride)
+                                                : splat(*bias.at(0, first + t)));
+        store(score, scores + t * stride);
+      }
       maximum = hn::Max(score, maximum);
     }
     Floats sum = splat(0);
@@ -125,14 +182,14 @@ class ManyQueries {
     product.row_count = block_.width;
     product.segments = &keys;
     product.row_step = step;
-    product.start = outputs_;
+    product.start = first > 0 ? outputs_ : nullptr;
     product.start_stride = stride_;
     kFloatGemm.multiply(product);
   }
 
   const AttentionBlock& block_;
   int64_t vectors_, stride_;
-  float *queries_, *outputs_, *scores_, *mask_;  // Each row of these has a lane for each query.
+  float *queries_, *outputs_, *scores_, *grid_;  // Each row of these has a lane for each query.
   const std::byte **key_rows_, **value_columns_;
   std::array<float, kQueries> maxima_{}, sums_{};
 };
@@ -150,23 +207,27 @@ HWY_INLINE Floats sums_of(const Floats* vectors) {
 }
 
 // Each lane holds a part of the depth, and the rows share each load of a key or a value.
-template <int kRows>
+template <int kRows, bool kCareful = false>
 class FewQueries {
  public:
-  static void run(int64_t first_query, const AttentionBlock& block) {
-    FewQueries(first_query, block).attend();
-  }
-
- private:
-  FewQueries(int64_t first_query, const AttentionBlock& block) : block_(block), first_query_(first_query) {
-    maxima_.fill(kFirstMaximum);
+  FewQueries(int64_t first_query, const AttentionBlock& block, void* scratch)
+      : block_(block), first_query_(first_query), queries_(static_cast<float*>(scratch)) {
+    maxima_.fill(block.start.maximum);
+    sums_.fill(block.start.sum);
   }
 
   void attend() {
-    for (int r = 0; r < kRows; ++r) std::fill_n(output(r), block_.width, 0.0F);
-    const int64_t keys = std::min(block_.keys, block_.first_query_sees + first_query_ + kRows - 1);
-    for (int64_t first = 0; first < keys; first += kKeys) {
-      const int64_t count = std::min(kKeys, keys - first);
+    const Floats scale = splat(query_scale(block_));
+    for (int r = 0; r < kRows; ++r) {
+      std::fill_n(output(r), block_.width, 0.0F);
+      const float* q = block_.q.first + (first_query_ + r) * block_.q.stride;
+      for_each_vector(block_.depth, [&](int64_t d, int64_t part) NYBBLE_LAMBDA {
+        store_up_to(hn::Mul(load_up_to(kF32, q + d, part), scale), queries_ + r * block_.depth + d, part);
+      });
+    }
+    const int64_t end = std::min(block_.keys, block_.end + first_query_ + kRows - 1);
+    for (int64_t first = std::max<int64_t>(block_.begin + first_query_, 0); first < end; first += kKeys) {
+      const int64_t count = std::min(kKeys, end - first);
       for (int64_t t = 0; t < count; t += kLanes) score(first + t, first + count - 1, t);
       for (int r = 0; r < kRows; ++r) weigh(r, first, count);
       int64_t e = 0;
@@ -178,18 +239,20 @@ class FewQueries {
         block_.totals[first_query_ + r] = {maxima_[r], sums_[r]};
         continue;
       }
-      for_each_vector(block_.keys == 0 ? 0 : block_.width, [&](int64_t e, int64_t part) NYBBLE_LAMBDA {
-        store_up_to(hn::Div(load_up_to(kF32, output(r) + e, part), splat(sums_[r])), output(r) + e, part);
+      const Floats factor = splat(block_.factor_for(sums_[r]));
+      for_each_vector(block_.width, [&](int64_t e, int64_t part) NYBBLE_LAMBDA {
+        store_up_to(hn::Mul(load_up_to(kF32, output(r) + e, part), factor), output(r) + e, part);
       });
     }
   }
 
+ private:
   float* output(int r) const { return block_.output + (first_query_ + r) * block_.output_stride; }
 
   // One vector of keys, in which those past `last` repeat it.
   void score(int64_t first, int64_t last, int64_t place) {
-    const float* q = block_.q.first + first_query_ * block_.q.stride;
-    const int64_t q_stride = block_.q.stride;
+    const float* q = queries_;
+    const int64_t q_stride = block_.depth;
     Floats products[kRows][kLanes];
     for (int64_t t = 0; t < kLanes; t += 2) {
       const float* keys[2] = {block_.k.first + std::min(first + t, last) * block_.k.stride,
@@ -216,21 +279,44 @@ class FewQueries {
     for (int r = 0; r < kRows; ++r) store(sums_of(products[r]), &weights_[r][place]);
   }
 
-  // Turns one row's scores into weights.
+  // Takes one vector of a row's products, from key `first + t` on, to their scores.
+  HWY_INLINE Floats finish_scores(int r, int64_t first, int64_t t, int64_t count) {
+    const int64_t query = first_query_ + r, key = first + t;
+    const auto& bias = block_.bias;
+    const auto& mask = block_.mask;
+    Floats score = load<float>(&weights_[r][t]);
+    if (has_later_scaling(block_)) score = scale_and_cap(score, block_);
+    auto seen = hn::AndNot(first_lanes(block_.begin + query - key),
+                           first_lanes(std::min(count - t, block_.end + query - key)));
+    if (mask.first != nullptr) {
+      const auto masked =
+          is_false(mask.key_stride != 0 ? load_up_to(kMaskBytes, mask.at(query, key), count - t)
+                                        : hn::Set(kMaskBytes, *mask.at(query, 0)));
+      score = hn::IfThenElse(masked, splat(block_.fill), score);
+      if (block_.hides) seen = hn::AndNot(masked, seen);
+    }
+    if (bias.first != nullptr) {
+      const Floats added =
+          bias.key_stride != 0 ? load_up_to(kF32, bias.at(query, key), count - t) : splat(*bias.at(query, 0));
+      score = hn::Add(score, added);
+      if (block_.hides) seen = hn::AndNot(hn::Eq(added, splat(-kInfinity)), seen);
+    }
+    if constexpr (kCareful) {
+      store(hn::IfThenElseZero(seen, splat(1)), &seen_[t]);
+      // The sum alone records such a score, so that the output still shows what the values hold.
+      const auto spoils = hn::AndNot(hn::Lt(score, splat(kInfinity)), seen);
+      if (!hn::AllFalse(kF32, spoils)) sums_[r] = NAN;
+      seen = hn::AndNot(spoils, seen);
+    }
+    return hn::IfThenElse(seen, score, splat(-kInfinity));
+  }
+
+  // Turns one row's products into weights.
   void weigh(int r, int64_t first, int64_t count) {
-    const int64_t query = first_query_ + r;
-    const int64_t seen = std::min(count, block_.first_query_sees + query - first);
-    const float* mask =
-        block_.mask.first == nullptr ? nullptr : block_.mask.first + query * block_.mask.stride;
     float* weights = weights_[r].data();
     Floats maximum = splat(maxima_[r]);
     for (int64_t t = 0; t < count; t += kLanes) {
-      const Floats added = mask == nullptr             ? splat(0)
-                           : block_.mask_varies_by_key ? load_up_to(kF32, mask + first + t, count - t)
-                                                       : splat(*mask);
-      const Floats score =
-          hn::IfThenElse(hn::FirstN(kF32, std::clamp<int64_t>(seen - t, 0, kLanes)),
-                         hn::MulAdd(load<float>(weights + t), splat(block_.scale), added), splat(-kInfinity));
+      const Floats score = finish_scores(r, first, t, count);
       store(score, weights + t);
       maximum = hn::Max(score, maximum);
     }
@@ -258,6 +344,7 @@ class FewQueries {
     const float* values = block_.v.first + first * stride + column;
     const float* next_keys = block_.k.first + (first + kKeys) * block_.k.stride + column;
     for (int64_t t = 0; t < count; ++t, values += stride, next_keys += block_.k.stride) {
+      if (kCareful && seen_[t] == 0) continue;
       NYBBLE_UNROLLED
       for (int v = 0; v < kVectors; ++v) {
         if (v * kLanes % 16 == 0) __builtin_prefetch(next_keys + v * kLanes, 0, 2);
@@ -276,15 +363,46 @@ class FewQueries {
 
   const AttentionBlock& block_;
   int64_t first_query_;
-  std::array<float, kRows> maxima_, sums_{}, decays_{};
+  float* queries_;  // Scaled.
+  std::array<float, kRows> maxima_, sums_, decays_{};
   std::array<std::array<float, kKeys>, kRows> weights_;
+  std::array<float, kCareful ? kKeys : 0> seen_;  // 1 or 0 for each key of the tile.
 };
+
+template <int kRows>
+struct QueryTile {
+  static void run(int64_t first_query, const AttentionBlock& block, void* scratch) {
+    FewQueries<kRows>(first_query, block, scratch).attend();
+  }
+};
+
+bool has_finite_outputs(const AttentionBlock& block, int64_t first_query, int64_t end) {
+  auto finite = hn::Eq(splat(0), splat(0));
+  for (int64_t query = first_query; query < end; ++query) {
+    const float* output = block.output + query * block.output_stride;
+    for_each_vector(block.width, [&](int64_t e, int64_t part) NYBBLE_LAMBDA {
+      finite = hn::And(finite, hn::IsFinite(load_up_to(kF32, output + e, part)));
+    });
+  }
+  return hn::AllTrue(kF32, finite);
+}
+
+bool may_need_care(const AttentionBlock& block) {
+  return block.guarded || block.begin + block.queries > 1 || block.end < block.keys ||
+         (block.hides && (block.mask.first != nullptr || block.bias.first != nullptr));
+}
 
 void attend(const AttentionBlock& block, void* scratch) {
   // The product kernel cannot step through values that are broadcast along the keys.
-  if (block.queries * 2 > kLanes && block.v.stride != 0 && block.totals == nullptr)
-    return ManyQueries(block, scratch).run();
-  for_each_tile<FewQueries, 4>(block.queries, block);
+  if (block.queries * 2 > kLanes && block.v.stride != 0 && block.totals == nullptr) {
+    ManyQueries(block, scratch).run();
+  } else {
+    for_each_tile<QueryTile, 4>(block.queries, block, scratch);
+  }
+  if (!may_need_care(block) || has_finite_outputs(block, 0, block.queries)) return;
+  for (int64_t query = 0; query < block.queries; ++query) {
+    if (!has_finite_outputs(block, query, query + 1)) FewQueries<1, true>(query, block, scratch).attend();
+  }
 }
 
 }  // namespace

@@ -5,9 +5,11 @@
 
 layout(constant_id = 2) const bool VECTOR = false;
 layout(constant_id = 3) const uint LANES = 1;  // At least the parts.
+layout(constant_id = 4) const uint UNDEFINED = 0;
 
 #include "float_runs.glsl"
 #include "lanes.glsl"
+#include "weighted_mean.glsl"
 
 layout(push_constant) uniform Parameters { uint rows, value_depth, parts; };
 

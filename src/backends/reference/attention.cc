@@ -1,0 +1,90 @@
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "backends/reference/kernels.h"
+#include "base/cancel.h"
+
+namespace nybble::reference {
+namespace {
+
+struct ScoredKey {
+  int64_t key;
+  double score;
+};
+
+// Row `row` of a bias or a mask, once broadcast to the shape of the scores.
+std::vector<double> score_row(Operand operand, const Shape& scores, int64_t row) {
+  if (!operand.present) return {};
+  static_cast<Strided&>(operand) = operand.broadcast_to(scores);
+  std::vector<double> values;
+  for (const int64_t offset : operand.offsets(row * scores[3], (row + 1) * scores[3]))
+    values.push_back(load_real(operand.dtype, operand.data, offset));
+  return values;
+}
+
+// Turns the scores into weights. Returns false if the query gives NaN whatever the values are.
+bool weigh(std::vector<ScoredKey>& seen, double sink, UndefinedSoftmax undefined) {
+  double largest = sink;
+  for (const auto [key, score] : seen) largest = std::isnan(score) ? score : std::max(largest, score);
+  double sum = std::exp(sink - largest);
+  for (const auto [key, score] : seen) sum += std::exp(score - largest);
+  const bool is_zeroed = undefined == UndefinedSoftmax::Guarded
+                             ? std::isnan(sum)
+                             : undefined == UndefinedSoftmax::Zeros && largest == -HUGE_VAL;
+  for (auto& [key, score] : seen) score = is_zeroed ? 0 : std::exp(score - largest) / sum;
+  return is_zeroed || !std::isnan(sum);
+}
+
+}  // namespace
+
+void compute(const Attention& op, Operands operands, Tensor& output) {
+  const std::vector<double> q = operands[kAttentionQ].reals();
+  const std::vector<double> k = operands[kAttentionK].reals();
+  const std::vector<double> v = operands[kAttentionV].reals();
+  const std::vector<double> sinks = operands[kAttentionSinks].reals();
+  const std::vector<int64_t> spans = operands[kAttentionSpans].integers();
+  const int64_t heads = operands[kAttentionQ].shape[1];
+  const int64_t queries = operands[kAttentionQ].shape[2];
+  const int64_t depth = operands[kAttentionQ].shape[3];
+  const int64_t key_heads = operands[kAttentionK].shape[1];
+  const int64_t keys = operands[kAttentionK].shape[2];
+  const int64_t width = operands[kAttentionV].shape[3];
+  const Shape scores = {output.shape()[0], heads, queries, keys};
+  const Shape whole = {keys - queries, keys, queries};
+
+  for (int64_t row = 0; row < output.size() / width; ++row) {
+    throw_if_cancelled();
+    const int64_t query = row % queries;
+    const int64_t head = row / queries % heads;
+    const int64_t batch = row / queries / heads;
+    const int64_t first_key = (batch * key_heads + head / (heads / key_heads)) * keys;
+    const int64_t* span = spans.empty() ? whole.data() : &spans[batch * kSpanFields];
+    const int64_t position = span[kSpanPosition] + query;
+    const int64_t length = query < span[kSpanQueries] ? std::min(span[kSpanKeys], keys) : 0;
+    const std::vector<double> bias = score_row(operands[kAttentionBias], scores, row);
+    const std::vector<double> mask = score_row(operands[kAttentionMask], scores, row);
+
+    std::vector<ScoredKey> seen;
+    for (int64_t key = 0; key < length; ++key) {
+      const bool is_masked = !mask.empty() && mask[key] == 0;
+      const double added = bias.empty() ? 0 : bias[key];
+      if (key < position - op.left_window || key > position + op.right_window ||
+          (!op.fill && (is_masked || added == -HUGE_VAL)))
+        continue;
+      const double* q_row = q.data() + row * depth;
+      double score =
+          std::inner_product(q_row, q_row + depth, k.data() + (first_key + key) * depth, 0.0) * op.scale;
+      if (op.softcap > 0) score = op.softcap * std::tanh(score / op.softcap);
+      seen.push_back({key, (is_masked ? *op.fill : score) + added});
+    }
+    const bool is_defined = length <= 0 || weigh(seen, sinks.empty() ? -HUGE_VAL : sinks[head], op.undefined);
+    for (int64_t column = 0; column < width; ++column) {
+      double sum = is_defined ? 0 : NAN;
+      for (const auto [key, weight] : seen) sum += weight * v[(first_key + key) * width + column];
+      output.set_real(((batch * queries + query) * heads + head) * width + column, sum);
+    }
+  }
+}
+
+}  // namespace nybble::reference

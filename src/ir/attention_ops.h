@@ -1,0 +1,56 @@
+// The operators that mix the tokens of a sequence.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string_view>
+
+namespace nybble {
+
+// There are B sequences, H query heads, G key heads, S queries and T keys. Head h uses key head h / (H/G).
+enum AttentionOperand : uint8_t {
+  kAttentionQ,      // [B,H,S,D]
+  kAttentionK,      // [B,G,T,D]
+  kAttentionV,      // [B,G,T,E]
+  kAttentionBias,   // Optional, of rank 4, broadcasting to [B,H,S,T].
+  kAttentionMask,   // Optional bool, likewise.
+  kAttentionSpans,  // Optional int32 [B,kSpanFields]. Without it, each sequence's is {T - S, T, S}.
+  kAttentionSinks,  // Optional [H]: the score of one more key, which every query sees and whose value is 0.
+  kAttentionOperandCount,
+};
+
+// A span says where a sequence's queries lie among its keys, and how many of each are not padding.
+enum SpanField : uint8_t {
+  kSpanPosition,  // Query s lies at key position + s. It may be negative.
+  kSpanKeys,      // Held to between 0 and T.
+  kSpanQueries,   // Held to between 0 and S. Later queries give zeros.
+  kSpanFields,
+};
+
+// What a query gives if its softmax is undefined. In a sequence with no keys, it always gives zeros.
+enum class UndefinedSoftmax {
+  Zeros,    // Where it sees no key, or only scores of minus infinity.
+  Nan,      // In the same cases.
+  Guarded,  // Its weights are zeros, also where a score is NaN or plus infinity.
+};
+
+// softmax(cap(q k^T * scale) + bias) v, as [B,S,H,E], the order in which models use it.
+//
+// A key is hidden from a query at position p if it is past the span's count or outside
+// [p - left_window, p + right_window], if its mask is false, or if its bias is minus infinity. A hidden key
+// never counts, even if it or its value is NaN or infinite.
+struct Attention {
+  static constexpr std::string_view kName = "Attention";
+  static constexpr int64_t kUnbounded = 1 << 30;  // The widest window.
+
+  float scale = 1;
+  int64_t left_window = kUnbounded;
+  int64_t right_window = kUnbounded;  // 0 is causal.
+  float softcap = 0;                  // If above 0, cap(x) = softcap * tanh(x / softcap).
+  UndefinedSoftmax undefined = UndefinedSoftmax::Zeros;
+  // For attention that a file spells out, where masking is only arithmetic. The mask and the bias then hide
+  // nothing: where the mask is false, this takes the place of cap(...).
+  std::optional<float> fill;
+};
+
+}  // namespace nybble

@@ -1,0 +1,69 @@
+// Attention on the CPU, without the matrix of scores.
+//
+// A *block* is a few queries that share their keys: neighbouring tokens of one head or, in a decoder's step,
+// the heads of one group. The caller cuts the keys down to those that the block's window reaches, so the
+// rest cost nothing. The kernel walks them a *tile* at a time, and for each tile it
+//   1. *scores*: multiplies queries by keys, and applies the cap, the mask, the window and the bias;
+//   2. *weighs*: takes exp(score - maximum), with the largest score so far as the maximum;
+//   3. *mixes*: adds the weighted values to the output, first shrinking it if the maximum grew.
+// The maximum and the sum of the weights are a query's *total*, by whose sum the output is divided at the
+// end. Totals also let threads take *pieces* of one query's keys, and join their outputs afterwards.
+//
+// With many queries, each vector lane holds a query, and both products run on the GEMM kernel. With few,
+// the lanes run along the depth of a head.
+//
+// A hidden key gets a weight of 0, which stops any finite value but not a NaN or an infinity. Testing each
+// would slow the mixing, so a query whose output is not finite is done again, *carefully*, skipping them.
+#pragma once
+
+#include <cstdint>
+
+namespace nybble::cpu {
+
+// Strides count elements.
+struct AttentionBlock {
+  struct Rows {
+    const float* first;
+    int64_t stride;
+  };
+  // An entry for each query and key. It may be null.
+  template <class T>
+  struct Grid {
+    const T* first;
+    int64_t stride;
+    int64_t key_stride;  // 0 or 1.
+
+    const T* at(int64_t query, int64_t key) const { return first + query * stride + key * key_stride; }
+  };
+  struct Total {
+    float maximum;  // Of the scores.
+    float sum;      // Of exp(score - maximum).
+  };
+
+  Rows q, k, v;
+  Grid<float> bias;
+  Grid<uint8_t> mask;
+  float* output;
+  int64_t output_stride;
+  int64_t queries, keys, depth, width;
+  int64_t begin, end;  // The first query's window, which may reach past the keys. It moves on by one a query.
+  float scale;
+  float softcap;  // 0 for none.
+  float fill;     // The score where the mask is false.
+  bool hides;     // Whether the mask and the bias hide keys, and do not only change their scores.
+  bool guarded;   // A score that is NaN or plus infinity makes all of the query's weights 0.
+  float blind;    // What the output is multiplied by if the weights' sum is 0.
+  Total start;    // Before any key: that of the sink.
+  // If given, each query's total goes here, and its output is not divided by the sum.
+  Total* totals = nullptr;
+
+  float factor_for(float sum) const { return sum > 0 ? 1 / sum : guarded ? 0 : sum == 0 ? blind : sum; }
+};
+
+struct AttentionKernels {
+  int64_t max_queries;  // In a block.
+  int64_t (*scratch_bytes)(int64_t depth, int64_t width);
+  void (*attend)(const AttentionBlock& block, void* scratch);
+};
+
+}  // namespace nybble::cpu
