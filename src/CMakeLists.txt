@@ -2,16 +2,14 @@
 set(THREADS_PREFER_PTHREAD_FLAG ON)
 find_package(Threads REQUIRED)
 
-nybble_layer(base base Threads::Threads ${CMAKE_DL_LIBS})
+add_subdirectory(base)
 nybble_layer(ir ir nybble_base)
 
-nybble_layer(reference backends/reference nybble_ir)
-add_library(nybble_norm STATIC kernels/norm.cc)
-target_link_libraries(nybble_norm PUBLIC nybble_base)
 add_subdirectory(kernels/cpu)
-add_subdirectory(kernels/cuda)
-nybble_layer(cpu backends/cpu nybble_ir nybble_cpu_kernels)
-nybble_layer(cuda backends/cuda nybble_ir nybble_cuda_kernels)
+add_subdirectory(training)
+nybble_layer(reference backends/reference nybble_ir)
+nybble_layer(cpu backends/cpu nybble_ir nybble_training)
+nybble_layer(cuda backends/cuda nybble_ir nybble_training)
 
 add_library(nybble_backends STATIC backends/registry.cc)
 target_link_libraries(nybble_backends PUBLIC nybble_cpu nybble_cuda nybble_reference)

@@ -14,12 +14,12 @@ target_include_directories(nybble_test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR
 nybble_test(harness harness nybble_harness)
 nybble_test(vulkan backends/vulkan nybble_vulkan)
 set_tests_properties(vulkan PROPERTIES LABELS slow)  # Software Vulkan compiles shaders slowly.
-nybble_test(cpu backends/cpu)
+nybble_test(cpu "backends/cpu;training/cpu")
 nybble_test(bench harness/bench nybble_bench)
 
 # The same tests run on the emulated CUDA module, and on a GPU if there is one.
-add_subdirectory(cuda_emulation)
-nybble_test(cuda cuda nybble_bench nybble_cuda_kernels)
+add_subdirectory(training/cuda_emulation)
+nybble_test(cuda training/cuda nybble_bench)
 set_tests_properties(cuda PROPERTIES ENVIRONMENT NYBBLE_CUDA_MODULE=$<TARGET_FILE:nybble_cuda_emulated>)
 add_test(NAME cuda_gpu COMMAND cuda_test --gtest_brief=1 --gtest_filter=-CudaPlan.*)
 set_tests_properties(cuda_gpu PROPERTIES SKIP_REGULAR_EXPRESSION "PASSED  ] 0 tests")

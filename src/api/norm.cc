@@ -2,7 +2,7 @@
 
 #include "api/boundary.h"
 #include "api/tensors.h"
-#include "runtime/direct_norm.h"
+#include "training/direct_norm.h"
 
 using namespace nybble;
 

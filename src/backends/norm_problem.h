@@ -2,7 +2,7 @@
 #pragma once
 
 #include "ir/channel_norm.h"
-#include "kernels/norm.h"
+#include "training/norm.h"
 
 namespace nybble {
 

@@ -1,8 +1,6 @@
 // What the processor can run, and how much of it this process may use.
 #pragma once
 
-#include <filesystem>
-#include <optional>
 #include <string>
 
 namespace nybble {
@@ -20,10 +18,7 @@ struct CpuFeatures {
 const CpuFeatures& cpu_features();
 std::string cpu_name();
 
-// The cores' worth of time that cgroups v1 or v2 allow, rounded up. `root` holds proc/ and sys/.
-std::optional<int> cgroup_core_limit(const std::filesystem::path& root);
-
-// The smaller of the affinity mask's size and the cgroup limit.
+// As many as this process's affinity and its container's limit allow.
 int usable_cores();
 
 int current_core();

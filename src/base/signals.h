@@ -3,7 +3,7 @@
 
 namespace nybble {
 
-// For a program's main thread; a library leaves signals alone. SIGINT, SIGTERM and SIGHUP still end
+// For a program's main thread; a library leaves signals alone. SIGINT, SIGTERM, SIGHUP and SIGXFSZ still end
 // the process, but one that comes during a hold cancels the thread's work and waits for the release.
 void honour_signal_holds();
 

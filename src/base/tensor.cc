@@ -1,10 +1,8 @@
 #include "base/tensor.h"
 
 #include <algorithm>
-#include <cstdlib>
 
 #include "base/arithmetic.h"
-#include "base/out_of_memory.h"
 
 namespace nybble {
 
@@ -32,12 +30,6 @@ std::string to_string(std::span<const int64_t> shape) {
   std::vector<std::string> sizes;
   for (int64_t size : shape) sizes.push_back(std::to_string(size));
   return text("[{}]", join(sizes, ","));
-}
-
-std::shared_ptr<std::byte> allocate_bytes(int64_t size) {
-  void* memory = std::aligned_alloc(64, round_up(std::max<int64_t>(size, 1), 64));
-  if (memory == nullptr) throw OutOfMemory(size);
-  return {static_cast<std::byte*>(memory), std::free};
 }
 
 Tensor::Tensor(DType dtype, Shape shape)

@@ -31,8 +31,8 @@ void print(const bench::Table& table, std::string_view indent = {}) {
   for (size_t column = 0; column < table.columns.size(); ++column) {
     if (!table.columns[column].is_number) continue;
     size_t width = 0;
-    for (const auto& row : rows) width = std::max(width, width_of(row[column]));
-    for (auto& row : rows) row[column].insert(0, width - width_of(row[column]), ' ');
+    for (const auto& row : rows) width = std::max(width, character_count(row[column]));
+    for (auto& row : rows) row[column].insert(0, width - character_count(row[column]), ' ');
   }
   print_table(rows, indent);
 }

@@ -7,16 +7,6 @@
 
 namespace nybble::cli {
 
-size_t width_of(std::string_view utf8) {
-  return std::ranges::count_if(utf8, [](char byte) { return (byte & 0xC0) != 0x80; });
-}
-
-std::string printable(std::string_view line) {
-  std::string safe(line);
-  std::ranges::replace_if(safe, [](unsigned char byte) { return byte < ' ' || byte == 0x7F; }, '?');
-  return safe;
-}
-
 void print_line(std::string_view line) { std::puts(printable(line).c_str()); }
 
 void print_note(std::string_view line) {
@@ -29,12 +19,12 @@ void print_table(const std::vector<std::vector<std::string>>& rows, std::string_
   std::vector<size_t> widths;
   for (const auto& row : rows) {
     widths.resize(std::max(widths.size(), row.size()));
-    for (size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], width_of(row[i]));
+    for (size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], character_count(row[i]));
   }
   for (const auto& row : rows) {
     std::string line(indent);
     for (size_t i = 0; i < row.size(); ++i)
-      line += row[i] + std::string(widths[i] + 2 - width_of(row[i]), ' ');
+      line += row[i] + std::string(widths[i] + 2 - character_count(row[i]), ' ');
     print_line(line.substr(0, line.find_last_not_of(' ') + 1));
   }
 }

@@ -5,11 +5,11 @@
 #include <string_view>
 #include <vector>
 
+#include "base/unicode.h"
+
 namespace nybble::cli {
 
-// Control characters are replaced, since names come from files that anyone may have made.
-std::string printable(std::string_view line);
-size_t width_of(std::string_view utf8);
+// Each prints only what is `printable`.
 void print_line(std::string_view line = {});
 void print_note(std::string_view line);
 // Pads the columns to line up.

@@ -115,7 +115,12 @@ std::vector<CaseDescription> parse_case_line(std::string_view line) {
 }
 
 std::vector<CaseDescription> parse_cases(std::string_view contents, std::string_view source) {
-  const std::string decoded = as_utf8(contents);
+  std::string decoded;
+  try {
+    decoded = as_utf8(contents);
+  } catch (const Error& error) {
+    throw error.within(std::string(source));
+  }
   std::vector<std::pair<int, std::string>> joined_lines;
   int number = 0;
   for (const std::string_view line : split(decoded, "\n")) {

@@ -4,6 +4,7 @@
 #include <charconv>
 
 #include "base/text.h"
+#include "base/unicode.h"
 
 namespace nybble::harness {
 namespace {
@@ -39,20 +40,8 @@ std::string delimited_field(std::string field, char separator) {
   return quoted + '"';
 }
 
-// The bytes in the character that starts `raw`, or 0 if XML does not allow it.
-size_t character_length(std::string_view raw) {
-  const auto lead = static_cast<unsigned char>(raw[0]);
-  if (lead < 0x80) return lead >= ' ' || lead == '\t' || lead == '\n' ? 1 : 0;
-  const size_t length = lead >= 0xF0 ? 4 : lead >= 0xE0 ? 3 : 2;
-  if (lead < 0xC2 || lead > 0xF4 || raw.size() < length) return 0;
-  char32_t code = lead & (0x7F >> length);
-  for (const char byte : raw.substr(1, length - 1)) {
-    if ((byte & 0xC0) != 0x80) return 0;
-    code = code << 6 | (byte & 0x3F);
-  }
-  const bool overlong = code < (length == 4 ? 0x10000 : length == 3 ? 0x800 : 0x80);
-  const bool reserved = (code >= 0xD800 && code < 0xE000) || code == 0xFFFE || code == 0xFFFF;
-  return overlong || reserved || code > 0x10FFFF ? 0 : length;
+bool is_barred_from_xml(char32_t code) {
+  return (code < ' ' && code != '\t' && code != '\n') || code == 0xFFFE || code == 0xFFFF;
 }
 
 }  // namespace
@@ -65,17 +54,15 @@ std::string delimited_row(const std::vector<std::string>& fields, char separator
 
 std::string escape_markup(std::string_view raw) {
   std::string escaped;
-  while (!raw.empty()) {
-    const size_t length = character_length(raw);
-    switch (raw[0]) {
+  for (const char byte : replace_characters(raw, is_barred_from_xml)) {
+    switch (byte) {
       case '&': escaped += "&amp;"; break;
       case '<': escaped += "&lt;"; break;
       case '>': escaped += "&gt;"; break;
       case '"': escaped += "&quot;"; break;
       case '\'': escaped += "&#39;"; break;
-      default: escaped += length == 0 ? "?" : raw.substr(0, length);
+      default: escaped += byte;
     }
-    raw.remove_prefix(std::max<size_t>(length, 1));
   }
   return escaped;
 }

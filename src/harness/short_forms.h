@@ -7,7 +7,7 @@
 #include <string_view>
 #include <variant>
 
-#include "kernels/norm.h"
+#include "training/norm.h"
 
 namespace nybble::harness {
 

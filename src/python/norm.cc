@@ -4,9 +4,9 @@
 #include <atomic>
 
 #include "base/pages.h"
-#include "kernels/cuda/norm.h"
 #include "python/bindings.h"
-#include "runtime/direct_norm.h"
+#include "training/cuda/norm.h"
+#include "training/direct_norm.h"
 
 namespace nybble::python {
 namespace {

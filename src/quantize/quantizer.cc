@@ -1,13 +1,12 @@
 #include "quantize/quantizer.h"
 
-#include <fnmatch.h>
-
 #include <algorithm>
 #include <cmath>
 #include <set>
 
 #include "backends/registry.h"
 #include "base/cpu_info.h"
+#include "base/glob.h"
 #include "quantize/recipe.h"
 #include "quantize/save.h"
 #include "quantize/statistics.h"
@@ -100,7 +99,7 @@ class Quantizer {
   void apply_exclusions() {
     for (const std::string& pattern : options_.exclude) {
       auto matches = [&](const onnx::NodeProto& node) {
-        return node.label() == pattern || ::fnmatch(pattern.c_str(), node.label().c_str(), 0) == 0;
+        return node.label() == pattern || matches_shell_pattern(pattern, node.label());
       };
       if (std::ranges::none_of(source_.nodes(), matches))
         fail(ErrorKind::InvalidArgument, "cannot exclude '{}': no node has such a name", pattern);

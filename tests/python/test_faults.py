@@ -72,10 +72,6 @@ def test_a_full_disk_or_a_kill_leaves_the_old_file_whole(folder, name):
 
 
 def test_a_killed_writer_leaves_no_stray_file(folder):
-    try:
-        os.close(os.open(folder, os.O_TMPFILE | os.O_WRONLY))
-    except OSError:
-        pytest.skip("this file system has no nameless files")
     assert command(folder, WRITERS["y.npy"], with_room_for(200, signal.SIG_DFL)).returncode < 0
     assert contents_of(folder / "out") == {}
 

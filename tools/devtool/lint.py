@@ -19,17 +19,22 @@ LAYER_RANKS = {
     "base": 0,
     "ir": 1,
     "kernels": 1,
-    "onnx": 2,
-    "passes": 2,
-    "backends": 2,
-    "runtime": 3,
-    "generate": 4,
-    "quantize": 5,
-    "api": 6,
-    "harness": 6,
-    "cli": 7,
-    "python": 7,
+    "training": 2,
+    "onnx": 3,
+    "passes": 3,
+    "backends": 3,
+    "runtime": 4,
+    "generate": 5,
+    "quantize": 6,
+    "api": 7,
+    "harness": 7,
+    "cli": 8,
+    "python": 8,
 }
+SYSTEM_HEADER = re.compile(
+    r"^#include <((sys|linux|mach)/.*|(dlfcn|fcntl|fnmatch|poll|pthread|sched|unistd|windows)\.h)>",
+    re.MULTILINE,
+)
 
 
 def project_files(suffixes: tuple[str, ...], within: list[Path]) -> list[Path]:
@@ -45,6 +50,9 @@ def project_includes(source: Path) -> list[str]:
 def check_layers() -> None:
     for source in project_files((".cc", ".h", ".cu", ".cuh"), [ROOT / "src"]):
         layer = source.relative_to(ROOT / "src").parts[0]
+        system = SYSTEM_HEADER.search(source.read_text())
+        if system and not source.is_relative_to(ROOT / "src/base/os"):
+            raise DevError(f"{source}: only src/base/os may include {system[1]}")
         for header in project_includes(source):
             other = header.split("/")[0]
             if other != layer and LAYER_RANKS.get(other, -1) >= LAYER_RANKS[layer]:

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "backends/backend.h"
-#include "kernels/cuda/resources.h"
+#include "training/cuda/resources.h"
 
 namespace nybble::cuda {
 

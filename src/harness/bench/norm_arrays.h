@@ -3,7 +3,7 @@
 
 #include <array>
 
-#include "kernels/norm.h"
+#include "training/norm.h"
 
 namespace nybble::bench {
 

@@ -5,7 +5,7 @@
 #include "backends/cuda/launch_timer.h"
 #include "base/clock.h"
 #include "base/pages.h"
-#include "kernels/cpu/norm.h"
+#include "training/cpu/norm.h"
 
 namespace nybble::bench {
 namespace {

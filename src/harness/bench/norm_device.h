@@ -1,8 +1,8 @@
 // The two devices that have norm kernels in both directions, as the benchmark drives them.
 #pragma once
 
-#include "kernels/norm.h"
 #include "runtime/program.h"
+#include "training/norm.h"
 
 namespace nybble::bench {
 

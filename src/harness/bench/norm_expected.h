@@ -5,7 +5,7 @@
 
 #include "harness/bench/workload.h"
 #include "harness/compare.h"
-#include "kernels/norm.h"
+#include "training/norm.h"
 
 namespace nybble::bench {
 

@@ -4,14 +4,14 @@ find_path(NYBBLE_HIGHWAY_INCLUDE hwy/highway.h REQUIRED)
 
 # The first are compiled once, the second for each vector width, and the third for each integer dot product.
 file(GLOB common_sources CONFIGURE_DEPENDS *.cc elementwise/baseline_elements.cc)
-file(GLOB simd_sources CONFIGURE_DEPENDS */*.cc)
+file(GLOB simd_sources CONFIGURE_DEPENDS */*.cc ${PROJECT_SOURCE_DIR}/src/training/cpu/simd/*.cc)
 file(GLOB integer_sources CONFIGURE_DEPENDS */integer_*.cc)
 list(REMOVE_ITEM simd_sources ${common_sources} ${integer_sources} ${CMAKE_CURRENT_SOURCE_DIR}/gemm/clipped.cc)
 set_source_files_properties(${simd_sources} PROPERTIES UNITY_GROUP simd)
 set_source_files_properties(${integer_sources} PROPERTIES UNITY_GROUP integer)
 
 add_library(nybble_cpu_kernels STATIC ${common_sources})
-target_link_libraries(nybble_cpu_kernels PUBLIC nybble_base nybble_norm)
+target_link_libraries(nybble_cpu_kernels PUBLIC nybble_base)
 target_compile_options(nybble_cpu_kernels PRIVATE -ftree-vectorize -fno-math-errno -fno-trapping-math)
 target_include_directories(nybble_cpu_kernels SYSTEM PRIVATE ${NYBBLE_HIGHWAY_INCLUDE})
 

@@ -9,6 +9,7 @@
 #include "backends/registry.h"
 #include "base/cpu_info.h"
 #include "base/files.h"
+#include "base/os/linux/cores.h"
 #include "base/thread_pool.h"
 #include "runtime/program.h"
 

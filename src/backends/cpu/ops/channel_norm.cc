@@ -1,7 +1,7 @@
 #include "backends/cpu/ops/channel_norm.h"
 
 #include "backends/norm_problem.h"
-#include "kernels/cpu/norm.h"
+#include "training/cpu/norm.h"
 
 namespace nybble::cpu {
 

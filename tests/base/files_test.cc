@@ -1,0 +1,88 @@
+#include "base/files.h"
+
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <fstream>
+#include <random>
+
+#include "base/error.h"
+#include "base/unicode.h"
+
+namespace nybble {
+namespace {
+
+namespace fs = std::filesystem;
+
+class Files : public testing::TestWithParam<size_t> {
+ protected:
+  Files() {
+    make_folders(folder_);
+    write_file(path_, std::string(GetParam(), 'a'));
+    opened_.push_back(std::make_shared<MappedFile>(path_));
+  }
+  ~Files() override { fs::remove_all(folder_); }
+
+  static void overwrite_one_byte(const fs::path& path) {
+    const fs::file_time_type before = fs::last_write_time(path);
+    std::fstream(path, std::ios::in | std::ios::out).seekp(GetParam() / 2).put('b');
+    fs::last_write_time(path, before);
+  }
+  void read() const {
+    read_files(opened_, [&] { EXPECT_EQ(std::ranges::count(opened_[0]->bytes(), 'a'), GetParam()); });
+  }
+
+  const fs::path folder_ = testing::TempDir() + text("nybble-files-{}", std::random_device()());
+  const fs::path path_ = folder_ / "file";
+  std::vector<std::shared_ptr<const MappedFile>> opened_;
+};
+
+// The larger is hashed on another thread.
+INSTANTIATE_TEST_SUITE_P(Sizes, Files, testing::Values(50'001, 4'200'001));
+
+TEST_P(Files, StayReadableWhenTouchedReplacedOrDeleted) {
+  read();
+  EXPECT_EQ(MappedFile(path_).identity(), opened_[0]->identity());
+  fs::last_write_time(path_, fs::last_write_time(path_) + std::chrono::hours(1));
+  EXPECT_NE(MappedFile(path_).identity(), opened_[0]->identity());
+  EXPECT_EQ(MappedFile(path_).digest(), opened_[0]->digest());
+  read();
+  write_file(path_, "new");
+  read();
+  fs::remove(path_);
+  read();
+}
+
+TEST_P(Files, AreRefusedWhenRewrittenWithTheSameSizeAndTime) {
+  read();
+  overwrite_one_byte(path_);
+  EXPECT_THROW(read(), Error);
+}
+
+TEST_P(Files, AreRefusedWhenRewrittenUnderAnotherName) {
+  read();
+  fs::rename(path_, folder_ / "moved");
+  overwrite_one_byte(folder_ / "moved");
+  EXPECT_THROW(read(), Error);
+  fs::resize_file(folder_ / "moved", 10);
+  EXPECT_THROW(read(), Error);
+}
+
+TEST_P(Files, GiveAnErrorWhenCutShortDuringARead) {
+  const auto cut_and_read = [&] {
+    fs::resize_file(path_, 10);
+    EXPECT_EQ(std::ranges::count(opened_[0]->bytes(), 'a'), 10);
+  };
+  EXPECT_THROW(read_files(opened_, cut_and_read), Error);
+  EXPECT_THROW(read(), Error);
+}
+
+TEST(Unicode, KeepsLettersAndDropsWhatSteersATerminal) {
+  EXPECT_EQ(printable("é日本\U0001F600 \x1b[2J\u009b\x9b\xE2\x80\xAE\xE2\x81\xA6\xE2\x80\x8F\n"),
+            "é日本\U0001F600 ?[2J??????");
+  EXPECT_EQ(from_utf16({"\x3D\xD8\x00\xDE", 4}, false), "\U0001F600");
+  EXPECT_THROW(from_utf16("\x3D\xD8", false), Error);
+}
+
+}  // namespace
+}  // namespace nybble
