@@ -40,7 +40,10 @@ add_library(failing_loader SHARED EXCLUDE_FROM_ALL faults/vulkan_loader.cc)
 target_include_directories(failing_loader SYSTEM PRIVATE ${NYBBLE_VULKAN_INCLUDE})
 target_link_libraries(failing_loader PRIVATE ${CMAKE_DL_LIBS})
 set_target_properties(failing_loader PROPERTIES OUTPUT_NAME vulkan SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY faults)
-add_dependencies(tests failing_loader)
+add_library(failing_disk SHARED EXCLUDE_FROM_ALL faults/failing_disk.cc)
+target_link_libraries(failing_disk PRIVATE ${CMAKE_DL_LIBS})
+set_target_properties(failing_disk PROPERTIES LIBRARY_OUTPUT_DIRECTORY faults)
+add_dependencies(tests failing_loader failing_disk)
 
 # A Vulkan device stays open until the process ends, so its driver's memory would be reported as leaked.
 set_tests_properties(vulkan threads PROPERTIES ENVIRONMENT ASAN_OPTIONS=detect_leaks=0)

@@ -34,7 +34,7 @@ def to_native(name: str, value: Any) -> NativeArray:
     """Copies only what is not already dense, aligned and in the machine's byte order."""
     array = np.asarray(value)
     if array.dtype.hasobject or array.itemsize not in _BITS:
-        raise InvalidArgumentError(f"input '{name}' has the unsupported type {array.dtype}")
+        raise InvalidArgumentError(f"input {name!r} has the unsupported type {array.dtype}")
     flags = array.flags
     if not (flags.c_contiguous and flags.aligned and array.dtype.isnative):
         array = np.array(array, dtype=array.dtype.newbyteorder("="), order="C")

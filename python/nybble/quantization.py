@@ -61,7 +61,7 @@ def quantize(
     """Writes a quantized copy of `model`, a path or bytes, to `output`.
 
     `calibration` is read once. It is an iterable of feeds, as `Session.run` takes them, or of bare
-    arrays if the model has one input; or else a folder of .npy or .npz files. `static_int8` needs
+    arrays if the model has one input; or else a tree of .npy or .npz files. `static_int8` needs
     it, and `int4` is more accurate with it. `min_snr` keeps the most sensitive layers in float
     until the output's SNR is that many dB; `exclude` does so by node name or glob. The other
     options are those of `nybble quantize`. A failure leaves `output` as it was.

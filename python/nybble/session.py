@@ -11,7 +11,7 @@ from typing import Any, Literal, NamedTuple, TypedDict
 
 import numpy as np
 
-from . import _native
+from . import _native, _pickling
 from ._arrays import NativeArray, dtype_named, from_native, to_native
 from .errors import FallbackWarning, InvalidArgumentError
 
@@ -192,10 +192,11 @@ class Session:
         return self._session.device()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"model": self._session.model_bytes() or self._path, "options": self._options}
+        return {**_pickling.model_state(self._session, self._path), "options": self._options}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         Session.__init__(self, state["model"], **state["options"])
+        _pickling.require_same_model(self._session, state)
 
     def _output_position(self, name: str) -> int:
         if name not in self._output_positions:

@@ -7,6 +7,7 @@
 
 #include "base/cancel.h"
 #include "base/out_of_memory.h"
+#include "base/unicode.h"
 
 namespace nybble::api {
 namespace {
@@ -32,7 +33,7 @@ nybble_status status_of(ErrorKind kind) {
 
 nybble_status report(nybble_status status, const char* message) noexcept {
   try {
-    last_error = kept_message.assign(message).c_str();
+    last_error = kept_message.assign(printable(message)).c_str();
   } catch (const std::bad_alloc&) {
     last_error = "out of memory";
   }

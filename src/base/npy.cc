@@ -108,11 +108,15 @@ Tensor parse_npy(std::string_view bytes) {
 
 Tensor read_npy(const std::filesystem::path& path) {
   const MappedFile file(path);
-  try {
-    return parse_npy(file.bytes());
-  } catch (const Error& error) {
-    throw Error(ErrorKind::InvalidArgument, error.what()).within(path.string());
-  }
+  Tensor tensor;
+  file.read([&] {
+    try {
+      tensor = parse_npy(file.bytes());
+    } catch (const Error& error) {
+      throw Error(ErrorKind::InvalidArgument, error.what()).within(path.string());
+    }
+  });
+  return tensor;
 }
 
 void write_npy(const std::filesystem::path& path, const Tensor& tensor) {

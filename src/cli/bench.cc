@@ -52,15 +52,34 @@ void check_usage(const BenchArguments& given) {
   given.outputs.check();
 }
 
+std::map<std::string, std::string_view> built_in_suites() {
+  std::map<std::string, std::string_view> paths;
+  for (const harness::SuiteFile& file : harness::suite_files()) {
+    if (file.path.starts_with("bench/")) paths[fs::path(file.path).stem()] = file.path;
+  }
+  return paths;
+}
+
 std::vector<CaseDescription> read_suite(const std::string& suite) {
   std::vector<std::string> names;
-  for (const harness::SuiteFile& file : harness::suite_files()) {
-    if (!file.path.starts_with("bench/")) continue;
-    if (names.emplace_back(fs::path(file.path).stem()) == suite) return harness::built_in_cases(file.path);
+  for (const auto& [name, path] : built_in_suites()) {
+    if (names.emplace_back(name) == suite) return harness::built_in_cases(path);
   }
   if (std::error_code ignored; !fs::exists(suite, ignored))
     throw UsageError(text("--suite takes {} or a file of cases, not '{}'", join(names, ", "), suite));
-  return harness::parse_cases(MappedFile(suite).bytes(), suite);
+  return harness::read_cases(suite);
+}
+
+// With cases, whose inputs' names are not known yet, any '=' of an --input may be the one before the path.
+std::vector<fs::path> files_read_by(const BenchArguments& given, const std::optional<onnx::Model>& model) {
+  std::vector<fs::path> paths = model ? files_read(*model, given.inputs) : std::vector<fs::path>();
+  for (const std::string& argument : model ? std::vector<std::string>() : given.inputs) {
+    for (size_t at = 0; (at = argument.find('=', at)) != std::string::npos;)
+      paths.emplace_back(argument.substr(++at));
+  }
+  if (!built_in_suites().contains(given.suite)) paths.emplace_back(given.suite);
+  paths.emplace_back(given.baseline);
+  return paths;
 }
 
 std::vector<CaseDescription> chosen_cases(const BenchArguments& given) {
@@ -87,12 +106,12 @@ std::optional<harness::NormForm> norm_form_of(const CaseDescription& entry) try 
 }
 
 std::vector<bench::Benchmark> chosen_benchmarks(const BenchArguments& given,
+                                                const std::optional<onnx::Model>& model,
                                                 const bench::ModelOptions& options) {
-  if (!given.model.empty()) {
-    const onnx::Model model = onnx::read_model(given.model);
-    onnx::Model trial = model;
+  if (model) {
+    onnx::Model trial = *model;
     apply_shapes(options.shapes, trial);  // Only to check them: other inputs may have to follow.
-    return {bench::model_benchmark(fs::path(given.model).stem(), model, options)};
+    return {bench::model_benchmark(fs::path(given.model).stem(), *model, options)};
   }
   std::vector<bench::Benchmark> benchmarks;
   for (const CaseDescription& entry : chosen_cases(given)) {
@@ -112,8 +131,9 @@ std::vector<bench::Benchmark> chosen_benchmarks(const BenchArguments& given,
 
 int list_or_save(const BenchArguments& given) {
   std::vector<std::vector<std::string>> rows;
+  std::vector<fs::path> kept = files_read_by(given, {});
   for (const CaseDescription& entry : chosen_cases(given)) {
-    if (!given.save_folder.empty()) bench::save_case(entry, given.seed, given.save_folder);
+    if (!given.save_folder.empty()) bench::save_case(entry, given.seed, given.save_folder, kept);
     rows.push_back({entry.id + ":", entry.body});
   }
   print_table(rows);
@@ -147,6 +167,9 @@ int run(const BenchArguments& given) {
 
   bench::ModelOptions options{.session = given.session.options(), .seed = static_cast<uint64_t>(given.seed)};
   options.shapes = parse_shapes(given.shapes);
+  std::optional<onnx::Model> model;
+  if (!given.model.empty()) model = onnx::read_model(given.model);
+  require_separate_files(files_read_by(given, model), given.outputs.paths());
   options.backend = make_backend(options.session.backend, options.session);
   options.given_inputs = [&](const Session& session) { return read_feeds(given.inputs, session); };
   const DeviceInfo& device = options.backend->device();
@@ -155,7 +178,7 @@ int run(const BenchArguments& given) {
   options.rotation_bytes = given.warm ? 0 : past_cache;
   bench::Report report{
       {device, options.session.precision, options.rotation_bytes}, bench::build_description(), options.seed};
-  const std::vector<bench::Benchmark> benchmarks = chosen_benchmarks(given, options);
+  const std::vector<bench::Benchmark> benchmarks = chosen_benchmarks(given, model, options);
 
   std::optional<bench::Baseline> baseline;
   std::vector<std::string> differences;

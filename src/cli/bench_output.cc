@@ -51,6 +51,12 @@ void print_kernels(const bench::CaseResult& result, const bench::Report& report,
 
 }  // namespace
 
+std::vector<std::filesystem::path> BenchOutputs::paths() const {
+  std::vector<std::filesystem::path> all(reports.begin(), reports.end());
+  all.emplace_back(trace);
+  return all;
+}
+
 void BenchOutputs::check() const {
   for (const std::string& path : reports) {
     format_for(path);

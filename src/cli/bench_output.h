@@ -1,5 +1,6 @@
 #pragma once
 
+#include <filesystem>
 #include <string>
 #include <vector>
 
@@ -13,6 +14,7 @@ struct BenchOutputs {
   std::string trace;
   bool all_kernels = false;
 
+  std::vector<std::filesystem::path> paths() const;
   void check() const;  // Throws now for what would otherwise fail after minutes of timing.
   void write(const bench::Report& report) const;
 };

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <array>
 
 #include "cli/shared_options.h"
 #include "cli/terminal.h"
@@ -50,14 +51,19 @@ std::vector<Flow> chosen_flows(const CheckArguments& arguments, const std::strin
 }
 
 std::vector<TestCase> chosen_cases(const CheckArguments& arguments) {
-  if (!arguments.onnx_cases.empty()) return onnx_folder_cases(arguments.onnx_cases);
-  if (!arguments.case_file.empty()) {
-    return described_cases(harness::parse_cases(MappedFile(arguments.case_file).bytes(), arguments.case_file),
-                           arguments.seed);
+  const std::vector<std::filesystem::path> reports(arguments.settings.reports.begin(),
+                                                   arguments.settings.reports.end());
+  require_separate_files(std::array{std::filesystem::path(arguments.case_file)}, reports);
+  if (!arguments.onnx_cases.empty()) {
+    if (!reports.empty()) require_separate_files(onnx_folder_files(arguments.onnx_cases), reports);
+    return onnx_folder_cases(arguments.onnx_cases);
   }
+  if (!arguments.case_file.empty())
+    return described_cases(harness::read_cases(arguments.case_file), arguments.seed);
   if (arguments.model.empty()) return described_cases(harness::built_in_cases("check/*"), arguments.seed);
   const auto shapes = parse_shapes(arguments.shapes);
   onnx::Model model = onnx::read_model(arguments.model);
+  require_separate_files(files_read(model, arguments.inputs), reports);
   apply_shapes(shapes, model);
   const Feeds feeds = arguments.inputs.empty()
                           ? Feeds()

@@ -87,7 +87,8 @@ int run(const QuantizeArguments& arguments) {
   onnx::Model model = onnx::read_model(arguments.model);
   apply_shapes(shapes, model);  // Only for measuring: the file keeps what it declares.
   std::optional<quantize::Samples> calibration;
-  if (!arguments.calibration.empty()) calibration = quantize::samples_from_path(arguments.calibration);
+  if (!arguments.calibration.empty())
+    calibration = quantize::samples_from_path(arguments.calibration, options.session.warn);
 
   harness::StagedProgress progress;
   options.progress = std::bind_front(&harness::StagedProgress::show, &progress);

@@ -45,20 +45,27 @@ int run(const RunArguments& arguments) {
   const auto shapes = parse_shapes(arguments.shapes);
   onnx::Model model = onnx::read_model(arguments.model);
   apply_shapes(shapes, model);
+  std::set<std::string> taken;
+  std::vector<std::filesystem::path> paths;
+  for (const onnx::ValueInfo& output : model.graph.outputs)
+    paths.push_back(std::filesystem::path(arguments.output_folder) / file_name_for(output.name, taken));
+  paths.emplace_back(arguments.trace);
+  require_separate_files(files_read(model, arguments.inputs), paths);
+
   const Session session(std::move(model), options);
   const Feeds feeds = read_feeds(arguments.inputs, session);
   const std::vector<Tensor> outputs = session.run(feeds);
 
   make_folders(arguments.output_folder);
+  // Through the new folders, a path may lead to another file than it seemed to.
+  require_separate_files(files_read(session.model(), arguments.inputs), paths);
   if (!arguments.trace.empty()) write_trace(arguments, session, feeds);
-  std::set<std::string> taken;
   std::vector<std::vector<std::string>> rows;
   for (size_t i = 0; i < outputs.size(); ++i) {
     const std::string& name = session.outputs()[i].name;
-    const auto path = std::filesystem::path(arguments.output_folder) / file_name_for(name, taken);
-    write_npy(path, outputs[i]);
+    write_npy(paths[i], outputs[i]);
     rows.push_back(
-        {name, text("{}{}", name_of(outputs[i].dtype()), to_string(outputs[i].shape())), path.string()});
+        {name, text("{}{}", name_of(outputs[i].dtype()), to_string(outputs[i].shape())), paths[i].string()});
   }
   print_table(rows);
   return 0;

@@ -9,6 +9,19 @@
 #include "cli/terminal.h"
 
 namespace nybble::cli {
+namespace {
+
+// Both a name and a path may hold '=', so the model's names decide where one ends.
+std::pair<std::string, std::string> name_and_path(const std::string& argument, const onnx::Model& model) {
+  size_t equals = argument.find('=');
+  for (const onnx::ValueInfo& input : model.graph.inputs) {
+    if (argument.starts_with(input.name + "=")) equals = std::max(equals, input.name.size());
+  }
+  if (equals == std::string::npos) throw UsageError(text("--input takes NAME=FILE.npy, not '{}'", argument));
+  return {argument.substr(0, equals), argument.substr(equals + 1)};
+}
+
+}  // namespace
 
 void SessionArguments::declare(std::vector<Option>& options) {
   std::vector<std::string> backends = backend_names();
@@ -77,18 +90,18 @@ void apply_shapes(const std::map<std::string, Shape>& shapes, onnx::Model& model
   }
 }
 
+std::vector<std::filesystem::path> files_read(const onnx::Model& model,
+                                              const std::vector<std::string>& inputs) {
+  std::vector<std::filesystem::path> paths;
+  for (const auto& file : model.files) paths.push_back(file->path());
+  for (const std::string& argument : inputs) paths.emplace_back(name_and_path(argument, model).second);
+  return paths;
+}
+
 Feeds read_feeds(const std::vector<std::string>& arguments, const Session& session) {
   Feeds feeds;
   for (const std::string& argument : arguments) {
-    // Both a name and a path may hold '=', so the model's names decide where one ends.
-    size_t equals = argument.find('=');
-    for (const onnx::ValueInfo& input : session.model().graph.inputs) {
-      if (argument.starts_with(input.name + "=")) equals = std::max(equals, input.name.size());
-    }
-    if (equals == std::string::npos)
-      throw UsageError(text("--input takes NAME=FILE.npy, not '{}'", argument));
-    const std::string name = argument.substr(0, equals);
-    const std::string path = argument.substr(equals + 1);
+    const auto [name, path] = name_and_path(argument, session.model());
     if (feeds.contains(name)) throw UsageError(text("--input gives '{}' twice", name));
     const DType wanted = onnx::dtype_of(session.input_named(name).data_type);
     const Tensor saved = read_npy(path);

@@ -26,6 +26,9 @@ Option input_option(std::vector<std::string>& target);
 std::map<std::string, Shape> parse_shapes(const std::vector<std::string>& arguments);
 // Fixes the sizes of the named inputs, which must agree with what the model declares.
 void apply_shapes(const std::map<std::string, Shape>& shapes, onnx::Model& model);
+// The model, its external data, and the files of these --input arguments.
+std::vector<std::filesystem::path> files_read(const onnx::Model& model,
+                                              const std::vector<std::string>& inputs);
 // From NAME=FILE.npy. An array of a neighbouring type is converted, with a note.
 Feeds read_feeds(const std::vector<std::string>& arguments, const Session& session);
 

@@ -25,6 +25,7 @@ std::vector<CaseDescription> parse_case_line(std::string_view line);
 // One line a case. `#` starts a comment, and an indented line continues the one before it.
 // Errors name `source` and the line.
 std::vector<CaseDescription> parse_cases(std::string_view contents, std::string_view source);
+std::vector<CaseDescription> read_cases(const std::string& path);
 
 struct Case {
   std::string model;  // An ONNX file's bytes. Its outputs have names but no types.

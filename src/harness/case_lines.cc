@@ -4,6 +4,7 @@
 #include <ranges>
 
 #include "base/error.h"
+#include "base/files.h"
 #include "harness/case.h"
 #include "harness/encoding.h"
 
@@ -139,6 +140,13 @@ std::vector<CaseDescription> parse_cases(std::string_view contents, std::string_
     }
   }
   return cases;
+}
+
+std::vector<CaseDescription> read_cases(const std::string& path) {
+  const MappedFile file(path);
+  std::string contents;
+  file.read([&] { contents = file.bytes(); });
+  return parse_cases(contents, path);
 }
 
 bool matches_glob(std::string_view glob, std::string_view name) {

@@ -112,6 +112,8 @@ Tensor read_tensor_file(const std::filesystem::path& path);
 
 // Throws, naming the tensor, unless its type is supported and its data matches its shape.
 DType check_tensor(const TensorProto& proto);
+// The bytes that its type and shape take, if the type is supported.
+std::optional<int64_t> stored_size(const TensorProto& proto);
 Tensor load_tensor(const TensorProto& proto);
 DType dtype_of(int64_t data_type);  // Throws, naming the type, if it is not supported.
 

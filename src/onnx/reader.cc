@@ -163,7 +163,8 @@ class Reader {
     tensor.file = open_external(entries["location"]);
     const std::string_view bytes = tensor.file->bytes();
     const uint64_t offset = number("offset", 0);
-    const uint64_t length = number("length", bytes.size() - std::min(offset, bytes.size()));
+    uint64_t length = number("length", 0);
+    if (length == 0) length = stored_size(tensor).value_or(0);
     if (offset > bytes.size() || length > bytes.size() - offset) {
       fail(ErrorKind::InvalidModel, "{} bytes at offset {} run past the end of '{}', which has {}", length,
            offset, entries["location"], bytes.size());
@@ -323,7 +324,13 @@ Model parse(Model model, const fs::path& path) {
 
 }  // namespace
 
-Model read_model(const fs::path& path) { return parse(over_file(path), path); }
+// A model that is replaced meanwhile is an error, since the external data may already be its successor's.
+Model read_model(const fs::path& path) {
+  Model model = over_file(path);
+  const std::shared_ptr<const MappedFile> file = model.files.front();
+  file->read([&] { model = parse(std::move(model), path); });
+  return model;
+}
 
 Model read_model_bytes(std::string bytes) {
   const auto owner = std::make_shared<const std::string>(std::move(bytes));
@@ -333,7 +340,11 @@ Model read_model_bytes(std::string bytes) {
 Tensor read_tensor_file(const fs::path& path) {
   Model holder = over_file(path);
   try {
-    return load_tensor(Reader(holder, path).read_tensor(holder.wire)).clone();
+    TensorProto proto;
+    holder.files.front()->read([&] { proto = Reader(holder, path).read_tensor(holder.wire); });
+    Tensor tensor;
+    proto.file->read([&] { tensor = load_tensor(proto).clone(); });
+    return tensor;
   } catch (const Error& error) {
     throw error.within(holder.label);
   }

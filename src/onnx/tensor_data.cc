@@ -48,6 +48,11 @@ DType dtype_of(int64_t data_type) {
   fail(ErrorKind::InvalidModel, "{} is not the number of a tensor type", data_type);
 }
 
+std::optional<int64_t> stored_size(const TensorProto& proto) {
+  const std::optional<DType> dtype = dtype_numbered(proto.data_type);
+  return dtype ? std::optional(stored_bytes(*dtype, element_count(proto.dims))) : std::nullopt;
+}
+
 DType check_tensor(const TensorProto& proto) try {
   const DType dtype = dtype_of(proto.data_type);
   const int64_t needed = stored_bytes(dtype, element_count(proto.dims));

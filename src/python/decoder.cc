@@ -4,6 +4,7 @@
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 
+#include "base/unicode.h"
 #include "python/bindings.h"
 
 namespace nybble::python {
@@ -27,7 +28,7 @@ void open_decoder(Decoder* self, nb::handle source, const std::string& backend, 
     const WithoutGil released;
     new (self) Decoder(model, options);
   }
-  for (const std::string& message : messages) warnings.append(string_from(message));
+  for (const std::string& message : messages) warnings.append(string_from(printable(message)));
 }
 
 nb::tuple step(Decoder& self, const Tokens& tokens) {

@@ -1,5 +1,6 @@
 #include "backends/registry.h"
 #include "base/signals.h"
+#include "base/unicode.h"
 #include "python/bindings.h"
 
 namespace nybble::python {
@@ -22,7 +23,7 @@ void translate(const std::exception_ptr& thrown, void*) {
     std::rethrow_exception(thrown);
   } catch (const Error& error) {
     const nb::object type = nb::module_::import_("nybble.errors").attr(exception_name(error.kind()));
-    PyErr_SetObject(type.ptr(), string_from(error.what()).ptr());
+    PyErr_SetObject(type.ptr(), string_from(printable(error.what())).ptr());
   } catch (const Cancelled&) {
     if (PyErr_Occurred() == nullptr) throw;  // Else it is what the signal handler raised.
   }

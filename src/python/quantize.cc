@@ -2,6 +2,7 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include "base/unicode.h"
 #include "harness/staged_progress.h"
 #include "python/bindings.h"
 #include "quantize/quantizer.h"
@@ -30,6 +31,11 @@ quantize::Options options_from(const nb::dict& given) {
   return options;
 }
 
+void warn_user(const std::string& message) {
+  const nb::gil_scoped_acquire acquire;
+  if (PyErr_WarnEx(PyExc_UserWarning, printable(message).c_str(), 2) != 0) throw nb::python_error();
+}
+
 // `next` returns a sample's arrays, or None at the end. They are copied: the caller may reuse them.
 quantize::Samples samples_from(nb::handle next, int64_t count) {
   auto pull = [next, position = 0]() mutable -> std::optional<quantize::Sample> {
@@ -41,7 +47,7 @@ quantize::Samples samples_from(nb::handle next, int64_t count) {
     for (auto& [name, tensor] : sample.feeds) tensor = tensor.clone();
     return sample;
   };
-  return {pull, count};
+  return {pull, count, warn_user};
 }
 
 nb::dict dict_from(const quantize::Report& report) {
@@ -67,7 +73,7 @@ nb::dict run_quantizer(nb::handle source, const nb::bytes& output, nb::handle ca
   quantize::Options options = options_from(given);
   std::optional<quantize::Samples> samples;
   if (nb::isinstance<nb::bytes>(calibration)) {
-    samples = quantize::samples_from_path(path_from(nb::borrow<nb::bytes>(calibration)));
+    samples = quantize::samples_from_path(path_from(nb::borrow<nb::bytes>(calibration)), warn_user);
   } else if (!calibration.is_none()) {
     samples = samples_from(calibration, count);
   }

@@ -1,6 +1,7 @@
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 
+#include "base/unicode.h"
 #include "python/bindings.h"
 
 namespace nybble::python {
@@ -37,7 +38,8 @@ void open_session(BoundSession* self, nb::handle source, const std::string& back
 nb::list take_warnings(BoundSession& self) {
   nb::list messages;
   const std::scoped_lock lock(self.mutex);
-  for (const std::string& message : std::exchange(self.warnings, {})) messages.append(string_from(message));
+  for (const std::string& message : std::exchange(self.warnings, {}))
+    messages.append(string_from(printable(message)));
   return messages;
 }
 
@@ -97,9 +99,17 @@ std::shared_ptr<const Program> program_of(const BoundSession& self) {
 // None if the weights are in other files.
 nb::object model_bytes(const BoundSession& self) {
   const onnx::Model& model = self.session->model();
-  for (const auto& file : model.files) file->require_unchanged();
-  if (model.files.size() > 1) return nb::none();
-  return nb::bytes(model.wire.data(), model.wire.size());
+  nb::object bytes = nb::none();
+  read_files(model.files, [&] {
+    if (model.files.size() <= 1) bytes = nb::bytes(model.wire.data(), model.wire.size());
+  });
+  return bytes;
+}
+
+nb::list file_digests(const BoundSession& self) {
+  nb::list digests;
+  for (const auto& file : self.session->model().files) digests.append(string_from(file->digest()));
+  return digests;
 }
 
 }  // namespace
@@ -112,6 +122,7 @@ void bind_session(nb::module_& module) {
       .def("take_warnings", take_warnings)
       .def("placement", [](const BoundSession& self) { return list_from(program_of(self)->placement()); })
       .def("model_bytes", model_bytes)
+      .def("file_digests", file_digests)
       .def("device", [](const BoundSession& self) { return dict_from(self.session->device()); })
       .def("graph",
            [](const BoundSession& self) { return string_from(to_string(program_of(self)->graph())); })

@@ -121,11 +121,15 @@ std::map<std::string, Tensor> parse_npz(std::string_view archive) {
 
 std::map<std::string, Tensor> read_npz(const std::filesystem::path& path) {
   const MappedFile file(path);
-  try {
-    return parse_npz(file.bytes());
-  } catch (const Error& error) {
-    throw Error(ErrorKind::InvalidArgument, error.what()).within(path.string());
-  }
+  std::map<std::string, Tensor> arrays;
+  file.read([&] {
+    try {
+      arrays = parse_npz(file.bytes());
+    } catch (const Error& error) {
+      throw Error(ErrorKind::InvalidArgument, error.what()).within(path.string());
+    }
+  });
+  return arrays;
 }
 
 }  // namespace nybble::quantize

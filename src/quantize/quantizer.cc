@@ -202,23 +202,19 @@ class Quantizer {
 
 Quantized quantize(onnx::Model source, const Options& options, const std::optional<Samples>& calibration) {
   options.validate(calibration.has_value());
-  return Quantizer(std::move(source), options).run(calibration);
+  const auto files = source.files;
+  Quantized result;
+  read_files(files, [&] { result = Quantizer(std::move(source), options).run(calibration); });
+  return result;
 }
 
 Report quantize_to_file(onnx::Model source, const std::filesystem::path& output, const Options& options,
                         const std::optional<Samples>& calibration) {
-  std::error_code ignored;
-  for (const auto& file : source.files) {
-    if (std::filesystem::equivalent(file->path(), output, ignored))
-      fail(ErrorKind::InvalidArgument, "the output would replace the float model {}", file->path().string());
-  }
-  if (std::filesystem::is_directory(output, ignored))
-    fail(ErrorKind::Io, "cannot write {}: it is a folder", output.string());
-  {
-    const AtomicFile trial(output);
-  }  // Finds a wrong path before the work rather than after.
-  Quantized result = quantize(std::move(source), options, calibration);
-  result.report.bytes_after = save_model(result.model, output, options.external_data);
+  const std::vector<std::filesystem::path> sample_files = calibration.value_or(Samples()).files;
+  check_destination(source, output, options.external_data, sample_files);  // Before the work, too.
+  Quantized result = quantize(std::move(source), options,
+                              calibration ? std::optional(refusing_zeros(*calibration)) : std::nullopt);
+  result.report.bytes_after = save_model(result.model, output, options.external_data, sample_files);
   return result.report;
 }
 

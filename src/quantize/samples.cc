@@ -1,8 +1,10 @@
 #include "quantize/samples.h"
 
 #include <algorithm>
+#include <cctype>
 #include <cmath>
 #include <random>
+#include <set>
 
 #include "base/npy.h"
 #include "quantize/npz.h"
@@ -13,6 +15,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr int64_t kGeneratedLength = 32;
+constexpr size_t kSkippedFilesNamed = 5;
 
 const onnx::TensorProto* initializer_named(const onnx::Model& model, const std::string& name) {
   const auto found = std::ranges::find(model.graph.initializers, name, &onnx::TensorProto::name);
@@ -44,34 +47,101 @@ std::optional<int64_t> table_rows(const onnx::Model& model, const std::string& i
   return rows;
 }
 
-}  // namespace
+std::string lower_extension(const fs::path& path) {
+  std::string extension = path.extension().string();
+  for (char& letter : extension) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  return extension;
+}
 
-Samples samples_from_path(const fs::path& path) {
-  std::error_code error;
+struct Listing {
   std::vector<fs::path> files;
-  if (fs::is_regular_file(path, error)) {
-    files.push_back(path);
-  } else {
-    for (const fs::directory_entry& entry : fs::directory_iterator(path, error)) {
-      const fs::path& file = entry.path();
-      const bool hidden = file.filename().string().starts_with('.');
-      if (!hidden && (file.extension() == ".npy" || file.extension() == ".npz")) files.push_back(file);
-    }
+  std::vector<std::string> skipped;
+  std::set<fs::path> folders;  // Links may lead to one twice, or in a circle.
+
+  void add_folder(const fs::path& folder) {
+    std::error_code error;
+    const std::set<fs::path> entries(fs::directory_iterator(folder, error), {});
     if (error) {
       fail(error == std::errc::no_such_file_or_directory ? ErrorKind::FileNotFound : ErrorKind::Io,
-           "cannot open the calibration data {}: {}", path.string(), error.message());
+           "cannot open the calibration data {}: {}", folder.string(), error.message());
     }
-    if (files.empty())
-      fail(ErrorKind::InvalidArgument, "the calibration folder {} has no .npy or .npz files", path.string());
+    if (!folders.insert(fs::canonical(folder, error)).second) return;
+    for (const fs::path& entry : entries) {
+      const bool is_hidden = entry.filename().string().starts_with('.');
+      if (!is_hidden && fs::is_directory(entry, error)) {
+        add_folder(entry);
+      } else if (!is_hidden && (lower_extension(entry) == ".npy" || lower_extension(entry) == ".npz")) {
+        files.push_back(entry);
+      } else {
+        skipped.push_back(entry.string());
+      }
+    }
   }
-  std::ranges::sort(files);
-  auto next = [files, position = size_t{0}]() mutable -> std::optional<Sample> {
+
+  std::string what_was_skipped() const {
+    const size_t named = std::min(skipped.size(), kSkippedFilesNamed);
+    return text("skipped {}{}, as hidden or not .npy or .npz",
+                join({skipped.begin(), skipped.begin() + static_cast<ptrdiff_t>(named)}, ", "),
+                named < skipped.size() ? text(" and {} more", skipped.size() - named) : "");
+  }
+};
+
+bool is_all_zeros(const Tensor& array) {
+  for (int64_t i = 0; i < array.size(); ++i) {
+    if (array.real(i) != 0) return false;
+  }
+  return true;
+}
+
+}  // namespace
+
+Samples samples_from_path(const fs::path& path, const Warn& warn) {
+  require_no_nul(path);
+  Listing listing;
+  if (std::error_code ignored; fs::is_regular_file(path, ignored)) {
+    listing.files.push_back(path);
+  } else {
+    listing.add_folder(path);
+  }
+  if (listing.files.empty()) {
+    fail(ErrorKind::InvalidArgument, "the calibration folder {} has no .npy or .npz files{}", path.string(),
+         listing.skipped.empty() ? "" : "; " + listing.what_was_skipped());
+  }
+  if (!listing.skipped.empty()) warn("calibration " + listing.what_was_skipped());
+  auto next = [files = listing.files, position = size_t{0}]() mutable -> std::optional<Sample> {
     if (position == files.size()) return {};
     const fs::path& file = files[position++];
     return Sample{file.string(),
-                  file.extension() == ".npz" ? read_npz(file) : Feeds{{kUnnamedArray, read_npy(file)}}};
+                  lower_extension(file) == ".npz" ? read_npz(file) : Feeds{{kUnnamedArray, read_npy(file)}}};
   };
-  return {next, std::ssize(files)};
+  return {next, std::ssize(listing.files), warn, listing.files};
+}
+
+Samples refusing_zeros(Samples samples) {
+  struct Seen {
+    bool has_only_zeros = true;
+    bool is_float_array = false;  // A lone zero is a setting, such as a bound.
+  };
+  samples.next = [next = samples.next, warn = samples.warn,
+                  inputs = std::map<std::string, Seen>()]() mutable {
+    std::optional<Sample> sample = next();
+    for (const auto& [name, array] : sample ? sample->feeds : Feeds()) {
+      if (array.size() > 0)
+        inputs[name] = {inputs[name].has_only_zeros && is_all_zeros(array),
+                        is_float(array.dtype()) && array.size() > 1};
+    }
+    if (sample || inputs.empty()) return sample;
+    if (std::ranges::all_of(inputs, [](const auto& input) { return input.second.has_only_zeros; }))
+      fail(ErrorKind::InvalidArgument,
+           "the calibration data is all zeros; it must be like the model's real inputs");
+    // It may be a first state, or a mask that hides nothing.
+    for (const auto& [name, seen] : inputs) {
+      if (seen.has_only_zeros && seen.is_float_array && name != kUnnamedArray && warn)
+        warn(text("input '{}' is all zeros in every calibration sample", name));
+    }
+    return sample;
+  };
+  return samples;
 }
 
 std::vector<onnx::ValueInfo> required_inputs(const onnx::Model& model) {

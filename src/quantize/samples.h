@@ -18,13 +18,19 @@ struct Sample {
   Feeds feeds;
 };
 
+using Warn = std::function<void(const std::string&)>;
+
 struct Samples {
   std::function<std::optional<Sample>()> next;  // Gives nothing at the end.
   int64_t count = 0;                            // 0 if unknown.
+  Warn warn;
+  std::vector<std::filesystem::path> files;
 };
 
-// One .npy or .npz file, or those of a folder in the order of their names. Each is one sample.
-Samples samples_from_path(const std::filesystem::path& path);
+// One .npy or .npz file, or those under a folder in the order of their paths. Each is one sample.
+Samples samples_from_path(const std::filesystem::path& path, const Warn& warn);
+// The same samples. At their end it throws if they were all zeros, and warns of a float input that was.
+Samples refusing_zeros(Samples samples);
 
 std::vector<onnx::ValueInfo> required_inputs(const onnx::Model& model);  // Those with no initializer.
 

@@ -5,12 +5,14 @@
 
 #include "base/arithmetic.h"
 #include "base/cancel.h"
+#include "base/os/files.h"
 #include "onnx/wire.h"
 #include "onnx/writer.h"
 
 namespace nybble::quantize {
 namespace {
 
+namespace fs = std::filesystem;
 using onnx::Field, onnx::for_each_field, onnx::Message;
 
 constexpr int64_t kLargestMessage = (int64_t{1} << 31) - 1024;
@@ -150,32 +152,88 @@ class Encoder {
   Rope external_;
 };
 
+fs::path data_path_of(const fs::path& path) { return path.string() + ".data"; }
+
+// Two files cannot be renamed at once, and the old model must never meet the new weights. So an interim
+// model, which finds the new weights under a second name, takes its place before they take the old ones'.
+void replace_model_and_data(const onnx::Model& model, const fs::path& path, AtomicFile& file,
+                            AtomicFile& data) {
+  const fs::path second_name = data_path_of(path).string() + data.finish().stem().string();
+  AtomicFile interim(path);
+  Encoder encoder(second_name.filename().string());
+  read_files(model.files, [&] { encoder.encode(model).write(interim); });
+  interim.finish();
+  std::error_code error;
+  try {
+    fs::create_hard_link(data.finish(), second_name, error);
+    if (error) write_file(second_name, MappedFile(data.finish()).bytes());  // FAT has no links.
+    os::sync_folder(path.parent_path());
+    interim.commit();
+  } catch (...) {
+    fs::remove(second_name, error);
+    throw;
+  }
+  try {
+    for (AtomicFile* next : {&data, &file}) {
+      os::sync_folder(path.parent_path());
+      next->commit();
+    }
+  } catch (const Error& failure) {
+    throw failure.within(
+        text("{} is the new model, but keeps its weights in {}", path.string(), second_name.string()));
+  }
+  os::sync_folder(path.parent_path());
+  fs::remove(second_name, error);
+}
+
 }  // namespace
 
-int64_t save_model(const onnx::Model& model, const std::filesystem::path& path, bool external_data) {
-  for (const auto& file : model.files) file->require_unchanged();
-  const std::filesystem::path data_path = path.string() + ".data";
-  Encoder encoder(external_data ? data_path.filename().string() : "");
-  const Rope rope = encoder.encode(model);
+void check_destination(const onnx::Model& model, const fs::path& path, bool external_data,
+                       std::span<const fs::path> other_inputs) {
+  std::vector outputs = {path};
+  if (external_data) outputs.push_back(data_path_of(path));
+  require_separate_files(other_inputs, outputs);
+  std::error_code ignored;
+  for (const fs::path& output : outputs) {
+    for (const auto& file : model.files) {
+      if (fs::equivalent(file->path(), output, ignored))
+        fail(ErrorKind::InvalidArgument, "the output {} would replace the float model's file {}",
+             output.string(), file->path().string());
+    }
+    if (fs::is_directory(output, ignored))
+      fail(ErrorKind::Io, "cannot write {}: it is a folder", output.string());
+    const AtomicFile trial(output);
+  }
+}
+
+int64_t save_model(const onnx::Model& model, const fs::path& path, bool external_data,
+                   std::span<const fs::path> other_inputs) {
+  Encoder encoder(external_data ? data_path_of(path).filename().string() : "");
+  Rope rope;
+  read_files(model.files, [&] { rope = encoder.encode(model); });
   if (rope.size() > kLargestMessage) {
     if (external_data) fail(ErrorKind::Unsupported, "the model is over 2 GB even without its weights");
-    return save_model(model, path, true);
+    return save_model(model, path, true, other_inputs);
   }
-  for (const auto& read : model.files) {
-    if (std::error_code ignored;
-        encoder.external_data().size() > 0 && std::filesystem::equivalent(read->path(), data_path, ignored))
-      fail(ErrorKind::InvalidArgument, "the output's weights would replace the float model's, {}",
-           data_path.string());
-  }
+  const Rope& weights = encoder.external_data();
+  check_destination(model, path, weights.size() > 0, other_inputs);
   AtomicFile file(path);
-  rope.write(file);
-  if (encoder.external_data().size() > 0) {
-    AtomicFile data(data_path);
-    encoder.external_data().write(data);
-    data.commit();  // First, so that the model never appears without it.
+  read_files(model.files, [&] { rope.write(file); });
+  file.finish();
+  if (weights.size() == 0) {
+    file.commit();
+    return rope.size();
   }
-  file.commit();
-  return rope.size() + encoder.external_data().size();
+  AtomicFile data(data_path_of(path));
+  read_files(model.files, [&] { weights.write(data); });
+  if (std::error_code ignored; fs::exists(path, ignored)) {
+    replace_model_and_data(model, path, file, data);
+  } else {
+    data.commit();  // First, so that the model never appears without it.
+    os::sync_folder(path.parent_path());
+    file.commit();
+  }
+  return rope.size() + weights.size();
 }
 
 }  // namespace nybble::quantize

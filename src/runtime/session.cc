@@ -76,7 +76,7 @@ Session::Session(onnx::Model model, std::shared_ptr<Backend> backend, SessionOpt
       std::ranges::find_if(inputs_, [](const auto& info) { return info.piece != nullptr; });
   has_container_inputs_ = container != inputs_.end();
   if (options_.admits_containers && has_container_inputs_) {
-    onnx::check_support(model_);
+    read_files(model_.files, [&] { onnx::check_support(model_); });
     std::ranges::for_each(inputs_, onnx::check_input_type);
     why_deferred_ = text("the graph's form depends on the number of tensors in input '{}'", container->name);
     return;
@@ -152,15 +152,18 @@ bool Session::serves(const Variant& variant, const Feeds& feeds) const {
 }
 
 Session::Variant Session::compile(onnx::ImportOptions assumptions) const {
-  for (const auto& file : model_.files) file->require_unchanged();
   if (options_.admits_containers && !assumptions.lengths) assumptions.lengths.emplace();
-  Graph graph = onnx::import_model(model_, evaluate_node, assumptions);
-  try {
-    optimize(graph);
-    return {std::move(assumptions), std::make_shared<const Program>(std::move(graph), backend_, options_)};
-  } catch (const Error& error) {
-    throw error.within(model_.label);
-  }
+  std::shared_ptr<const Program> program;
+  read_files(model_.files, [&] {
+    Graph graph = onnx::import_model(model_, evaluate_node, assumptions);
+    try {
+      optimize(graph);
+      program = std::make_shared<const Program>(std::move(graph), backend_, options_);
+    } catch (const Error& error) {
+      throw error.within(model_.label);
+    }
+  });
+  return {std::move(assumptions), program};
 }
 
 std::shared_ptr<const Program> Session::program_for(const Feeds& feeds, const onnx::Lengths& lengths,

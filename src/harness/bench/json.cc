@@ -198,8 +198,10 @@ Report parse_baseline(std::string_view contents) try {
 
 Report read_baseline(const std::filesystem::path& path) {
   const MappedFile file(path);
+  std::string contents;
+  file.read([&] { contents = file.bytes(); });
   try {
-    return parse_baseline(file.bytes());
+    return parse_baseline(contents);
   } catch (const Error& error) {
     throw error.within(text("{} cannot be a baseline", path.string()));
   }

@@ -191,7 +191,7 @@ Benchmark model_benchmark(const std::string& name, const onnx::Model& model, con
 }
 
 void save_case(const harness::CaseDescription& description, uint64_t seed,
-               const std::filesystem::path& folder) {
+               const std::filesystem::path& folder, std::vector<std::filesystem::path>& kept) {
   const harness::Case built = harness::build_case(description.body, seed);
   const bool is_plain = std::ranges::all_of(description.id, [](unsigned char character) {
     return std::isalnum(character) != 0 || character == '_' || character == '-' || character == '.';
@@ -200,9 +200,12 @@ void save_case(const harness::CaseDescription& description, uint64_t seed,
     fail(ErrorKind::InvalidArgument, "to be saved, a case needs a plain name, as in 'NAME: {}'",
          description.body);
   make_folders(folder / description.id);
-  write_file(folder / description.id / "model.onnx", built.model);
-  for (const auto& [name, tensor] : built.inputs)
-    write_npy(folder / description.id / (name + ".npy"), tensor);
+  std::vector paths = {folder / description.id / "model.onnx"};
+  for (const auto& [name, tensor] : built.inputs) paths.push_back(folder / description.id / (name + ".npy"));
+  require_separate_files(kept, paths);
+  kept.insert(kept.end(), paths.begin(), paths.end());
+  write_file(paths[0], built.model);
+  for (size_t i = 1; const auto& [name, tensor] : built.inputs) write_npy(paths[i++], tensor);
 }
 
 }  // namespace nybble::bench

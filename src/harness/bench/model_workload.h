@@ -25,7 +25,8 @@ Benchmark case_benchmark(const harness::CaseDescription& description, const Mode
 Benchmark model_benchmark(const std::string& name, const onnx::Model& model, const ModelOptions& options);
 
 // Writes FOLDER/ID/model.onnx, and NAME.npy beside it for each input.
+// It refuses to replace any of `kept`, and adds its own files to them.
 void save_case(const harness::CaseDescription& description, uint64_t seed,
-               const std::filesystem::path& folder);
+               const std::filesystem::path& folder, std::vector<std::filesystem::path>& kept);
 
 }  // namespace nybble::bench

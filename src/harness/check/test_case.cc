@@ -17,6 +17,28 @@ std::vector<Tensor> read_numbered(const fs::path& folder, const char* stem) {
   return tensors;
 }
 
+std::set<fs::path> case_folders(const fs::path& root) {
+  std::error_code error;
+  std::set<fs::path> folders;
+  if (fs::exists(root / "model.onnx", error)) folders.insert(root);
+  for (const fs::directory_entry& entry :
+       fs::recursive_directory_iterator(root, fs::directory_options::skip_permission_denied, error)) {
+    if (std::error_code ignored; fs::exists(entry.path() / "model.onnx", ignored))
+      folders.insert(entry.path());
+  }
+  if (error) fail(ErrorKind::FileNotFound, "cannot open {}: {}", root.string(), error.message());
+  if (folders.empty()) fail(ErrorKind::InvalidArgument, "no folder in {} has a model.onnx", root.string());
+  return folders;
+}
+
+std::set<fs::path> data_sets_in(const fs::path& folder) {
+  std::set<fs::path> sets;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
+    if (entry.path().filename().string().starts_with("test_data_set_")) sets.insert(entry.path());
+  }
+  return sets;
+}
+
 LoadedCase load_folder(const fs::path& folder) {
   LoadedCase loaded{onnx::read_model(folder / "model.onnx")};
   const onnx::GraphProto& graph = loaded.model.graph;
@@ -26,10 +48,7 @@ LoadedCase load_folder(const fs::path& folder) {
     }
   }
   const std::vector<onnx::ValueInfo> inputs = quantize::required_inputs(loaded.model);
-  std::set<fs::path> sets;
-  for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
-    if (entry.path().filename().string().starts_with("test_data_set_")) sets.insert(entry.path());
-  }
+  const std::set<fs::path> sets = data_sets_in(folder);
   if (sets.empty()) fail(ErrorKind::InvalidArgument, "{} has no test_data_set_0", folder.string());
   for (const fs::path& set : sets) {
     const std::vector<Tensor> given = read_numbered(set, "input");
@@ -61,24 +80,31 @@ std::vector<TestCase> described_cases(const std::vector<CaseDescription>& descri
 }
 
 std::vector<TestCase> onnx_folder_cases(const fs::path& root) {
-  std::error_code error;
-  std::set<fs::path> folders;
-  if (fs::exists(root / "model.onnx", error)) folders.insert(root);
-  for (const fs::directory_entry& entry :
-       fs::recursive_directory_iterator(root, fs::directory_options::skip_permission_denied, error)) {
-    if (std::error_code ignored; fs::exists(entry.path() / "model.onnx", ignored))
-      folders.insert(entry.path());
-  }
-  if (error) fail(ErrorKind::FileNotFound, "cannot open {}: {}", root.string(), error.message());
-  if (folders.empty()) fail(ErrorKind::InvalidArgument, "no folder in {} has a model.onnx", root.string());
-
   std::vector<TestCase> cases;
-  for (const fs::path& folder : folders) {
+  for (const fs::path& folder : case_folders(root)) {
     const std::string name = folder == root ? fs::canonical(root).filename() : folder.filename();
     const std::string id = folder == root ? name : folder.lexically_relative(root).string();
     cases.push_back({name, id, {}, [folder] { return load_folder(folder); }});
   }
   return cases;
+}
+
+std::vector<fs::path> onnx_folder_files(const fs::path& root) {
+  std::vector<fs::path> paths;
+  for (const fs::path& folder : case_folders(root)) {
+    paths.push_back(folder / "model.onnx");
+    try {
+      for (const fs::path& set : data_sets_in(folder)) {
+        for (const fs::directory_entry& entry : fs::recursive_directory_iterator(set))
+          paths.push_back(entry.path());
+      }
+      const onnx::Model model = onnx::read_model(folder / "model.onnx");
+      for (const auto& file : model.files) paths.push_back(file->path());
+    } catch (const std::runtime_error&) {
+      continue;  // It fails later, as its own case.
+    }
+  }
+  return paths;
 }
 
 TestCase model_case(const onnx::Model& model, const Feeds& feeds, uint64_t seed) {

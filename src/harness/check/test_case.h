@@ -33,6 +33,8 @@ struct TestCase {
 std::vector<TestCase> described_cases(const std::vector<CaseDescription>& descriptions, uint64_t seed);
 // Each folder at or under `root` that has a model.onnx, beside test_data_set_N/{input,output}_N.pb.
 std::vector<TestCase> onnx_folder_cases(const std::filesystem::path& root);
+// All that those cases read.
+std::vector<std::filesystem::path> onnx_folder_files(const std::filesystem::path& root);
 // Inputs that `feeds` lacks are generated.
 TestCase model_case(const onnx::Model& model, const Feeds& feeds, uint64_t seed);
 
