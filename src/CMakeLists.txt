@@ -3,12 +3,22 @@ set(THREADS_PREFER_PTHREAD_FLAG ON)
 find_package(Threads REQUIRED)
 
 add_subdirectory(base)
-nybble_layer(ir ir nybble_base)
+nybble_layer(device device nybble_base)
+nybble_layer(ir ir nybble_device)
 
 add_subdirectory(kernels/cpu)
 add_subdirectory(training)
 nybble_layer(reference backends/reference nybble_ir)
 nybble_layer(cpu backends/cpu nybble_ir nybble_training)
+# Weights that another build has packed are never taken from the cache on disk.
+file(GLOB_RECURSE all_sources CONFIGURE_DEPENDS *.cc *.h)
+add_custom_command(
+  OUTPUT source_digest.cc
+  COMMAND ${CMAKE_COMMAND} -DFOLDER=${CMAKE_CURRENT_SOURCE_DIR} -DOUTPUT=source_digest.cc
+          -P ${PROJECT_SOURCE_DIR}/cmake/DigestSources.cmake
+  DEPENDS ${all_sources})
+add_library(nybble_source_digest STATIC source_digest.cc)
+target_link_libraries(nybble_cpu PRIVATE nybble_source_digest)
 nybble_layer(cuda backends/cuda nybble_ir nybble_training)
 
 add_library(nybble_backends STATIC backends/registry.cc)

@@ -9,6 +9,7 @@ add_custom_target(tests)
 
 nybble_layer(test_support support nybble_generate GTest::gtest)
 set_target_properties(nybble_test_support PROPERTIES EXCLUDE_FROM_ALL ON)
+target_compile_definitions(nybble_test_support PRIVATE NYBBLE_HAS_VULKAN="${NYBBLE_VULKAN}")
 target_include_directories(nybble_test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 
 nybble_test(harness harness nybble_harness)
@@ -32,6 +33,11 @@ nybble_test(core "base;ir;runtime")
 nybble_test(session runtime/session nybble_harness)
 target_link_options(session_test PRIVATE LINKER:--wrap=__cxa_throw)
 
+# It sees only the public headers and the shared library. The harness writes its models.
+nybble_test(api api nybble nybble_harness)
+set_source_files_properties(api/models.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+target_include_directories(api_test SYSTEM PRIVATE ${NYBBLE_VULKAN_INCLUDE})
+
 add_subdirectory(fuzz)
 nybble_test(robust fuzz/robust nybble_fuzz nybble_harness)
 nybble_test(threads runtime/threads nybble_harness)
@@ -46,4 +52,4 @@ set_target_properties(failing_disk PROPERTIES LIBRARY_OUTPUT_DIRECTORY faults)
 add_dependencies(tests failing_loader failing_disk)
 
 # A Vulkan device stays open until the process ends, so its driver's memory would be reported as leaked.
-set_tests_properties(vulkan threads PROPERTIES ENVIRONMENT ASAN_OPTIONS=detect_leaks=0)
+set_tests_properties(api core vulkan threads PROPERTIES ENVIRONMENT ASAN_OPTIONS=detect_leaks=0)

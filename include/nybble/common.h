@@ -71,6 +71,7 @@ enum {
   NYBBLE_DEVICE_CPU = 1,
   NYBBLE_DEVICE_CUDA = 2,
   NYBBLE_DEVICE_CUDA_HOST = 3,  // Pinned memory, which the CPU can read.
+  NYBBLE_DEVICE_VULKAN = 7,     // Then a tensor's `data` is a nybble_buffer.
 };
 
 // Where a tensor's memory is.

@@ -3,7 +3,8 @@
 // A function that can fail returns a status; nybble_last_error then gives the cause, and a handle
 // that it was to make is NULL. Each handle has a destroy function, which accepts NULL. A struct or
 // string that a handle returns lasts as long as the handle, and such structs may gain fields at
-// their end. What is passed in is not used after the call, a session's warning handler aside.
+// their end. What is passed in is not used after the call, a session's warning handler and a
+// future's callbacks aside.
 #pragma once
 
 // NOLINTBEGIN(modernize-use-using): this is C.
@@ -65,6 +66,8 @@ typedef struct nybble_warning_handler {
   void* context;
 } nybble_warning_handler;
 
+typedef struct nybble_vulkan_device nybble_vulkan_device;  // See nybble/vulkan.h.
+
 typedef struct nybble_session_options {
   size_t size;                  // sizeof(nybble_session_options)
   const char* backend;          // NULL or "auto" takes a real GPU if there is one, else the CPU.
@@ -75,11 +78,18 @@ typedef struct nybble_session_options {
   bool strict;  // A node that computes on tensor data may not leave the backend.
   nybble_warning_handler warnings;
   nybble_cancellation cancellation;  // Of the load alone.
+  const nybble_vulkan_device*
+      vulkan_device;  // The application's own, in place of `device_index` and `variant`.
 } nybble_session_options;
 
 typedef struct nybble_run_options {
   size_t size;  // sizeof(nybble_run_options)
   nybble_cancellation cancellation;
+  bool on_device;  // The outputs that nybble allocates stay in the memory of the session's device.
+  // For nybble_session_run_async: called on nybble's thread once the future is ready. It must not destroy
+  // the session.
+  void (*done)(void* context);
+  void* done_context;
 } nybble_run_options;
 
 // ---- Sessions
@@ -113,8 +123,56 @@ NYBBLE_API const nybble_tensor_info* nybble_session_input(const nybble_session* 
 NYBBLE_API size_t nybble_session_output_count(const nybble_session* session);
 NYBBLE_API const nybble_tensor_info* nybble_session_output(const nybble_session* session, size_t index);
 
-// ---- Running. Tensors are in host memory. Those that are dense, and aligned to their element size,
-// are used in place; any other is copied.
+typedef struct nybble_metadata_entry {
+  const char* key;
+  const char* value;
+} nybble_metadata_entry;
+
+// What the file says of itself. A string that it lacks is "".
+typedef struct nybble_metadata {
+  const char* producer;
+  const char* producer_version;
+  const char* domain;
+  const char* description;
+  const char* graph_name;
+  int64_t version;
+  const nybble_metadata_entry* custom;  // Sorted by key.
+  size_t custom_count;
+} nybble_metadata;
+
+NYBBLE_API const nybble_metadata* nybble_session_metadata(const nybble_session* session);
+
+typedef struct nybble_named_shape {
+  const char* name;
+  int32_t ndim;
+  const int64_t* shape;
+} nybble_named_shape;
+
+// Plans and compiles ahead for inputs of these shapes. An input of one declared shape need not be named.
+NYBBLE_API nybble_status nybble_session_prepare(const nybble_session* session,
+                                                const nybble_named_shape* shapes, size_t shape_count,
+                                                const nybble_run_options* options);
+
+// ---- Device memory
+
+// Memory on a session's device, which every session on that device can use. It may outlast them all.
+typedef struct nybble_buffer nybble_buffer;
+
+// Uninitialised. For a session on the CPU it is host memory.
+NYBBLE_API nybble_status nybble_buffer_create(const nybble_session* session, size_t byte_count,
+                                              nybble_buffer** buffer);
+// Describes a dense tensor at the start of the buffer, and points to `shape`. On a GPU its `byte_offset`
+// may be set to a multiple of 256, and it takes up its size rounded up to 32 bytes.
+NYBBLE_API nybble_tensor nybble_buffer_tensor(const nybble_buffer* buffer, nybble_dtype dtype, int32_t ndim,
+                                              const int64_t* shape);
+// A run that is using it keeps the memory until it ends.
+NYBBLE_API void nybble_buffer_destroy(nybble_buffer* buffer);
+
+// Between two tensors of one type and shape, each on the host or on a device. Returns when it is done.
+NYBBLE_API nybble_status nybble_tensor_copy(const nybble_tensor* to, const nybble_tensor* from);
+
+// ---- Running. Tensors are on the host or the session's device. Those on the host that are dense, and
+// aligned to their element size, are used in place; any other is copied.
 
 typedef struct nybble_named_tensor {
   const char* name;
@@ -137,6 +195,20 @@ NYBBLE_API nybble_status nybble_session_run_into(const nybble_session* session,
                                                  const nybble_named_tensor* inputs, size_t input_count,
                                                  const nybble_named_tensor* outputs, size_t output_count,
                                                  const nybble_run_options* options);
+
+// A run that goes on in the background. Those of one session run in the order in which they were started.
+typedef struct nybble_future nybble_future;
+
+// Inputs on the host are copied first; those on the device must stay as they are until the future is ready.
+// The options' callbacks are called on nybble's thread. Destroying the session cancels its runs.
+NYBBLE_API nybble_status nybble_session_run_async(const nybble_session* session,
+                                                  const nybble_named_tensor* inputs, size_t input_count,
+                                                  const nybble_run_options* options, nybble_future** future);
+NYBBLE_API bool nybble_future_ready(const nybble_future* future);
+// Returns the run's status, and hands over its outputs, which it can do once.
+NYBBLE_API nybble_status nybble_future_wait(nybble_future* future, nybble_outputs** outputs);
+// Cancels the run if it has not ended, and waits for that, so that no callback comes afterwards.
+NYBBLE_API void nybble_future_destroy(nybble_future* future);
 
 // ---- Placement
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <map>
 #include <memory>
 #include <stdexcept>
 #include <string>
@@ -48,26 +49,49 @@ constexpr nybble_dtype dtype_of() {
   return {code, 8 * sizeof(T), 1};
 }
 
-// Names the caller's dense array in host memory, for use as an input or an output.
+// Names a tensor, for use as an input or an output: the caller's dense array in host memory, or any that
+// is described, such as a DeviceTensor or an Output.
 class Binding {
  public:
   Binding(std::string name, const void* data, nybble_dtype dtype, std::vector<int64_t> shape)
-      : name_(std::move(name)), data_(const_cast<void*>(data)), dtype_(dtype), shape_(std::move(shape)) {}
+      : name_(std::move(name)),
+        tensor_{const_cast<void*>(data),
+                {NYBBLE_DEVICE_CPU, 0},
+                static_cast<int32_t>(shape.size()),
+                dtype,
+                nullptr,
+                nullptr,
+                0},
+        shape_(std::move(shape)) {}
   template <class T>
   Binding(std::string name, const T* data, std::vector<int64_t> shape)
       : Binding(std::move(name), data, dtype_of<T>(), std::move(shape)) {}
+  Binding(std::string name, const nybble_tensor& tensor)
+      : name_(std::move(name)), tensor_(tensor), shape_(tensor.shape, tensor.shape + tensor.ndim) {}
 
   nybble_named_tensor get() const {
-    const auto ndim = static_cast<int32_t>(shape_.size());
-    return {name_.c_str(), {data_, {NYBBLE_DEVICE_CPU, 0}, ndim, dtype_, shape_.data(), nullptr, 0}};
+    nybble_named_tensor named{name_.c_str(), tensor_};
+    named.tensor.shape = shape_.data();
+    return named;
   }
 
  private:
   std::string name_;
-  void* data_;
-  nybble_dtype dtype_;
+  nybble_tensor tensor_;
   std::vector<int64_t> shape_;
 };
+
+// The elements of a tensor on the host or on a device.
+template <class T>
+std::vector<T> to_vector(const nybble_tensor& tensor) {
+  size_t count = 1;
+  for (int32_t axis = 0; axis < tensor.ndim; ++axis) count *= static_cast<size_t>(tensor.shape[axis]);
+  std::vector<T> values(count);
+  const nybble_tensor target{
+      values.data(), {NYBBLE_DEVICE_CPU, 0}, tensor.ndim, dtype_of<T>(), tensor.shape, nullptr, 0};
+  check(nybble_tensor_copy(&target, &tensor));
+  return values;
+}
 
 // One result, which lasts as long as its Outputs.
 class Output {
@@ -86,6 +110,9 @@ class Output {
   T* data() const {
     if (tensor().dtype.code != dtype_of<T>().code || tensor().dtype.bits != dtype_of<T>().bits)
       throw Error(NYBBLE_INVALID_ARGUMENT, "output '" + std::string(name()) + "' has another element type");
+    if (tensor().device.type != NYBBLE_DEVICE_CPU)
+      throw Error(NYBBLE_INVALID_ARGUMENT,
+                  "output '" + std::string(name()) + "' is on a device; use to_vector");
     return static_cast<T*>(tensor().data);
   }
 
@@ -148,6 +175,45 @@ inline DeviceList devices() {
   return {detail::own(nybble_device_list_destroy, nybble_device_list_create), nybble_device_list_get};
 }
 
+// A tensor in the memory of a session's device.
+class DeviceTensor {
+ public:
+  // Uninitialised.
+  DeviceTensor(const nybble_session* session, nybble_dtype dtype, std::vector<int64_t> shape)
+      : dtype_(dtype),
+        shape_(std::move(shape)),
+        buffer_(detail::own(nybble_buffer_destroy, nybble_buffer_create, session, byte_count())) {}
+
+  nybble_tensor tensor() const {
+    return nybble_buffer_tensor(buffer_.get(), dtype_, static_cast<int32_t>(shape_.size()), shape_.data());
+  }
+
+ private:
+  size_t byte_count() const {
+    size_t count = (dtype_.bits + 7U) / 8;
+    for (const int64_t size : shape_) count *= static_cast<size_t>(size);
+    return count;
+  }
+
+  nybble_dtype dtype_;
+  std::vector<int64_t> shape_;
+  detail::Owner<nybble_buffer> buffer_;
+};
+
+// Cancels its run if it goes before that has ended.
+class Future {
+ public:
+  explicit Future(detail::Owner<nybble_future> handle) : handle_(std::move(handle)) {}
+
+  bool ready() const { return nybble_future_ready(handle_.get()); }
+  Outputs get() {
+    return {detail::own(nybble_outputs_destroy, nybble_future_wait, handle_.get()), nybble_outputs_get};
+  }
+
+ private:
+  detail::Owner<nybble_future> handle_;
+};
+
 class Session {
  public:
   explicit Session(const std::string& path, const SessionOptions& options = {})
@@ -166,8 +232,32 @@ class Session {
   std::vector<nybble_tensor_info> outputs() const {
     return detail::items<nybble_tensor_info>(get(), nybble_session_output);
   }
+  const nybble_metadata& metadata() const { return *nybble_session_metadata(get()); }
   Placement placement() const {
     return {detail::own(nybble_placement_destroy, nybble_placement_create, get()), nybble_placement_get};
+  }
+
+  void prepare(const std::map<std::string, std::vector<int64_t>>& shapes,
+               const RunOptions& options = {}) const {
+    std::vector<nybble_named_shape> named;
+    for (const auto& [name, shape] : shapes)
+      named.push_back({name.c_str(), static_cast<int32_t>(shape.size()), shape.data()});
+    check(nybble_session_prepare(get(), named.data(), named.size(), &options));
+  }
+
+  template <class T>
+  DeviceTensor to_device(const T* data, const std::vector<int64_t>& shape) const {
+    DeviceTensor placed(get(), dtype_of<T>(), shape);
+    const Binding source("", data, shape);
+    const nybble_tensor to = placed.tensor(), from = source.get().tensor;
+    check(nybble_tensor_copy(&to, &from));
+    return placed;
+  }
+
+  Future run_async(const std::vector<Binding>& inputs, const RunOptions& options = {}) const {
+    const auto sources = detail::tensors(inputs);
+    return Future(detail::own(nybble_future_destroy, nybble_session_run_async, get(), sources.data(),
+                              sources.size(), &options));
   }
 
   Outputs run(const std::vector<Binding>& inputs, const RunOptions& options = {}) const {

@@ -15,8 +15,10 @@ from .errors import (
     MissingFileError,
     UnsupportedError,
 )
+from .metadata import Metadata
 from .quantization import LayerReport, QuantizationReport, quantize
 from .session import Device, NodeArg, NodePlacement, Session, devices
+from .tensor import Tensor
 
 __all__ = [
     "Decoder",
@@ -28,11 +30,13 @@ __all__ = [
     "InvalidArgumentError",
     "InvalidModelError",
     "LayerReport",
+    "Metadata",
     "MissingFileError",
     "NodeArg",
     "NodePlacement",
     "QuantizationReport",
     "Session",
+    "Tensor",
     "UnsupportedError",
     "__version__",
     "devices",

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import operator
 import os
 import warnings
 from collections.abc import Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypedDict
@@ -14,6 +16,8 @@ import numpy as np
 from . import _native, _pickling
 from ._arrays import NativeArray, dtype_named, from_native, to_native
 from .errors import FallbackWarning, InvalidArgumentError
+from .metadata import Metadata
+from .tensor import Tensor
 
 ModelSource = str | os.PathLike[str] | bytes | bytearray | memoryview
 
@@ -27,7 +31,11 @@ class NodeArg:
     shape: list[int | str | None]
 
 
-class NodePlacement(TypedDict):
+class _Nested(TypedDict, total=False):
+    body: list[NodePlacement]  # The nodes within a branch or loop that the data decides.
+
+
+class NodePlacement(_Nested):
     """Where one node of the model runs."""
 
     name: str
@@ -79,12 +87,22 @@ class _Declaration(NamedTuple):
         kind = f"optional({kind})" if self.is_optional else kind
         return NodeArg(self.name, kind, [] if self.is_sequence else self.shape)
 
-    def native(self, value: Any) -> NativeArray | list[NativeArray] | None:
+    def native(self, value: Any, device: Device) -> _native._Datum:
         if value is None and (self.is_optional or self.is_sequence):
             return None
         if self.is_sequence and isinstance(value, list | tuple):
-            return [to_native(self.name, self._typed(piece)) for piece in value]
-        return to_native(self.name, self._typed(value))
+            return [self._piece(piece, device) for piece in value]
+        return self._piece(value, device)
+
+    def _piece(self, value: Any, device: Device) -> NativeArray | _native.Tensor:
+        if not isinstance(value, Tensor):
+            return to_native(self.name, self._typed(value))
+        if value._tensor.is_on_host() and device["kind"] != "cpu":
+            raise InvalidArgumentError(
+                f"input '{self.name}' is on the host, but the session is on {device['backend']} "
+                f"device {device['index']}; pass its numpy(), or move it with to_device"
+            )
+        return value._tensor
 
     def _typed(self, value: Any) -> Any:
         """Lists and Python numbers have no type of their own, so they take the input's."""
@@ -99,10 +117,19 @@ def _node_args(infos: list[tuple[Any, ...]]) -> list[NodeArg]:
     return [_Declaration(*info).node_arg() for info in infos]
 
 
-def _output_from(native: NativeArray | list[NativeArray] | None) -> Any:
+def _output_from(native: _native._Datum, device: Device) -> Any:
     if isinstance(native, tuple):
         return from_native(native)
-    return None if native is None else [from_native(piece) for piece in native]
+    if isinstance(native, list):
+        return [_output_from(piece, device) for piece in native]
+    return None if native is None else Tensor(native, device)
+
+
+def _snapshot(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return [_snapshot(piece) for piece in value]
+    is_kept = isinstance(value, Tensor) or value is None or type(value) in (int, float, bool)
+    return value if is_kept else np.array(value)
 
 
 class Session:
@@ -141,6 +168,10 @@ class Session:
             "device": device,
             "variant": variant,
         }
+        self._device = self._session.device()
+        self._workers: dict[
+            int, ThreadPoolExecutor
+        ] = {}  # By process, since a fork has no threads.
         inputs = self._session.inputs() + self._session.optional_inputs()
         self._inputs = {info[0]: _Declaration(*info) for info in inputs}
         self._output_positions = {info[0]: i for i, info in enumerate(self._session.outputs())}
@@ -151,10 +182,13 @@ class Session:
         output_names: Sequence[str] | None,
         input_feed: Mapping[str, Any],
         run_options: None = None,
+        *,
+        on_device: bool = False,
     ) -> list[Any]:
         """Returns the named outputs, or all of them for None. The GIL is released meanwhile.
 
         A tensor is an array, a sequence a list of arrays, and an optional without a value None.
+        A `Tensor` on the session's device serves as an array, and `on_device` gives such.
         """
         if run_options is not None:
             raise InvalidArgumentError("run_options must be None")
@@ -164,12 +198,46 @@ class Session:
             raise TypeError("the keys of input_feed must be names")
         positions = [self._output_position(name) for name in output_names or ()]
         natives = {
-            name: self._inputs[name].native(value) if name in self._inputs else None
+            name: self._inputs[name].native(value, self._device) if name in self._inputs else None
             for name, value in input_feed.items()
         }
-        outputs = [_output_from(output) for output in self._session.run(natives)]
+        results = self._session.run(natives, bool(on_device))
+        outputs = [_output_from(result, self._device) for result in results]
         self._warn()
         return [outputs[i] for i in positions] if positions else outputs
+
+    def run_async(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Any],
+        *,
+        on_device: bool = False,
+    ) -> Future[list[Any]]:
+        """Starts `run` on the session's own thread, which takes its runs in order.
+
+        Arrays are copied first, so the caller may reuse them at once. The future holds any error.
+        """
+        feeds = {name: _snapshot(value) for name, value in input_feed.items()}
+        worker = self._workers.setdefault(os.getpid(), ThreadPoolExecutor(1, "nybble"))
+        return worker.submit(self.run, output_names, feeds, on_device=on_device)
+
+    def prepare(self, shapes: Mapping[str, Sequence[int]] | None = None) -> None:
+        """Plans and compiles ahead for inputs of these shapes, so that their first run is quick.
+
+        An input of one declared shape need not be named.
+        """
+        sizes = {name: [operator.index(n) for n in shape] for name, shape in (shapes or {}).items()}
+        self._session.prepare(sizes)
+        self._warn()
+
+    def to_device(self, array: Any) -> Tensor:
+        """Copies an array, or a `Tensor` on another device, to the session's device."""
+        given = array._tensor if isinstance(array, Tensor) else to_native("array", array)
+        return Tensor(self._session.to_device(given), self._device)
+
+    @property
+    def metadata(self) -> Metadata:
+        return Metadata(*self._session.metadata())
 
     def get_inputs(self) -> list[NodeArg]:
         """The inputs that `run` needs."""

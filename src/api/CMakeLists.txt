@@ -1,4 +1,7 @@
 file(GLOB sources CONFIGURE_DEPENDS *.cc)
+if(NOT NYBBLE_VULKAN)
+  list(FILTER sources EXCLUDE REGEX vulkan.cc$)
+endif()
 add_library(nybble SHARED ${sources})
 add_library(nybble::nybble ALIAS nybble)
 target_include_directories(nybble PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)

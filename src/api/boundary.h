@@ -3,10 +3,16 @@
 
 #include <cstddef>
 
+#include "base/cancel.h"
 #include "base/error.h"
 #include "nybble/common.h"
 
 namespace nybble::api {
+
+class SessionDestroyed : public Cancelled {
+ public:
+  const char* what() const noexcept override { return "the session was destroyed before the run ended"; }
+};
 
 // Call it from a catch block. It keeps the message for nybble_last_error.
 nybble_status status_of_current_exception() noexcept;

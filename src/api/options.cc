@@ -13,6 +13,7 @@ SessionOptions session_options_from(const nybble_session_options& given) {
   if (given.variant != nullptr) options.variant = given.variant;
   options.threads = given.threads;
   options.precision = given.precision == NYBBLE_PRECISION_FAST ? Precision::Fast : Precision::Exact;
+  if (given.vulkan_device != nullptr) options.accelerator = given.vulkan_device->device;
   options.strict = given.strict;
   if (given.warnings.report != nullptr) {
     options.warn = [handler = given.warnings](const std::string& message) {

@@ -4,6 +4,10 @@
 #include "nybble/nybble.h"
 #include "runtime/options.h"
 
+struct nybble_vulkan_device {
+  std::shared_ptr<const nybble::Device> device;
+};
+
 namespace nybble::api {
 
 SessionOptions session_options_from(const nybble_session_options& given);

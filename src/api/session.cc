@@ -22,10 +22,23 @@ api::DescribedTensor::DescribedTensor(const onnx::ValueInfo& value, bool optiona
 }
 
 nybble_session::nybble_session(onnx::Model model, const SessionOptions& options)
-    : session(std::move(model), options), device(session.device()) {
+    : session(std::move(model), options),
+      device(session.device()),
+      metadata(onnx::metadata_of(session.model())) {
   for (const onnx::ValueInfo& input : session.inputs()) inputs.emplace_back(input, false);
   for (const onnx::ValueInfo& input : session.optional_inputs()) inputs.emplace_back(input, true);
   for (const onnx::ValueInfo& output : session.outputs()) outputs.emplace_back(output, false);
+  for (const auto& [key, value] : metadata.custom) custom_metadata.push_back({key.c_str(), value.c_str()});
+  described_metadata = {metadata.producer.c_str(),   metadata.producer_version.c_str(),
+                        metadata.domain.c_str(),     metadata.description.c_str(),
+                        metadata.graph_name.c_str(), metadata.version,
+                        custom_metadata.data(),      custom_metadata.size()};
+}
+
+const Device* nybble_session::device_for_tensors() const {
+  if (session.accelerator() != nullptr && session.device().backend != "vulkan")
+    fail(ErrorKind::Unsupported, "tensors cannot stay on a {} device", session.device().backend);
+  return session.accelerator();
 }
 
 namespace {
@@ -59,6 +72,26 @@ void nybble_session_destroy(nybble_session* session) { delete session; }
 
 const nybble_device_info* nybble_session_device(const nybble_session* session) {
   return session == nullptr ? nullptr : session->device.info();
+}
+
+const nybble_metadata* nybble_session_metadata(const nybble_session* session) {
+  return session == nullptr ? nullptr : &session->described_metadata;
+}
+
+nybble_status nybble_session_prepare(const nybble_session* session, const nybble_named_shape* shapes,
+                                     size_t shape_count, const nybble_run_options* options) {
+  return api::guarded([&] {
+    const CancelScope scope = api::watch(api::read_options(options).cancellation);
+    std::map<std::string, Shape> named;
+    for (const auto& [name, ndim, sizes] :
+         std::span(shape_count > 0 ? api::required(shapes, "shapes") : shapes, shape_count)) {
+      if (ndim < 0 || ndim > kMaxRank)
+        fail(ErrorKind::InvalidArgument, "ndim must be from 0 to {}, but is {}", kMaxRank, ndim);
+      if (ndim > 0) api::required(sizes, "a shape");
+      named[api::required(name, "a name")].assign(sizes, sizes + ndim);
+    }
+    api::required(session, "session")->session.prepare(named);
+  });
 }
 
 size_t nybble_session_input_count(const nybble_session* session) {

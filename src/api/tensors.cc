@@ -4,7 +4,9 @@
 #include <array>
 #include <utility>
 
+#include "api/buffer.h"
 #include "base/arithmetic.h"
+#include "device/device.h"
 
 namespace nybble::api {
 namespace {
@@ -113,19 +115,46 @@ bool View::is_dense() const {
 }
 
 bool View::is_plain() const {
+  if (buffer) return true;
   return data != nullptr && reinterpret_cast<uintptr_t>(data) % size_of(dtype) == 0 && !is_packed(dtype) &&
          is_dense();
 }
 
 bool View::overlaps(const View& other) const {
+  if (buffer != other.buffer) return false;
   const auto range = [](const View& view) {
     const auto [low, high] = extent_of(view);
-    const auto start = reinterpret_cast<uintptr_t>(view.data);
+    const auto start = reinterpret_cast<uintptr_t>(view.data) + view.offset;
     return std::pair(start + low, start + high);
   };
   const auto a = range(*this);
   const auto b = range(other);
   return std::max(a.first, b.first) < std::min(a.second, b.second);
+}
+
+View view_of(const nybble_tensor& tensor, std::string_view label) {
+  if (tensor.device.type != NYBBLE_DEVICE_VULKAN) return host_view_of(tensor, label);
+  nybble_tensor described = tensor;
+  described.device.type = NYBBLE_DEVICE_CPU;
+  View view = host_view_of(described, label);
+  try {
+    constexpr ErrorKind kWrong = ErrorKind::InvalidArgument;
+    constexpr int64_t kTail = 32;  // Shaders access four elements at a time.
+    view.data = nullptr;
+    view.buffer = nybble_buffer::find(tensor.data);
+    if (!view.is_dense()) fail(kWrong, "a tensor on a device must be dense");
+    if (tensor.byte_offset % Device::kAlignment != 0)
+      fail(kWrong, "its byte_offset of {} is no multiple of {}", tensor.byte_offset, Device::kAlignment);
+    const int64_t bytes = round_up(element_count(view.shape) * size_of(view.dtype), kTail);
+    if (std::cmp_greater(tensor.byte_offset, view.buffer->size() - bytes)) {
+      fail(kWrong, "it takes up {} bytes from offset {}, but its buffer has {}", bytes, tensor.byte_offset,
+           view.buffer->size());
+    }
+    view.offset = static_cast<int64_t>(tensor.byte_offset);
+  } catch (const Error& error) {
+    throw error.within(std::string(label));
+  }
+  return view;
 }
 
 View host_view_of(const nybble_tensor& tensor, std::string_view label) try {
@@ -154,6 +183,7 @@ View host_view_of(const nybble_tensor& tensor, std::string_view label) try {
 }
 
 Tensor read_tensor(const View& view) {
+  if (view.buffer) return {view.dtype, view.shape, view.buffer, view.offset};
   if (view.is_plain()) return {view.dtype, view.shape, view.data, nullptr};
   Tensor tensor(view.dtype, view.shape);
   std::byte* target = tensor.mutable_data();
@@ -181,7 +211,7 @@ void write_tensor(const Tensor& source, const View& view) {
 }
 
 nybble_tensor lend(Tensor& tensor, Shape& strides) {
-  if (is_packed(tensor.dtype())) pack(tensor, tensor.mutable_data());
+  if (is_packed(tensor.dtype()) && !tensor.buffer()) pack(tensor, tensor.mutable_data());
   strides = dense_strides(tensor.shape());  // Since version 1.2, DLPack's readers may count on strides.
   return {.data = tensor.mutable_data(),
           .device = {NYBBLE_DEVICE_CPU, 0},

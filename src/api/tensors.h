@@ -17,7 +17,9 @@ struct View {
   DType dtype;
   Shape shape;
   Shape strides;    // In elements.
-  std::byte* data;  // The first element. Null only if there is none.
+  std::byte* data;  // The first element. Null only if there is none, or on a device.
+  std::shared_ptr<Buffer> buffer;
+  int64_t offset = 0;
 
   bool is_dense() const;
   // Whether a Tensor can borrow it.
@@ -26,7 +28,9 @@ struct View {
   bool overlaps(const View& other) const;
 };
 
+// These two check the same, and the first also takes a tensor on a device.
 // `label` starts each message, as in "input 'x'".
+View view_of(const nybble_tensor& tensor, std::string_view label);
 View host_view_of(const nybble_tensor& tensor, std::string_view label);
 
 // Borrows a plain view, and copies any other.

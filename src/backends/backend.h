@@ -1,5 +1,5 @@
-// What a backend implements. The four classes follow how often their work happens: once a device,
-// once a model, once a concurrent caller, once a shape. Each outlives the objects that it makes.
+// What a backend implements. The three classes follow how often their work happens: once a device,
+// once a model, once a shape. Each outlives the objects that it makes.
 #pragma once
 
 #include <cstdint>
@@ -11,6 +11,8 @@
 #include <vector>
 
 #include "backends/plan.h"
+#include "device/device.h"
+#include "ir/target.h"
 
 namespace nybble {
 
@@ -23,6 +25,8 @@ struct BackendOptions {
   Precision precision = Precision::Exact;
   // For tests and tuning: the CPU's instruction set, or the shader features that Vulkan may use.
   std::string variant;
+  // A Vulkan device that the application has opened, in place of `device` and `variant`.
+  std::shared_ptr<const Device> accelerator;
 };
 
 enum class DeviceKind { Cpu, Gpu, SoftwareGpu };
@@ -56,27 +60,27 @@ struct LaunchTime {
   double duration_us = 0;
 };
 
-// A plan with its kernels chosen and its commands recorded.
+// The memory that one run of a plan works on, numbered as in TensorRef. Host memory is aligned only to
+// its element size, with nothing readable after it.
+struct Bindings {
+  std::span<const Address> inputs, outputs, arena;
+  Address scratch;
+
+  const Address& of(Storage storage, int32_t number) const {
+    return (storage == Storage::Input ? inputs : storage == Storage::Output ? outputs : arena)[number];
+  }
+};
+
+// A plan with its kernels chosen and its commands recorded. One thread uses it at a time.
 class Recording {
  public:
   virtual ~Recording() = default;
 
   virtual const std::vector<Launch>& launches() const = 0;
-  // Returns when the outputs are complete. The pointers are host memory, aligned only to their
-  // element size, with nothing readable after them. If `times` is not empty, it has one entry for
-  // each launch; a run without it pays nothing for timing.
-  virtual void run(std::span<const void* const> inputs, std::span<void* const> outputs,
-                   std::span<LaunchTime> times) = 0;
-};
-
-// The mutable state of one caller, such as its arena. It and its recordings, which share that
-// arena, are used by one thread at a time; other executors may run meanwhile.
-class Executor {
- public:
-  virtual ~Executor() = default;
-
-  // Never repacks weights. The plan does not outlive the call.
-  virtual std::unique_ptr<Recording> record(const Plan& plan) = 0;
+  virtual int64_t scratch_bytes() const { return 0; }
+  // The queue is of the backend's accelerator, if it has one. If `times` is not empty, it gets an entry for
+  // each launch when the queue has finished; a run without it pays nothing for timing.
+  virtual void enqueue(Queue& queue, const Bindings& bindings, std::span<LaunchTime> times) = 0;
 };
 
 // Packed weights and whatever else is the same for all shapes. Safe to share between threads.
@@ -84,7 +88,8 @@ class Partition {
  public:
   virtual ~Partition() = default;
 
-  virtual std::unique_ptr<Executor> make_executor() const = 0;
+  // Never repacks weights. The plan does not outlive the call.
+  virtual std::unique_ptr<Recording> record(const Plan& plan) const = 0;
 };
 
 class Backend {
@@ -92,10 +97,15 @@ class Backend {
   virtual ~Backend() = default;
 
   virtual const DeviceInfo& device() const = 0;
+  // Where its tensors are, or null for host memory.
+  virtual const Device* accelerator() const { return nullptr; }
   virtual MemoryRules memory_rules() const { return {}; }
   // Why the node cannot run here, or nothing if it can at any shape that fits in memory.
   virtual std::optional<std::string> refusal(const Graph& graph, NodeId node) const = 0;
-  // Copies or packs every constant operand: Graph::constant is not to be called afterwards. The
+  virtual Target target() const {
+    return {.accepts = [this](const Graph& graph, NodeId node) { return !refusal(graph, node); }};
+  }
+  // Copies, packs or finds every constant operand: Graph::constant is not to be called afterwards. The
   // graph outlives the partition.
   virtual std::unique_ptr<Partition> compile(const Graph& graph, std::span<const NodeId> nodes) const = 0;
 };

@@ -30,8 +30,8 @@ struct TensorRef {
   bool present() const { return storage != Storage::Absent; }
 };
 
-// The output is never empty and overlaps no operand. An operand may be empty. Outputs of the
-// partition may be operands of later steps.
+// The output is never empty and overlaps no operand, except that an Append in place writes its third.
+// An operand may be empty. Outputs of the partition may be operands of later steps.
 struct Step {
   NodeId node = kAbsent;
   const Op* op = nullptr;  // The node's own, except that a Reshape which must move data is a Copy.
@@ -40,13 +40,25 @@ struct Step {
   Work work;
 };
 
+// Moves tensors between host memory and one unbroken range on a device.
+struct Transfer {
+  struct Part {
+    int32_t number;  // Of the input or output, whose host address is the other side.
+    int64_t offset;  // Into the range.
+    int64_t bytes;
+  };
+
+  TensorRef range;
+  std::vector<Part> parts;
+  Work work{Role::Transfer};
+};
+
+// Uploads come first and downloads last. A backend that works in host memory gets neither.
 struct Plan {
+  std::vector<Transfer> uploads;
   std::vector<Step> steps;
-  std::vector<int64_t> input_bytes;
-  std::vector<int64_t> output_bytes;
-  // For each block. Steps reuse what earlier ones are done with. An executor keeps the contents of a
-  // block, from run to run and from plan to plan, for as long as its size does not grow.
-  std::vector<int64_t> arena_bytes;
+  std::vector<Transfer> downloads;
+  std::vector<int64_t> arena_bytes;  // For each block. Steps reuse what earlier ones are done with.
 };
 
 // Whether the operands of `op` may be strided views, as TensorRef describes.

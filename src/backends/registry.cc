@@ -77,8 +77,20 @@ std::string_view automatic_backend(const BackendOptions& options) {
 std::shared_ptr<Backend> make_backend(std::string_view name, const BackendOptions& options) {
   if (options.threads < 0)
     fail(ErrorKind::InvalidArgument, "threads must not be negative, but is {}", options.threads);
+  if (options.accelerator) {
+    if (name != "auto" && name != "vulkan")
+      fail(ErrorKind::InvalidArgument, "a Vulkan device was handed in, but the backend is '{}'", name);
+    name = "vulkan";
+  }
   if (name == "auto") name = automatic_backend(options);
   return entry_named(name).make(options);
+}
+
+std::shared_ptr<Backend> reopen_backend(const Backend& inherited, const BackendOptions& options) {
+  std::shared_ptr<Backend> backend = make_backend(inherited.device().backend, options);
+  if (is_inherited(*backend))
+    fail(ErrorKind::Device, "{} cannot be used after a fork", backend->accelerator()->name());
+  return backend;
 }
 
 std::vector<PeakKernel> make_peak_kernels(std::string_view backend, const BackendOptions& options,

@@ -22,4 +22,10 @@ BackendStatus probe_backend(std::string_view name);
 std::string_view automatic_backend(const BackendOptions& options);
 std::shared_ptr<Backend> make_backend(std::string_view name, const BackendOptions& options);
 
+// Whether its device was opened by the process that this one was forked from.
+inline bool is_inherited(const Backend& backend) {
+  return backend.accelerator() != nullptr && backend.accelerator()->is_inherited();
+}
+std::shared_ptr<Backend> reopen_backend(const Backend& inherited, const BackendOptions& options);
+
 }  // namespace nybble

@@ -25,8 +25,6 @@ class MappedFile {
   // Takes the pages under `part` out of the process's resident memory. They stay readable.
   void release_pages(std::string_view part) const;
 
-  // The device, inode, size, and modification and change times that the file had when it was opened.
-  std::string identity() const;
   // A hash of the bytes as they were opened. The first call reads them all.
   std::string digest() const;
   // Throws if the bytes may differ from those that were opened. Once there is a digest, a file that was only

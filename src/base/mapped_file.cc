@@ -67,6 +67,7 @@ struct MappedFile::State {
 
   std::filesystem::path absolute;  // The working folder may change.
   os::FileStamp opened;
+  std::mutex hashing;
   std::mutex mutex;
   Known latest;
 };
@@ -84,13 +85,8 @@ MappedFile::~MappedFile() { os::unmap_file(bytes_); }
 
 void MappedFile::release_pages(std::string_view part) const { os::release_mapped_pages(part); }
 
-std::string MappedFile::identity() const {
-  const os::FileStamp& stamp = state_->opened;
-  return text("{:x}-{:x}-{:x}-{:x}-{:x}", stamp.device, stamp.inode, stamp.size, stamp.modified_ns,
-              stamp.changed_ns);
-}
-
 std::string MappedFile::digest() const {
+  const std::scoped_lock hashing(state_->hashing);  // A second caller waits for the first one's result.
   if (std::string known = state_->known().digest; !known.empty()) return known;
   const std::string hash = hash_of(*this);
   const bool is_intact = !hash.empty() && os::stamp_of(state_->absolute) == state_->opened;

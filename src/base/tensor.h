@@ -23,13 +23,21 @@ std::string to_string(std::span<const int64_t> shape);  // "[1,3,224,224]"
 // Uninitialised, aligned to a cache line.
 std::shared_ptr<std::byte> allocate_bytes(int64_t size);
 
-// A dense row-major array in host memory. Copies share the data.
+class Buffer;  // device/device.h
+
+// A dense row-major array. Copies share the data. One that lies in a device's buffer has no `data`.
 class Tensor {
  public:
   Tensor() = default;
   Tensor(DType dtype, Shape shape);  // Uninitialised.
   // Borrows `data`, which must be aligned to its element size. `owner`, if any, keeps it alive.
   Tensor(DType dtype, Shape shape, const void* data, const std::shared_ptr<const void>& owner);
+  Tensor(DType dtype, Shape shape, std::shared_ptr<Buffer> buffer, int64_t offset)
+      : dtype_(dtype),
+        shape_(std::move(shape)),
+        size_(element_count(shape_)),
+        buffer_(std::move(buffer)),
+        offset_(offset) {}
 
   static Tensor of_integers(DType dtype, Shape shape, std::span<const int64_t> values);
   static Tensor of_reals(DType dtype, Shape shape, std::span<const double> values);
@@ -38,6 +46,8 @@ class Tensor {
   const Shape& shape() const { return shape_; }
   int64_t size() const { return size_; }
   int64_t byte_size() const { return size_ * size_of(dtype_); }
+  const std::shared_ptr<Buffer>& buffer() const { return buffer_; }
+  int64_t offset() const { return offset_; }
 
   template <class T = std::byte>
   const T* data() const {
@@ -62,6 +72,8 @@ class Tensor {
   Shape shape_;
   int64_t size_ = 0;
   std::shared_ptr<std::byte> data_;
+  std::shared_ptr<Buffer> buffer_;
+  int64_t offset_ = 0;
 };
 
 }  // namespace nybble

@@ -46,13 +46,19 @@ void print_summary(const onnx::Model& model) {
   print_section("Operators", operators);
 }
 
+void list_nodes(const std::vector<Placement>& placement, const std::string& indent, Rows& rows,
+                std::map<std::string, int>& counts) {
+  for (const Placement& node : placement) {
+    rows.push_back({indent + node.name, node.op_type, node.backend, node.reason});
+    ++counts[node.folded ? "folded away" : "on " + node.backend];
+    list_nodes(node.body, indent + "  ", rows, counts);
+  }
+}
+
 void print_placement(const std::vector<Placement>& placement) {
   Rows nodes;
   std::map<std::string, int> counts;
-  for (const Placement& node : placement) {
-    nodes.push_back({node.name, node.op_type, node.backend, node.reason});
-    ++counts[node.folded ? "folded away" : "on " + node.backend];
-  }
+  list_nodes(placement, "", nodes, counts);
   print_section("Nodes", nodes);
   std::vector<std::string> totals;
   for (const auto& [where, count] : counts) totals.push_back(text("{} {}", count, where));

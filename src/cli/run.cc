@@ -35,7 +35,7 @@ std::string file_name_for(const std::string& output, std::set<std::string>& take
 // Profiles a run of its own, since a session's first also records commands and touches fresh pages.
 void write_trace(const RunArguments& arguments, const Session& session, const Feeds& feeds) {
   std::vector<ProfiledLaunch> launches;
-  session.run(feeds, &launches);
+  session.run(feeds, {.profile = &launches});
   const bench::TracedRun traced{std::filesystem::path(arguments.model).stem(), launches};
   write_file(arguments.trace, bench::to_trace({&traced, 1}));
 }

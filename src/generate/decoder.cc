@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "backends/registry.h"
+#include "device/tensors.h"
 #include "generate/decoder_graph.h"
 #include "generate/position_values.h"
 #include "runtime/program.h"
@@ -41,14 +42,14 @@ Decoder::Decoder(const onnx::Model& model, std::shared_ptr<Backend> backend, con
     throw error.within(model.label);
   }
 
-  // The longest chunk sizes the arena for good. A model may have fewer positions than that.
-  for (int64_t count = std::min(kLongestChunk, max_length_); count > 1; count /= 2) {
-    try {
-      program_->prepare(inputs_for(std::vector<int64_t>(count), 0));
-      break;
-    } catch (const Error& error) {
-      if (error.kind() != ErrorKind::InvalidArgument) throw;
-    }
+  const Graph& placed = program_->graph();
+  caches_.resize(placed.inputs().size());
+  for (size_t i = 0; i < caches_.size(); ++i) {
+    const Node& input = placed[placed.inputs()[i]];
+    if (input.as<Input>()->name != "cache" || input.users.empty()) continue;
+    const Backend& chosen = program_->backend();
+    caches_[i] = allocate_tensor(chosen.refusal(placed, input.users[0]) ? nullptr : chosen.accelerator(),
+                                 input.type.dtype, *known_shape(input.type.dims));
   }
   program_->prepare(inputs_for(std::vector<int64_t>(1), 0));
 }
@@ -62,7 +63,7 @@ int64_t Decoder::length() const {
 
 std::vector<Tensor> Decoder::inputs_for(std::span<const int64_t> tokens, int64_t position) const {
   const Graph& graph = program_->graph();
-  std::vector<Tensor> inputs(graph.inputs().size());
+  std::vector<Tensor> inputs = caches_;
   inputs[kTokensInput] =
       Tensor::of_integers(graph.dtype(graph.inputs()[kTokensInput]), {1, std::ssize(tokens)}, tokens);
   inputs[kPositionInput] = position_tensor(position);
@@ -84,16 +85,11 @@ Tensor Decoder::step(std::span<const int64_t> tokens, std::vector<ProfiledLaunch
   }
 
   Tensor logits(DType::F32, {all_logits_ ? count : 1, vocabulary_size_});
-  try {
-    for (int64_t done = 0; done < count; done += kLongestChunk) {
-      const auto chunk = tokens.subspan(done, std::min(kLongestChunk, count - done));
-      const Tensor part(DType::F32, {1, all_logits_ ? std::ssize(chunk) : 1, vocabulary_size_},
-                        logits.data<float>() + (all_logits_ ? done * vocabulary_size_ : 0), nullptr);
-      program_->run(inputs_for(chunk, length_ + done), {&part, 1}, profile);
-    }
-  } catch (...) {
-    if (!program_->keeps_state()) length_ = 0;
-    throw;
+  for (int64_t done = 0; done < count; done += kLongestChunk) {
+    const auto chunk = tokens.subspan(done, std::min(kLongestChunk, count - done));
+    const Tensor part(DType::F32, {1, all_logits_ ? std::ssize(chunk) : 1, vocabulary_size_},
+                      logits.data<float>() + (all_logits_ ? done * vocabulary_size_ : 0), nullptr);
+    program_->run(inputs_for(chunk, length_ + done), {{&part, 1}, profile});
   }
   length_ += count;
   return logits;

@@ -46,6 +46,7 @@ class Decoder {
   int64_t vocabulary_size_ = 0;
   std::unique_ptr<const PositionValues> position_values_;  // Null if each step is planned anew.
   std::unique_ptr<const Program> program_;
+  std::vector<Tensor> caches_;  // By input.
 
   mutable std::mutex mutex_;
   int64_t length_ = 0;

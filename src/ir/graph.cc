@@ -22,6 +22,7 @@ Stage stage_of(const Graph& graph, const Node& node) {
   if (node.as<Input>() || node.as<Attention>() || epilogue_of(node.op) != nullptr) return Stage::Run;
   if (node.as<HostFunction>() && node.as<HostFunction>()->is_random) return Stage::Run;
   if (node.as<Control>() || node.as<Append>()) return Stage::Run;
+  if (node.as<Reshape>() && node.as<Reshape>()->each_run) return Stage::Run;
   Stage stage = known_shape(node.sizes()) ? Stage::Constant : Stage::Shape;
   for (NodeId operand : node.operands) {
     if (operand != kAbsent) stage = std::max(stage, graph[operand].stage);
@@ -151,6 +152,7 @@ NodeId Graph::add(Op op, std::vector<NodeId> operands) {
   if (slot.node.as<Input>()) inputs_.push_back(id);
   folding_allowance_ += allowance_earned_by(slot.node);
   if (!is_constant(id)) return id;
+  if (slot.node.as<Constant>()) stored_bytes_ += *product(dims(id)).known() * size_of(dtype(id));
   for (const NodeId operand : slot.node.operands) {
     if (operand != kAbsent) slot.chain = std::max(slot.chain, nodes_[operand].chain + 1);
   }

@@ -35,6 +35,8 @@ struct Node {
   }
 };
 
+inline bool is_control(const Node& node) { return node.as<Control>() || node.as<ControlResult>(); }
+
 // A node of the model file, for messages and reports.
 struct Origin {
   std::string name;
@@ -86,6 +88,10 @@ class Graph {
   const std::vector<Origin>& origins() const { return origins_; }
   // The elements of tensors that sizes depend on.
   const std::vector<Symbol>& element_symbols() const { return element_symbols_; }
+  // Part of each constant's key, so that a graph with a salt of its own shares no weights.
+  uint64_t salt() const { return salt_; }
+  void set_salt(uint64_t salt) { salt_ = salt; }
+  int64_t stored_bytes() const { return stored_bytes_; }  // Of all the Constant nodes that were added.
   NodeEvaluator evaluator() const { return evaluator_; }
   bool assumes_no_broadcast() const { return assume_no_broadcast_; }
 
@@ -95,6 +101,7 @@ class Graph {
   std::vector<NodeId> live_nodes() const;  // Operands first.
   bool has_one_use(NodeId id) const { return nodes_[id].node.users.size() == 1 && !nodes_[id].pinned; }
   bool is_output(NodeId id) const { return !nodes_[id].output_numbers.empty(); }
+  const std::vector<int32_t>& output_numbers(NodeId id) const { return nodes_[id].output_numbers; }
   bool is_removed(NodeId id) const { return nodes_[id].removed; }
   // The node that took over the work of a replaced or fused one; else `id` itself.
   NodeId successor(NodeId id) const;
@@ -143,6 +150,8 @@ class Graph {
   std::unordered_multimap<uint64_t, size_t> conditions_by_hash_;  // Into conditions_.
   int64_t folding_allowance_ = 0;  // Earned by stored constants and spent by folding, in bytes.
   std::vector<Origin> origins_;
+  uint64_t salt_ = 0;
+  int64_t stored_bytes_ = 0;
   int32_t current_origin_ = -1;
 };
 

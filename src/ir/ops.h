@@ -9,6 +9,7 @@
 #include <variant>
 #include <vector>
 
+#include "base/digest.h"
 #include "base/tensor.h"
 #include "ir/attention_ops.h"
 #include "ir/dim.h"
@@ -38,6 +39,7 @@ struct Constant {
   static constexpr std::string_view kName = "Constant";
   TensorType type;
   std::function<Tensor()> load;
+  std::function<Key()> key;  // If there is a cheaper way to name the value than to hash it.
 };
 
 // Sizes used as data.
@@ -63,6 +65,7 @@ struct Iota {
 struct Reshape {
   static constexpr std::string_view kName = "Reshape";
   Dims dims;
+  bool each_run = false;  // What is computed from it belongs to the run, even if it follows from sizes alone.
 
   bool operator==(const Reshape&) const = default;
 };
@@ -102,8 +105,8 @@ struct Gather {
 
 // Extends a key/value cache. Operands: new rows [B,G,S,D], int32 `kept` [B], and old rows [B,G,P,D].
 // Sequence b of the output [B,G,length,D] holds kept[b] old rows, the new ones, and then zeros. With
-// `in_place` there is no third operand: the output's memory lasts from run to run, and only the new
-// rows are written. Rows that do not fit are dropped, old ones that are missing are zeros, and a
+// `in_place` the old rows are an input of `length` rows, which is also the output: only the new rows
+// are written. Rows that do not fit are dropped, old ones that are missing are zeros, and a
 // negative count is 0.
 struct Append {
   static constexpr std::string_view kName = "Append";
@@ -180,12 +183,14 @@ struct HostFunction {
   TensorType type;
   std::function<void(std::span<const Tensor> operands, Tensor& output)> compute;
   bool is_random = false;  // Then it is never folded.
+  std::optional<Key>
+      key;  // Tells the function from all others, so that a constant result need not be hashed.
 };
 
 struct Routine;  // ir/routine.h
 
-// Runs graphs of its own, as a branch or a loop; the runtime does that, not a backend. The int64
-// vector of `length` that it gives stands for the results, and ends with their sizes.
+// Runs graphs of its own, as a branch or a loop; the runtime does that, not a backend. Its own value
+// is an int64 vector of `length`: the sizes of its results, end to end.
 struct Control {
   static constexpr std::string_view kName = "Control";
   std::shared_ptr<const Routine> routine;

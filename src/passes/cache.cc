@@ -19,8 +19,11 @@ class Caches {
     NodeId& cache = caches_.try_emplace({present, dtype}, kAbsent).first->second;
     if (cache == kAbsent) {
       graph_.set_origin(graph_[present].origin);
-      cache = graph_.add(Append{capacity_, true},
-                         {cast(graph_, new_rows_of(graph_, present), dtype), kept_by(present), kAbsent});
+      const NodeId rows = cast(graph_, new_rows_of(graph_, present), dtype);
+      Dims dims = graph_.dims(rows);
+      dims[kLengthAxis] = capacity_;
+      const NodeId memory = graph_.add(Input{"cache", {dtype, dims}}, {});
+      cache = graph_.add(Append{capacity_, true}, {rows, kept_by(present), memory});
     }
     return cache;
   }
@@ -90,7 +93,8 @@ class Caches {
 NodeId new_rows_of(const Graph& graph, NodeId id) {
   const Node& node = graph[id];
   auto is_past = [&](NodeId operand) { return operand != kAbsent && graph[operand].as<Input>(); };
-  if (node.as<Append>()) return is_past(node.operands[2]) ? node.operands[0] : kAbsent;
+  if (node.as<Append>())
+    return !node.as<Append>()->in_place && is_past(node.operands[2]) ? node.operands[0] : kAbsent;
   const bool joins_rows =
       node.as<Concat>() && node.as<Concat>()->axis == kLengthAxis && node.operands.size() == 2;
   return joins_rows && is_past(node.operands[0]) ? node.operands[1] : kAbsent;
@@ -98,13 +102,14 @@ NodeId new_rows_of(const Graph& graph, NodeId id) {
 
 void keep_caches_in_place(Graph& graph, std::span<const NodeId> pasts, const Dim& position,
                           int64_t capacity) {
+  const std::vector<NodeId> old_inputs(pasts.begin(), pasts.end());
   Caches caches(graph, position, capacity);
   for (const NodeId id : graph.live_nodes()) {
     if (!graph[id].as<Attention>()) continue;
     if (const NodeId attention = caches.attend_in_place(id); attention != kAbsent)
       graph.replace(id, attention);
   }
-  for (const NodeId past : pasts) {
+  for (const NodeId past : old_inputs) {
     while (!graph[past].users.empty()) {
       const NodeId present = graph[past].users[0];
       if (new_rows_of(graph, present) == kAbsent)

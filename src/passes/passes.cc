@@ -8,6 +8,7 @@
 #include "passes/channel_norm.h"
 #include "passes/decompose.h"
 #include "passes/rules.h"
+#include "passes/shape_work.h"
 
 namespace nybble {
 namespace {
@@ -46,12 +47,12 @@ NodeId decompose_conversion(Graph& graph, NodeId id) {
   return converts && !graph.is_constant(id) ? decompose(graph, id) : kAbsent;
 }
 
-void optimize_bodies(Graph& graph) {
+void optimize_bodies(Graph& graph, const Target& target) {
   for (NodeId id : graph.live_nodes()) {
     const auto* control = graph[id].as<Control>();
     if (control == nullptr) continue;
     const auto routine = std::make_shared<Routine>(*control->routine);
-    for (Body& body : routine->bodies) optimize(body.graph);
+    for (Body& body : routine->bodies) optimize(body.graph, target);
     graph.set_origin(graph[id].origin);
     graph.replace(id, graph.add(Control{routine, control->length}, graph[id].operands));
   }
@@ -59,8 +60,8 @@ void optimize_bodies(Graph& graph) {
 
 }  // namespace
 
-void optimize(Graph& graph) {
-  optimize_bodies(graph);
+void optimize(Graph& graph, const Target& target) {
+  optimize_bodies(graph, target);
   rewrite(graph, {spell_out_batch_norm, delay_narrowing, skip_batch_merging});
   merge_common_nodes(graph);
   rewrite(graph, {match_grouped_weights});
@@ -74,6 +75,7 @@ void optimize(Graph& graph) {
   rewrite(graph, {merge_views, sink_transpose, norm_channels_last, drop_unseen_taps});
   rewrite(graph, {merge_views, fuse_epilogue, read_quantized, write_quantized, fold_into_channel_norm});
   rewrite(graph, {join_sibling_gemms, repeat_depthwise_input});
+  move_large_shape_work_to_run(graph, target);
   rewrite(graph, {fuse_elementwise});
 }
 

@@ -1,10 +1,10 @@
 #pragma once
 
-#include "ir/graph.h"
+#include "ir/target.h"
 
 namespace nybble {
 
 // Fuses and simplifies an imported graph, leaving only the operators that backends implement.
-void optimize(Graph& graph);
+void optimize(Graph& graph, const Target& target = {});
 
 }  // namespace nybble

@@ -25,7 +25,8 @@ class WithoutGil {
 
 // A path as str, or the model itself as bytes. Releases the GIL while it reads.
 onnx::Model model_from(nb::handle source);
-// Borrows the array in what nybble._arrays.to_native returns, or in each entry of a dict of such.
+// Borrows the array in what nybble._arrays.to_native returns, or in each entry of a dict of such. A bound
+// Tensor is taken as it is.
 Tensor tensor_from(const std::string& name, nb::handle native);
 Feeds feeds_from(const nb::dict& arrays);
 // What nybble._arrays.from_native takes. The array shares the tensor's memory.
@@ -39,5 +40,6 @@ void bind_decoder(nb::module_& module);
 void bind_norm(nb::module_& module);
 void bind_quantize(nb::module_& module);
 void bind_session(nb::module_& module);
+void bind_tensor(nb::module_& module);
 
 }  // namespace nybble::python

@@ -16,6 +16,7 @@ onnx::Model model_from(nb::handle source) {
 }
 
 Tensor tensor_from(const std::string& name, nb::handle native) {
+  if (nb::isinstance<Tensor>(native)) return nb::cast<Tensor>(native);
   const auto type_name = nb::cast<std::string>(native[0]);
   const auto dtype = dtype_named(type_name);
   if (!dtype) fail(ErrorKind::InvalidArgument, "input '{}' has the unsupported type {}", name, type_name);

@@ -72,6 +72,7 @@ nb::list list_from(const std::vector<Placement>& placement) {
     entry["backend"] = string_from(node.backend);
     entry["reason"] = string_from(node.reason);
     entry["folded"] = node.folded;
+    if (!node.body.empty()) entry["body"] = list_from(node.body);
     nodes.append(entry);
   }
   return nodes;
@@ -90,4 +91,5 @@ NB_MODULE(_native, module) {
   bind_norm(module);
   bind_quantize(module);
   bind_session(module);
+  bind_tensor(module);
 }

@@ -1,7 +1,11 @@
+#include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
 
 #include "base/unicode.h"
+#include "device/tensors.h"
+#include "onnx/metadata.h"
 #include "python/bindings.h"
 
 namespace nybble::python {
@@ -51,15 +55,17 @@ onnx::Datum datum_from(const std::string& name, nb::handle native) {
   return pieces;
 }
 
-nb::object native_from(const onnx::Datum& datum) {
-  if (const auto* tensor = std::get_if<Tensor>(&datum)) return array_from(*tensor);
+nb::object native_from(const onnx::Datum& datum, bool on_device) {
+  if (const auto* tensor = std::get_if<Tensor>(&datum))
+    return on_device ? nb::cast(*tensor) : array_from(*tensor);
   if (std::holds_alternative<std::monostate>(datum)) return nb::none();
   nb::list pieces;
-  for (const Tensor& piece : std::get<std::vector<Tensor>>(datum)) pieces.append(array_from(piece));
+  for (const Tensor& piece : std::get<std::vector<Tensor>>(datum))
+    pieces.append(native_from(piece, on_device));
   return pieces;
 }
 
-nb::list run(const BoundSession& self, const nb::dict& natives) {
+nb::list run(const BoundSession& self, const nb::dict& natives, bool on_device) {
   std::map<std::string, onnx::Datum> data;
   for (auto [key, native] : natives) {
     const auto name = nb::cast<std::string>(key);
@@ -68,11 +74,32 @@ nb::list run(const BoundSession& self, const nb::dict& natives) {
   std::vector<onnx::Datum> outputs;
   {
     const WithoutGil released;
-    outputs = self.session->run_data(data);
+    outputs = self.session->run_data(data, {.on_device = on_device});
   }
   nb::list results;
-  for (const onnx::Datum& output : outputs) results.append(native_from(output));
+  for (const onnx::Datum& output : outputs) results.append(native_from(output, on_device));
   return results;
+}
+
+void prepare(const BoundSession& self, const std::map<std::string, Shape>& shapes) {
+  const WithoutGil released;
+  self.session->prepare(shapes);
+}
+
+Tensor to_device(const BoundSession& self, nb::handle native) {
+  const Tensor given = tensor_from("array", native);
+  const WithoutGil released;
+  const Device* device = self.session->accelerator();
+  return device == nullptr && !given.buffer() ? given.clone() : moved_to(device, given);
+}
+
+nb::tuple metadata(const BoundSession& self) {
+  const onnx::Metadata all = onnx::metadata_of(self.session->model());
+  nb::dict custom;
+  for (const auto& [key, value] : all.custom) custom[string_from(key)] = string_from(value);
+  return nb::make_tuple(string_from(all.producer), string_from(all.producer_version), string_from(all.domain),
+                        string_from(all.description), string_from(all.graph_name),
+                        string_from(all.graph_description), all.version, custom);
 }
 
 nb::list describe(const std::vector<onnx::ValueInfo>& infos) {
@@ -119,6 +146,9 @@ void bind_session(nb::module_& module) {
       .def("__init__", open_session, nb::arg("source"), nb::arg("backend"), nb::arg("device").none(),
            nb::arg("threads"), nb::arg("strict"), nb::arg("fast"), nb::arg("variant"))
       .def("run", run)
+      .def("prepare", prepare)
+      .def("to_device", to_device)
+      .def("metadata", metadata)
       .def("take_warnings", take_warnings)
       .def("placement", [](const BoundSession& self) { return list_from(program_of(self)->placement()); })
       .def("model_bytes", model_bytes)

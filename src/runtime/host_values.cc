@@ -1,31 +1,18 @@
 #include "runtime/host_values.h"
 
-#include "ir/routine.h"
+#include <algorithm>
+
 #include "runtime/routines.h"
 
 namespace nybble {
-namespace {
-
-Tensor evaluate(const Graph& graph, const Node& node, const Tensors& operands, DimEvaluator& sizes) {
-  if (const auto* result = node.as<ControlResult>()) return result_of(operands[0], *result);
-  const auto* control = node.as<Control>();
-  if (control == nullptr) return graph.evaluator()(node, operands, sizes);
-  return run_control(*control, operands, [&](size_t number, const Tensors& inputs) {
-    const Graph& body = control->routine->bodies[number].graph;
-    const TensorsByNode no_constants;
-    HostValues values(body, no_constants, inputs);
-    Tensors outputs;
-    for (const GraphOutput& output : body.outputs()) outputs.push_back(values.tensor(output.node).clone());
-    return outputs;
-  });
-}
-
-}  // namespace
 
 TensorsByNode collect_host_constants(const Graph& graph) {
   std::vector<NodeId> roots;
   for (NodeId id : graph.live_nodes()) {
     if (graph[id].stage == Stage::Shape) roots.push_back(id);
+    if (graph[id].as<Control>())
+      std::ranges::copy_if(graph[id].operands, std::back_inserter(roots),
+                           [&](NodeId x) { return graph.is_constant(x); });
   }
   for (const GraphOutput& output : graph.outputs()) {
     if (graph.is_constant(output.node)) roots.push_back(output.node);
@@ -67,6 +54,23 @@ int64_t HostValues::value_of(const Symbol& symbol) {
   return tensor(graph_.successor(symbol.node)).integer(symbol.index);
 }
 
+Tensor HostValues::evaluate(NodeId id, const Tensors& operands) {
+  const Node& node = graph_[id];
+  if (const auto* result = node.as<ControlResult>()) return results_.at(node.operands[0])[result->index];
+  const auto* control = node.as<Control>();
+  if (control == nullptr) return graph_.evaluator()(node, operands, sizes_);
+  auto run_body = [&](size_t number, const Tensors& inputs, std::span<const Tensor> /*destinations*/) {
+    const Graph& body = control->routine->bodies[number].graph;
+    const TensorsByNode no_constants;
+    HostValues values(body, no_constants, inputs);
+    Tensors outputs;
+    for (const GraphOutput& output : body.outputs()) outputs.push_back(values.tensor(output.node).clone());
+    return outputs;
+  };
+  Queue queue;
+  return sizes_of(results_[id] = run_routine(*control->routine, operands, {nullptr, queue, run_body}));
+}
+
 Tensor HostValues::tensor(NodeId id) {
   auto is_ready = [&](NodeId other) { return tensors_.contains(other) || constants_.contains(other); };
   auto ready = [&](NodeId other) { return (constants_.contains(other) ? constants_ : tensors_).at(other); };
@@ -75,7 +79,7 @@ Tensor HostValues::tensor(NodeId id) {
     std::vector<Tensor> operands;
     for (NodeId operand : graph_[step].operands) operands.push_back(ready(operand));
     try {
-      Tensor result = evaluate(graph_, graph_[step], operands, sizes_);
+      Tensor result = evaluate(step, operands);
       tensors_[step] = std::move(result);
     } catch (const Error& error) {
       throw error.within(graph_.describe(graph_[step].origin));

@@ -37,9 +37,12 @@ class HostValues {
  private:
   void check(const Condition& condition);
   int64_t value_of(const Symbol& symbol);
+  Tensor evaluate(NodeId id, const std::vector<Tensor>& operands);
+
   const Graph& graph_;
   const TensorsByNode& constants_;
   TensorsByNode tensors_;
+  std::unordered_map<NodeId, std::vector<Tensor>> results_;  // Of Control nodes.
   DimEvaluator sizes_;
 };
 

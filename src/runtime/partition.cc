@@ -6,7 +6,6 @@
 
 #include "backends/registry.h"
 #include "passes/decompose.h"
-#include "runtime/control.h"
 
 namespace nybble {
 namespace {
@@ -42,8 +41,7 @@ const Backend& backend_named(const std::string& name, BackendChain& backends, co
 
 }  // namespace
 
-std::vector<Assignment> assign_backends(Graph& graph, BackendChain& backends, const Backend& control,
-                                        const BackendOptions& options) {
+std::vector<Assignment> assign_backends(Graph& graph, BackendChain& backends, const BackendOptions& options) {
   const Backend& chosen = *backends.front();
   for (NodeId id : nodes_for_backends(graph)) {
     if (!is_control(graph[id]) && !fit_to(chosen, graph, id))
@@ -54,7 +52,7 @@ std::vector<Assignment> assign_backends(Graph& graph, BackendChain& backends, co
   std::vector<Assignment> assignments(graph.size());
   for (NodeId id : nodes_for_backends(graph)) {
     if (is_control(graph[id])) {
-      assignments[id] = {&control};
+      assignments[id] = {&chosen};
       continue;
     }
     const std::optional<std::string> reason = chosen.refusal(graph, id);
@@ -75,6 +73,16 @@ std::vector<Section> make_sections(const Graph& graph, const Phases& phases,
   std::ranges::stable_sort(nodes, {}, [&](NodeId id) { return phases.of(id); });
   for (NodeId id : nodes) {
     if (!sections.empty() && sections.back().phase != phases.of(id)) sections_by_backend.clear();
+    if (graph[id].as<ControlResult>()) {
+      section_of[id] = section_of[graph[id].operands[0]];
+      sections[section_of[id]].outputs.push_back(id);
+      continue;
+    }
+    if (graph[id].as<Control>()) {
+      section_of[id] = static_cast<int>(sections.size());
+      sections.push_back({nullptr, phases.of(id), {id}});
+      continue;
+    }
     int earliest = 0;
     for (NodeId operand : graph[id].operands) {
       if (operand != kAbsent) earliest = std::max(earliest, section_of[operand]);
@@ -90,7 +98,8 @@ std::vector<Section> make_sections(const Graph& graph, const Phases& phases,
 
   std::unordered_set<NodeId> exported;
   auto export_node = [&](NodeId id) {
-    if (section_of[id] >= 0 && exported.insert(id).second) sections[section_of[id]].outputs.push_back(id);
+    if (section_of[id] >= 0 && !is_control(graph[id]) && exported.insert(id).second)
+      sections[section_of[id]].outputs.push_back(id);
   };
   for (const GraphOutput& output : graph.outputs()) export_node(output.node);
   for (const Symbol& symbol : graph.element_symbols()) export_node(graph.successor(symbol.node));

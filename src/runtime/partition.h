@@ -18,9 +18,9 @@ struct Assignment {
   std::string reason;                // Why the chosen backend does not run it.
 };
 
-// Nodes that one backend runs in one go. Sections exchange tensors through host memory.
+// One step of a program's schedule: nodes that a backend runs in one go, or a branch or loop by itself.
 struct Section {
-  const Backend* backend = nullptr;
+  const Backend* backend = nullptr;  // Null for a branch or loop.
   int phase = 0;
   std::vector<NodeId> nodes;  // Operands first.
   std::vector<NodeId> inputs;
@@ -29,9 +29,8 @@ struct Section {
 };
 
 // By NodeId. Tries the node on the chosen backend, its decomposition there, the CPU, then the reference.
-// Branches and loops go to `control`.
-std::vector<Assignment> assign_backends(Graph& graph, BackendChain& backends, const Backend& control,
-                                        const BackendOptions& options);
+// Branches and loops count as the chosen backend's.
+std::vector<Assignment> assign_backends(Graph& graph, BackendChain& backends, const BackendOptions& options);
 
 // In the order in which they run.
 std::vector<Section> make_sections(const Graph& graph, const Phases& phases,

@@ -48,6 +48,16 @@ std::vector<Placement> describe_placement(const Graph& graph, const std::vector<
   return placement;
 }
 
+void add_body(Placement& holder, const std::vector<Placement>& body, const std::string& chosen) {
+  for (const Placement& inner : body) {
+    // A body's first origin is the holder itself, for the nodes that the file does not spell out.
+    if (&inner != body.data()) holder.body.push_back(inner);
+    if (inner.backend == chosen) continue;
+    holder.backend = inner.backend;
+    holder.reason = text("in its body, node '{}' ({}): {}", inner.name, inner.op_type, inner.reason);
+  }
+}
+
 std::vector<std::vector<std::string>> origin_names(const Graph& graph) {
   std::set<std::pair<NodeId, int32_t>> links;
   // A fused node is best known by where it began, such as the Conv among its quantizers.

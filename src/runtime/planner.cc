@@ -19,23 +19,22 @@ struct Allocation {
   int64_t bytes = 0;
   int64_t offset = 0;
   size_t last_step = 0;
-  bool lasts = false;  // From run to run, in an arena block of its own.
+  bool is_placed = false;  // Else it is still to be laid out in the arena.
 };
 
 class Planner {
  public:
-  Planner(const Graph& graph, const Section& section, DimEvaluator& sizes)
+  Planner(const Graph& graph, const Section& section, DimEvaluator& sizes,
+          const std::function<Sides(NodeId)>& sides)
       : graph_(graph),
+        sides_(sides),
         section_(section),
         sizes_(sizes),
         rules_(section.backend->memory_rules()),
         exported_(section.outputs.begin(), section.outputs.end()) {}
 
   Plan build() {
-    for (NodeId id : section_.inputs) {
-      tensors_[id] = allocate(id, Storage::Input, static_cast<int32_t>(plan_.input_bytes.size()));
-      plan_.input_bytes.push_back(tensors_[id].extent);
-    }
+    for (int32_t number = 0; NodeId id : section_.inputs) bind_input(id, number++);
     for (NodeId id : section_.nodes) {
       try {
         tensors_[id] = plan_node(id);
@@ -43,7 +42,7 @@ class Planner {
         throw error.within(graph_.describe(graph_[id].origin));
       }
     }
-    for (NodeId id : section_.outputs) bind_output(id);
+    for (int32_t number = 0; NodeId id : section_.outputs) bind_output(id, number++);
     lay_out_arena();
     return std::move(plan_);
   }
@@ -53,7 +52,7 @@ class Planner {
   TensorRef allocate(NodeId id, Storage storage, int32_t buffer) {
     const Shape shape = sizes_(graph_.dims(id));
     const int64_t bytes = element_count(shape) * size_of(graph_.dtype(id));
-    allocations_.push_back({storage, buffer, bytes});
+    allocations_.push_back({storage, buffer, bytes, 0, 0, storage != Storage::Arena});
     return {storage,
             static_cast<int32_t>(allocations_.size()) - 1,
             0,
@@ -111,12 +110,8 @@ class Planner {
       operands[0] = with_layout(operands[0], layout);
       if (users_take(id, layout)) return operands[0];
     }
-    TensorRef output = allocate(id, Storage::Arena, 0);
-    if (const auto* append = node.as<Append>(); append != nullptr && append->in_place) {
-      allocations_.back().lasts = true;
-      allocations_.back().buffer = static_cast<int32_t>(plan_.arena_bytes.size());
-      plan_.arena_bytes.push_back(round_up(output.extent, rules_.alignment));
-    }
+    const auto* append = node.as<Append>();
+    TensorRef output = append != nullptr && append->in_place ? operands[2] : allocate(id, Storage::Arena, 0);
     add_step(id, node.op, std::move(operands), output);
     return output;
   }
@@ -147,24 +142,55 @@ class Planner {
     plan_.steps.push_back({id, &op, std::move(operands), output, work});
   }
 
-  // The step that computes an output writes it in place, unless it is only a part or a second name.
-  void bind_output(NodeId id) {
-    static const Op kPlainCopy = Copy{};
-    const auto number = static_cast<int32_t>(plan_.output_bytes.size());
-    const TensorRef& tensor = tensors_[id];
-    plan_.output_bytes.push_back(tensor.extent);
-    Allocation& allocation = allocations_[tensor.buffer];
-    if (allocation.storage == Storage::Arena && !allocation.lasts && allocation.bytes == tensor.extent) {
-      allocation.storage = Storage::Output;
-      allocation.buffer = number;
-    } else {
-      add_step(id, kPlainCopy, {tensor}, allocate(id, Storage::Output, number));
+  Sides sides_of(NodeId id) const {
+    return section_.backend->accelerator() != nullptr ? sides_(id) : Sides{.device = true};
+  }
+
+  // Tensors that go the same way lie side by side in a block of their own, so that one transfer moves them.
+  void place_for_transfer(Allocation& allocation, int32_t number, std::vector<Transfer>& transfers) {
+    const int64_t padded = round_up(allocation.bytes, rules_.alignment);
+    if (transfers.empty() || transfers.back().range.storage != Storage::Arena ||
+        padded > rules_.largest_block - transfers.back().range.extent) {
+      transfers.push_back({{Storage::Arena, static_cast<int32_t>(plan_.arena_bytes.size())}});
+      plan_.arena_bytes.push_back(0);
     }
+    Transfer& transfer = transfers.back();
+    allocation.is_placed = true;
+    allocation.buffer = transfer.range.buffer;
+    allocation.offset = transfer.range.extent;
+    transfer.parts.push_back({number, allocation.offset, allocation.bytes});
+    transfer.work.bytes += allocation.bytes;
+    plan_.arena_bytes[allocation.buffer] = transfer.range.extent += padded;
+  }
+
+  void bind_input(NodeId id, int32_t number) {
+    const bool is_uploaded = !sides_of(id).device;
+    tensors_[id] = allocate(id, is_uploaded ? Storage::Arena : Storage::Input, number);
+    if (is_uploaded) place_for_transfer(allocations_.back(), number, plan_.uploads);
+  }
+
+  // The step that computes an output writes it in place, unless it is only a part or a second name.
+  void bind_output(NodeId id, int32_t number) {
+    static const Op kPlainCopy = Copy{};
+    TensorRef tensor = tensors_[id];
+    if (const Allocation& own = allocations_[tensor.buffer]; own.is_placed || own.bytes != tensor.extent) {
+      tensor = allocate(id, Storage::Arena, 0);
+      add_step(id, kPlainCopy, {tensors_[id]}, tensor);
+    }
+    Allocation& allocation = allocations_[tensor.buffer];
+    const Sides sides = sides_of(id);
+    if (!sides.device) return place_for_transfer(allocation, number, plan_.downloads);
+    allocation = {Storage::Output, number, allocation.bytes, 0, 0, true};
+    if (!sides.host) return;
+    const Transfer download{{Storage::Output, number, 0, tensor.extent},
+                            {{number, 0, tensor.extent}},
+                            {Role::Transfer, 0, tensor.extent}};
+    plan_.downloads.insert(plan_.downloads.begin(), download);
   }
 
   void lay_out_arena() {
     ArenaPlanner arena(rules_);
-    const auto lasting_blocks = static_cast<int32_t>(plan_.arena_bytes.size());
+    const auto placed_blocks = static_cast<int32_t>(plan_.arena_bytes.size());
     std::unordered_map<int32_t, ArenaPlanner::Range> live;
     for (size_t i = 0; i < plan_.steps.size(); ++i) {
       Step& step = plan_.steps[i];
@@ -174,9 +200,9 @@ class Planner {
       }
       for (const TensorRef* ref : refs) {
         Allocation& allocation = allocations_[ref->buffer];
-        if (allocation.storage != Storage::Arena || allocation.lasts || live.contains(ref->buffer)) continue;
+        if (allocation.is_placed || live.contains(ref->buffer)) continue;
         const ArenaPlanner::Range range = live[ref->buffer] = arena.take(allocation.bytes);
-        allocation.buffer = lasting_blocks + range.block;
+        allocation.buffer = placed_blocks + range.block;
         allocation.offset = range.offset;
       }
       for (TensorRef* ref : refs) {
@@ -193,6 +219,7 @@ class Planner {
   }
 
   const Graph& graph_;
+  const std::function<Sides(NodeId)>& sides_;
   const Section& section_;
   DimEvaluator& sizes_;
   MemoryRules rules_;
@@ -204,8 +231,9 @@ class Planner {
 
 }  // namespace
 
-Plan plan_section(const Graph& graph, const Section& section, DimEvaluator& sizes) {
-  return Planner(graph, section, sizes).build();
+Plan plan_section(const Graph& graph, const Section& section, DimEvaluator& sizes,
+                  const std::function<Sides(NodeId)>& sides) {
+  return Planner(graph, section, sizes, sides).build();
 }
 
 }  // namespace nybble

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <memory>
 #include <mutex>
 #include <span>
@@ -12,13 +13,21 @@
 
 namespace nybble {
 
-class ControlBackend;
+class Execution;
 
 struct ProfiledLaunch {
   Launch launch;
   std::string backend;
   LaunchTime time;                      // From the start of the run.
   std::vector<std::string> node_names;  // The model file's nodes that it computes.
+};
+
+// What a caller wants of a run.
+struct RunRequest {
+  // By position. An output that has a tensor here, of its type and shape, is written in place.
+  std::span<const Tensor> destinations;
+  std::vector<ProfiledLaunch>* profile = nullptr;  // Receives every launch.
+  bool on_device = false;                          // The other outputs stay on the backend's accelerator.
 };
 
 // A graph placed on backends, with its weights packed. Any number of threads may run it at once.
@@ -32,32 +41,30 @@ class Program {
   const Backend& backend() const { return *backends_.front(); }
   const std::vector<Placement>& placement() const { return placement_; }
 
-  // Inputs are in the graph's order and match its types. Outputs that `destinations` holds, which
-  // must have the right type and shape, are written in place. `profile` receives every launch.
-  std::vector<Tensor> run(std::span<const Tensor> inputs, std::span<const Tensor> destinations = {},
-                          std::vector<ProfiledLaunch>* profile = nullptr) const;
-  // Plans for inputs of these shapes and takes the memory that they need, without running.
-  void prepare(std::span<const Tensor> inputs) const;
-  // For a sole caller, after a failed run: whether the caches that it filled in place are still there.
-  bool keeps_state() const;
+  // Inputs are in the graph's order and match its types. Each is on the host or the backend's accelerator.
+  std::vector<Tensor> run(std::span<const Tensor> inputs, const RunRequest& request = {}) const;
+  // Plans for such inputs and compiles their kernels, without running. Only their shapes are read.
+  void prepare(std::span<const Tensor> inputs, const RunRequest& request = {}) const;
 
  private:
-  class RunState;
+  friend class Execution;
+  struct Caller;
 
+  void compile_bodies(const SessionOptions& options);
   template <class Use>
-  void with_state(const Use& use) const;
+  void with_execution(const Use& use) const;
 
   Graph graph_;
   BackendChain backends_;
-  std::unique_ptr<ControlBackend> control_;
   Phases phases_;
   std::vector<Section> sections_;
+  std::map<NodeId, std::vector<std::unique_ptr<Program>>> bodies_;  // Of each Control node.
   TensorsByNode host_constants_;
   std::vector<Placement> placement_;
   std::vector<std::vector<std::string>> node_names_;  // By NodeId.
 
   mutable std::mutex mutex_;
-  mutable std::vector<std::unique_ptr<RunState>> idle_states_;
+  mutable std::vector<std::unique_ptr<Caller>> idle_callers_;
 };
 
 }  // namespace nybble

@@ -1,23 +1,25 @@
 #include "runtime/session.h"
 
 #include <algorithm>
+#include <random>
 #include <set>
 #include <utility>
 
 #include "backends/reference/evaluate.h"
 #include "backends/registry.h"
-#include "base/fork.h"
+#include "device/tensors.h"
 #include "passes/passes.h"
 
 namespace nybble {
 namespace {
 
-// Each variant holds its own packed weights.
-constexpr size_t kMaxVariants = 4;
+// They share their packed weights, but each has its own graph and arena.
+constexpr size_t kMaxVariants = 16;
 constexpr size_t kMaxRememberedShapes = 1024;
 
 bool same_contents(const Tensor& a, const Tensor& b) {
-  return a.shape() == b.shape() && std::equal(a.data(), a.data() + a.byte_size(), b.data());
+  return a.shape() == b.shape() && (a.size() == 0 || a.data() != nullptr) &&
+         std::equal(a.data(), a.data() + a.byte_size(), b.data());
 }
 
 // What is declared, or else only the rank that is given.
@@ -58,8 +60,7 @@ Session::Session(onnx::Model model, std::shared_ptr<Backend> backend, SessionOpt
     : model_(std::move(model)),
       device_(backend->device()),
       options_(std::move(options)),
-      backend_(std::move(backend)),
-      fork_generation_(fork_generation()) {
+      backend_(std::move(backend)) {
   std::set<std::string_view> initialized;
   for (const onnx::TensorProto& tensor : model_.graph.initializers) initialized.insert(tensor.name);
   for (size_t position = 0; const onnx::ValueInfo& input : model_.graph.inputs) {
@@ -88,13 +89,21 @@ Session::Session(onnx::Model model, std::shared_ptr<Backend> backend, SessionOpt
   }
 }
 
-Session::~Session() { abandon_inherited_device(); }
+Session::~Session() {
+  if (is_inherited(*backend_)) new std::pair(std::move(backend_), std::move(variants_));
+}
 
-// In a forked child a driver has lost its threads, and freeing its objects would free the parent's.
-bool Session::abandon_inherited_device() const {
-  if (device_.kind == DeviceKind::Cpu || fork_generation_ == fork_generation()) return false;
-  if (backend_) new std::pair(std::move(backend_), std::exchange(variants_, {}));
-  return true;
+// What the parent made on the device can be neither used nor freed, so it is left where it is.
+void Session::reopen_inherited_device() const {
+  if (!is_inherited(*backend_)) return;
+  std::shared_ptr<Backend> reopened = reopen_backend(*backend_, options_);
+  new std::pair(std::exchange(backend_, std::move(reopened)), std::exchange(variants_, {}));
+}
+
+const Device* Session::accelerator() const {
+  const std::scoped_lock lock(mutex_);
+  reopen_inherited_device();
+  return backend_->accelerator();
 }
 
 const onnx::ValueInfo& Session::input_named(const std::string& name) const {
@@ -141,7 +150,7 @@ bool Session::serves(const Variant& variant, const Feeds& feeds) const {
            std::ranges::equal(entry.second, feeds.at(entry.first).shape(), admits);
   };
   auto same_value = [&](const auto& entry) {
-    return feeds.contains(entry.first) && same_contents(feeds.at(entry.first), entry.second);
+    return feeds.contains(entry.first) && same_contents(on_host(feeds.at(entry.first)), entry.second);
   };
   auto is_overlooked = [&](const onnx::ValueInfo& info) {
     return feeds.contains(info.name) && !assumed.shapes.contains(info.name);
@@ -157,7 +166,9 @@ Session::Variant Session::compile(onnx::ImportOptions assumptions) const {
   read_files(model_.files, [&] {
     Graph graph = onnx::import_model(model_, evaluate_node, assumptions);
     try {
-      optimize(graph);
+      if (!options_.shares_weights)
+        graph.set_salt(std::random_device()() + (uint64_t{std::random_device()()} << 32));
+      optimize(graph, backend_->target());
       program = std::make_shared<const Program>(std::move(graph), backend_, options_);
     } catch (const Error& error) {
       throw error.within(model_.label);
@@ -169,10 +180,7 @@ Session::Variant Session::compile(onnx::ImportOptions assumptions) const {
 std::shared_ptr<const Program> Session::program_for(const Feeds& feeds, const onnx::Lengths& lengths,
                                                     bool assume_no_broadcast) const {
   const std::scoped_lock lock(mutex_);
-  if (abandon_inherited_device()) {
-    backend_ = make_backend(device_.backend, options_);
-    fork_generation_ = fork_generation();
-  }
+  reopen_inherited_device();
   const auto found = std::ranges::find_if(variants_, [&](const Variant& variant) {
     return variant.assumptions.assume_no_broadcast == assume_no_broadcast &&
            variant.assumptions.lengths.value_or(lengths) == lengths && serves(variant, feeds);
@@ -197,7 +205,10 @@ std::shared_ptr<const Program> Session::program_for(const Feeds& feeds, const on
       if (need.part == onnx::NeedsInput::Part::Size) {
         assumptions.shapes[need.input][need.axis] = given.shape()[need.axis];
       } else {
-        assumptions.values[need.input] = given.clone();
+        if (given.data() == nullptr && !given.buffer() && given.size() > 0)
+          fail(ErrorKind::InvalidArgument, "nothing can be prepared from shapes alone, because {}",
+               need.what());
+        assumptions.values[need.input] = on_host(given).clone();
       }
     } catch (const Error& error) {
       // A container's contents shape the graph, so it is they that do not fit.
@@ -219,17 +230,69 @@ void Session::remember_broadcast(const Feeds& feeds) const {
   broadcasting_feeds_.insert(joined_shapes(feeds));
 }
 
-std::vector<Tensor> Session::run(const Feeds& feeds, std::vector<ProfiledLaunch>* profile) const {
-  return run_into(feeds, {}, profile);
+void Session::check_places(const Feeds& feeds, std::span<const Tensor> destinations) const {
+  auto check = [&](const Tensor& tensor, const char* role, const std::string& name) {
+    const Device* place = device_of(tensor);
+    if (place == nullptr) return;
+    if (place->is_inherited())
+      fail(ErrorKind::InvalidArgument, "{} '{}' is on {} of the parent process", role, name, describe(place));
+    if (place != accelerator()) {
+      fail(ErrorKind::InvalidArgument, "{} '{}' is on {}, but the session is on {}", role, name,
+           describe(place), describe(accelerator()));
+    }
+  };
+  for (const auto& [name, tensor] : feeds) check(tensor, "input", name);
+  for (size_t i = 0; i < destinations.size(); ++i) check(destinations[i], "output", outputs()[i].name);
 }
 
-std::vector<Tensor> Session::run_into(const Feeds& feeds, std::span<const Tensor> destinations,
-                                      std::vector<ProfiledLaunch>* profile) const {
+template <class Use>
+auto Session::with_program(const Feeds& feeds, const onnx::Lengths& lengths, const Use& use) const {
+  auto use_with = [&](bool assume_no_broadcast) {
+    const std::shared_ptr<const Program> program = program_for(feeds, lengths, assume_no_broadcast);
+    std::vector<Tensor> inputs;
+    for (NodeId id : program->graph().inputs())
+      inputs.push_back(feeds.at(program->graph()[id].as<Input>()->name));
+    return use(*program, inputs);
+  };
+  if (is_known_to_broadcast(feeds)) return use_with(false);
+  try {
+    return use_with(true);
+  } catch (const BrokenAssumption&) {
+    remember_broadcast(feeds);
+    return use_with(false);
+  }
+}
+
+void Session::prepare(const std::map<std::string, Shape>& shapes) const {
+  if (has_container_inputs_)
+    fail(ErrorKind::Unsupported, "nothing can be prepared, because {}", why_deferred_);
+  Feeds feeds;
+  auto add = [&](const onnx::ValueInfo& info, const Shape& shape) {
+    if (std::ranges::any_of(shape, [](int64_t size) { return size < 0; }))
+      fail(ErrorKind::InvalidArgument, "input '{}' is {}, and needs every size given", info.name,
+           to_string(info));
+    feeds.try_emplace(info.name, onnx::dtype_of(info.data_type), shape, static_cast<const void*>(nullptr),
+                      nullptr);
+  };
+  for (const auto& [name, shape] : shapes) add(input_named(name), shape);
+  for (const onnx::ValueInfo& info : inputs_) {
+    if (feeds.contains(info.name) || !info.shape) continue;
+    Shape declared;
+    for (const onnx::Dimension& dimension : *info.shape) declared.push_back(dimension.size);
+    add(info, declared);
+  }
   check_feeds(feeds);
-  return run_checked(feeds, {}, destinations, profile);
+  with_program(feeds, {},
+               [](const Program& program, std::span<const Tensor> inputs) { program.prepare(inputs); });
 }
 
-std::vector<onnx::Datum> Session::run_data(const std::map<std::string, onnx::Datum>& data) const {
+std::vector<Tensor> Session::run(const Feeds& feeds, const RunRequest& request) const {
+  check_feeds(feeds);
+  return run_checked(feeds, {}, request);
+}
+
+std::vector<onnx::Datum> Session::run_data(const std::map<std::string, onnx::Datum>& data,
+                                           const RunRequest& request) const {
   Feeds feeds, pieces;
   onnx::Lengths lengths;
   for (const auto& [name, datum] : data) {
@@ -251,28 +314,30 @@ std::vector<onnx::Datum> Session::run_data(const std::map<std::string, onnx::Dat
       fail(ErrorKind::Unsupported, "'{}' names both an input and a piece of another", name);
   }
   feeds.merge(pieces);
-  return onnx::put_together(outputs(), run_checked(feeds, lengths, {}, nullptr));
+  // Containers are put together on the host.
+  const bool has_containers =
+      std::ranges::any_of(outputs(), [](const auto& info) { return info.piece != nullptr; });
+  RunRequest changed = request;
+  changed.on_device = request.on_device && !has_containers;
+  std::vector<onnx::Datum> results = onnx::put_together(outputs(), run_checked(feeds, lengths, changed));
+  for (size_t i = 0; request.on_device && has_containers && i < results.size(); ++i) {
+    auto* sequence = std::get_if<std::vector<Tensor>>(&results[i]);
+    auto* single = std::get_if<Tensor>(&results[i]);
+    for (Tensor& tensor :
+         sequence != nullptr ? std::span(*sequence) : std::span(single, single != nullptr ? 1 : 0))
+      tensor = moved_to(accelerator(), tensor);
+  }
+  return results;
 }
 
 std::vector<Tensor> Session::run_checked(const Feeds& feeds, const onnx::Lengths& lengths,
-                                         std::span<const Tensor> destinations,
-                                         std::vector<ProfiledLaunch>* profile) const {
-  auto run_with = [&](bool assume_no_broadcast) {
-    const std::shared_ptr<const Program> program = program_for(feeds, lengths, assume_no_broadcast);
-    std::vector<Tensor> inputs;
-    for (NodeId id : program->graph().inputs())
-      inputs.push_back(feeds.at(program->graph()[id].as<Input>()->name));
-    return program->run(inputs, destinations, profile);
-  };
-  if (is_known_to_broadcast(feeds)) return run_with(false);
-  const size_t earlier_launches = profile != nullptr ? profile->size() : 0;
-  try {
-    return run_with(true);
-  } catch (const BrokenAssumption&) {
-    remember_broadcast(feeds);
-    if (profile != nullptr) profile->resize(earlier_launches);
-    return run_with(false);
-  }
+                                         const RunRequest& request) const {
+  check_places(feeds, request.destinations);
+  const size_t earlier_launches = request.profile != nullptr ? request.profile->size() : 0;
+  return with_program(feeds, lengths, [&](const Program& program, std::span<const Tensor> inputs) {
+    if (request.profile != nullptr) request.profile->resize(earlier_launches);
+    return program.run(inputs, request);
+  });
 }
 
 std::string to_string(const onnx::ValueInfo& info) {

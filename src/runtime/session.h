@@ -42,13 +42,16 @@ class Session {
   std::shared_ptr<const Program> program() const;
   std::vector<Placement> placement() const { return program()->placement(); }
 
-  // Returns every output, in the model's order. `profile` receives every launch.
-  std::vector<Tensor> run(const Feeds& feeds, std::vector<ProfiledLaunch>* profile = nullptr) const;
-  // The same, but writes each output in place that has a tensor at its position in `destinations`.
-  std::vector<Tensor> run_into(const Feeds& feeds, std::span<const Tensor> destinations,
-                               std::vector<ProfiledLaunch>* profile = nullptr) const;
+  // Where `to_device` puts tensors, or null for the host.
+  const Device* accelerator() const;
+
+  // Returns every output, in the model's order. Feeds and destinations are on the host or the accelerator.
+  std::vector<Tensor> run(const Feeds& feeds, const RunRequest& request = {}) const;
   // As `run`, for a model whose inputs and outputs need not be tensors.
-  std::vector<onnx::Datum> run_data(const std::map<std::string, onnx::Datum>& data) const;
+  std::vector<onnx::Datum> run_data(const std::map<std::string, onnx::Datum>& data,
+                                    const RunRequest& request = {}) const;
+  // Does ahead what the first run at these shapes would. An input of one declared shape need not be named.
+  void prepare(const std::map<std::string, Shape>& shapes) const;
 
  private:
   // A program, and what it takes for granted about the inputs.
@@ -58,16 +61,19 @@ class Session {
   };
 
   void check_feeds(const Feeds& feeds) const;
+  void check_places(const Feeds& feeds, std::span<const Tensor> destinations) const;
+  // Calls use(program, its inputs), and again with a more general program if they break the first's guess.
+  template <class Use>
+  auto with_program(const Feeds& feeds, const onnx::Lengths& lengths, const Use& use) const;
   std::vector<Tensor> run_checked(const Feeds& feeds, const onnx::Lengths& lengths,
-                                  std::span<const Tensor> destinations,
-                                  std::vector<ProfiledLaunch>* profile) const;
+                                  const RunRequest& request) const;
   bool serves(const Variant& variant, const Feeds& feeds) const;
   Variant compile(onnx::ImportOptions assumptions) const;
   std::shared_ptr<const Program> program_for(const Feeds& feeds, const onnx::Lengths& lengths,
                                              bool assume_no_broadcast) const;
   bool is_known_to_broadcast(const Feeds& feeds) const;
   void remember_broadcast(const Feeds& feeds) const;
-  bool abandon_inherited_device() const;
+  void reopen_inherited_device() const;
 
   onnx::Model model_;
   DeviceInfo device_;
@@ -81,7 +87,6 @@ class Session {
   mutable std::mutex mutex_;
   mutable std::list<Variant> variants_;  // Most recently used first.
   mutable std::shared_ptr<Backend> backend_;
-  mutable int fork_generation_;                 // In which the backend was opened.
   mutable std::set<Shape> broadcasting_feeds_;  // The shapes, end to end, of feeds that broke the guess.
 };
 

@@ -42,9 +42,7 @@ INSTANTIATE_TEST_SUITE_P(Sizes, Files, testing::Values(50'001, 4'200'001));
 
 TEST_P(Files, StayReadableWhenTouchedReplacedOrDeleted) {
   read();
-  EXPECT_EQ(MappedFile(path_).identity(), opened_[0]->identity());
   fs::last_write_time(path_, fs::last_write_time(path_) + std::chrono::hours(1));
-  EXPECT_NE(MappedFile(path_).identity(), opened_[0]->identity());
   EXPECT_EQ(MappedFile(path_).digest(), opened_[0]->digest());
   read();
   write_file(path_, "new");

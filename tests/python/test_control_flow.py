@@ -51,6 +51,38 @@ def test_a_fallback_inside_a_body_is_not_silent():
     assert placed["backend"] == "cpu" and "in its body, node 't'" in placed["reason"]
 
 
+def test_one_program_serves_every_combination_of_flags(backend):
+    branches = " ".join(
+        f"x{i + 1} = If(f{i}) <then_branch = a () => (float[?,3] t) {{ t = MatMul(x{i}, w) }},"
+        f" else_branch = b () => (float[?,3] e) {{ e = Neg(x{i}) }}>"
+        for i in range(3)
+    )
+    graph = f"(float[N,3] x0, bool f0, bool[1] f1, bool f2) => (float x3) {{ {branches} }}"
+    session = session_for(model := make_model(graph, w=normal(3, 3)), backend, strict=True)
+    bodies = [[(n["operator"], n["backend"]) for n in node["body"]] for node in session.placement()]
+    assert bodies == [[("Neg", backend), ("MatMul", backend)]] * 3
+    for f0, f1, f2 in np.ndindex(2, 2, 2):
+        flags = {"f0": np.array(bool(f0)), "f1": np.bool([f1]), "f2": np.array(bool(f2))}
+        assert_matches_onnxruntime(model, session, {"x0": normal(2, 3)} | flags)
+
+
+def test_weights_that_a_loop_hands_on_are_not_carried(backend):
+    model = make_model(
+        """(float[T,2,4] x, int64 most, float[2,4] h)
+        => (float w2, float last, float x2, float all) {
+            w2, last, x2, all = Loop(most, yes, w, h, x) <body = b
+            (int64 i, bool go, float[4,4] w0, float[2,4] h0, float[T,2,4] x0)
+            => (bool go, float[4,4] w1, float[2,4] h1, float[T,2,4] x0, float[2,4] row) {
+                w1 = Identity(w0) p = MatMul(h0, w0) xi = Gather(x0, i) s = Add(p, xi)
+                h1 = Tanh(s) row = Neg(h1) }> }""",
+        yes=True,
+        w=normal(4, 4) / 2,
+    )
+    feeds = [{"x": normal(200, 2, 4), "most": np.array(n), "h": normal(2, 4)} for n in (40, 1)]
+    graph = assert_follows(model, backend, *feeds)._session.graph()
+    assert graph.count("= ControlResult") == 2
+
+
 def test_a_loop_grows_its_state_until_the_data_stops_it(any_backend):
     model = make_model(
         """(float[N] x, int64 most) => (float y, float sums) {

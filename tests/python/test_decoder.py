@@ -62,9 +62,10 @@ def test_decoder_matches_onnxruntime(form, any_backend):
 def test_only_attention_reads_the_cache(form):
     graph = decoder_for(model_for(form), max_length=77)._decoder.graph()
     caches = re.findall(r"(%\d+) = (\w+).* : \w+\[1,2,77,16\]", graph)
-    assert {operator for _, operator in caches} == {"Append"}
-    for cache, _ in caches:
-        assert re.findall(rf"= (\w+)\S*\(.*{cache}\b", graph) == ["Attention"]
+    readers = {"Input": ["Append"], "Append": ["Attention"]}
+    assert {operator for _, operator in caches} == readers.keys()
+    for cache, operator in caches:
+        assert re.findall(rf"= (\w+)\S*\(.*{cache}\b", graph) == readers[operator]
 
 
 @pytest.mark.parametrize("form", ["group_query", "unfused"])

@@ -118,8 +118,9 @@ TEST(Program, ViewsLaunchNothingWhereTheirReadersTakeStrides) {
       reshape(graph, apply(graph, Opcode::Mul, {slice(graph, x, 1, 0, 2), slice(graph, x, 1, 2, 2)}), {4}));
   std::vector<ProfiledLaunch> launches;
   const std::vector inputs = {Tensor::of_integers(DType::I32, {2, 4}, Shape{1, 2, 3, 4, 5, 6, 7, 8})};
-  EXPECT_EQ(Program(graph, make_backend("reference", {}), {}).run(inputs, {}, &launches)[0].integers(),
-            (Shape{3, 8, 35, 48}));
+  EXPECT_EQ(
+      Program(graph, make_backend("reference", {}), {}).run(inputs, {.profile = &launches})[0].integers(),
+      (Shape{3, 8, 35, 48}));
   EXPECT_EQ(launches.size(), 1U);
 }
 

@@ -127,7 +127,7 @@ testing::AssertionResult matches_reference(const Graph& graph,
     std::vector<Tensor> outputs;
     for (const Tensor& input : input_sets[set]) inputs.push_back(guarded_copy(input));
     for (const Tensor& output : expected[set]) outputs.push_back(poisoned_like(output));
-    program.run(inputs, outputs);
+    program.run(inputs, {outputs});
     for (size_t i = 0; i < outputs.size(); ++i) {
       testing::AssertionResult result = is_close(outputs[i], expected[set][i], tolerance);
       if (std::count(outputs[i].data() - kCanaryBytes, outputs[i].data(), kCanary) != kCanaryBytes) {
@@ -140,6 +140,11 @@ testing::AssertionResult matches_reference(const Graph& graph,
     }
   }
   return testing::AssertionSuccess();
+}
+
+std::vector<std::string> backends_with_kernels() {
+  if (std::string_view(NYBBLE_HAS_VULKAN) == "OFF") return {"cpu"};
+  return {"cpu", "vulkan"};
 }
 
 std::vector<std::string> variants_of(const std::string& backend) {

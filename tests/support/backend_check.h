@@ -41,6 +41,8 @@ testing::AssertionResult matches_reference(const Graph& graph,
                                            const std::vector<std::vector<Tensor>>& input_sets,
                                            const std::shared_ptr<Backend>& backend, Tolerance tolerance = {});
 
+// "cpu", and "vulkan" if it is built.
+std::vector<std::string> backends_with_kernels();
 // The variants that the backend's default device can run.
 std::vector<std::string> variants_of(const std::string& backend);
 

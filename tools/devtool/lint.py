@@ -17,6 +17,7 @@ FORMATTED = (".c", ".cc", ".h", ".hpp", ".cu", ".cuh", ".comp", ".glsl")
 # A layer includes only itself and the layers of a lower rank.
 LAYER_RANKS = {
     "base": 0,
+    "device": 1,
     "ir": 1,
     "kernels": 1,
     "training": 2,

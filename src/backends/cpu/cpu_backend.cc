@@ -6,7 +6,7 @@
 #include "backends/cpu/operator.h"
 #include "base/clock.h"
 #include "base/cpu_info.h"
-#include "base/pages.h"
+#include "ir/constant_key.h"
 
 namespace nybble {
 namespace cpu {
@@ -20,7 +20,7 @@ class CpuPartition : public Partition {
  public:
   CpuPartition(const Graph& graph, std::span<const NodeId> nodes, const InstructionSet& isa,
                Precision precision, ThreadPool& pool)
-      : graph_(graph), isa_(isa), pool_(pool) {
+      : graph_(graph), isa_(isa), pool_(pool), store_(graph.stored_bytes(), pool) {
     for (NodeId id : nodes) {
       Compilation context{graph, graph[id], isa, precision, pool, store_};
       binders_[id] = compile_node(context);
@@ -28,10 +28,10 @@ class CpuPartition : public Partition {
         if (!context.taken[slot]) keep_if_constant(graph[id].operands[slot]);
       }
     }
-    store_.trim();
+    store_.finish();
   }
 
-  std::unique_ptr<Executor> make_executor() const override;
+  std::unique_ptr<Recording> record(const Plan& plan) const override;
 
   const Graph& graph() const { return graph_; }
   ThreadPool& pool() const { return pool_; }
@@ -49,10 +49,10 @@ class CpuPartition : public Partition {
  private:
   void keep_if_constant(NodeId id) {
     if (!graph_.is_constant(id) || constants_.contains(id)) return;
-    const Tensor value = graph_.constant(id);
-    std::byte* copy = store_.allocate(value.byte_size());
-    std::copy_n(value.data(), value.byte_size(), copy);
-    constants_[id] = copy;
+    constants_[id] = store_.shared(key_of(graph_, id), [&](const WeightStore::Allocate& allocate) {
+      const Tensor value = graph_.constant(id);
+      std::copy_n(value.data(), value.byte_size(), allocate(value.byte_size()));
+    });
   }
 
   const Graph& graph_;
@@ -63,44 +63,10 @@ class CpuPartition : public Partition {
   std::unordered_map<NodeId, const std::byte*> constants_;
 };
 
-class GrowingBuffer {
- public:
-  std::byte* data() const { return memory_.get(); }
-
-  void reserve(int64_t size) {
-    if (size <= size_) return;
-    memory_ = allocate_pages(size);
-    size_ = size;
-    is_resident_ = false;
-  }
-
-  // So that a cache which fills up takes no more memory, and no page faults, as it does.
-  void make_resident() {
-    if (!std::exchange(is_resident_, true)) std::fill_n(data(), size_, std::byte{});
-  }
-
- private:
-  std::shared_ptr<std::byte> memory_;
-  int64_t size_ = -1;
-  bool is_resident_ = false;
-};
-
-// Later recordings may move these, so a run looks its addresses up afresh.
-struct Memory {
-  std::vector<GrowingBuffer> arena;
-  GrowingBuffer scratch;
-};
-
 class CpuRecording : public Recording {
  public:
-  CpuRecording(const CpuPartition& partition, const Plan& plan, Memory& memory)
-      : partition_(partition), memory_(memory) {
-    if (memory.arena.size() < plan.arena_bytes.size()) memory.arena.resize(plan.arena_bytes.size());
-    for (size_t i = 0; i < plan.arena_bytes.size(); ++i) memory.arena[i].reserve(plan.arena_bytes[i]);
-    int64_t scratch_bytes = 0;
+  CpuRecording(const CpuPartition& partition, const Plan& plan) : partition_(partition) {
     for (const Step& step : plan.steps) {
-      if (const auto* append = std::get_if<Append>(step.op); append != nullptr && append->in_place)
-        memory.arena[step.output.buffer].make_resident();
       const bool parallel = step.work.bytes >= kParallelBytes || step.work.flops >= kParallelFlops;
       Command& command = commands_.emplace_back(
           Command{partition.bind(step), parallel ? &partition.pool() : &caller_only_, place_of(step.output)});
@@ -109,24 +75,25 @@ class CpuRecording : public Recording {
       kernel.shared_scratch = round_up(kernel.shared_scratch, kCacheLine);
       kernel.thread_scratch = round_up(kernel.thread_scratch, kCacheLine);
       thread_stride_ = std::max(thread_stride_, kernel.thread_scratch);
-      scratch_bytes = std::max(scratch_bytes, kernel.shared_scratch);
+      shared_scratch_ = std::max(shared_scratch_, kernel.shared_scratch);
       addresses_.resize(std::max(addresses_.size(), step.operands.size()));
       launches_.push_back({kernel.name, step.node, step.work});
     }
-    // One stride for all steps keeps each thread's scratch in its own cache.
-    memory.scratch.reserve(
-        checked_add(scratch_bytes, checked_multiply(thread_stride_, partition.pool().size())));
   }
 
   const std::vector<Launch>& launches() const override { return launches_; }
 
-  void run(std::span<const void* const> inputs, std::span<void* const> outputs,
-           std::span<LaunchTime> times) override {
+  // One stride for all steps keeps each thread's scratch in its own cache.
+  int64_t scratch_bytes() const override {
+    return checked_add(shared_scratch_, checked_multiply(thread_stride_, partition_.pool().size()));
+  }
+
+  void enqueue(Queue& /*queue*/, const Bindings& bindings, std::span<LaunchTime> times) override {
     const double start_us = times.empty() ? 0 : steady_clock_us();
     double elapsed_us = 0;
     for (size_t i = 0; i < commands_.size(); ++i) {
       try {
-        execute(commands_[i], inputs, outputs);
+        execute(commands_[i], bindings);
       } catch (const Error& error) {
         const Graph& graph = partition_.graph();
         throw error.within(graph.describe(graph[launches_[i].node].origin));
@@ -158,43 +125,30 @@ class CpuRecording : public Recording {
             ref.storage == Storage::Constant ? partition_.constant(ref.buffer) : nullptr};
   }
 
-  void execute(const Command& command, std::span<const void* const> inputs, std::span<void* const> outputs) {
+  void execute(const Command& command, const Bindings& bindings) {
     const auto address = [&](const Place& place) {
-      const void* start = place.constant;
-      if (place.storage == Storage::Input) start = inputs[place.buffer];
-      if (place.storage == Storage::Output) start = outputs[place.buffer];
-      if (place.storage == Storage::Arena) start = memory_.arena[place.buffer].data();
-      return start == nullptr ? nullptr : static_cast<const std::byte*>(start) + place.offset;
+      const bool is_bound = place.storage != Storage::Constant && place.storage != Storage::Absent;
+      const std::byte* start = is_bound ? bindings.of(place.storage, place.buffer).host : place.constant;
+      return start == nullptr ? nullptr : start + place.offset;
     };
     std::ranges::transform(command.operands, addresses_.begin(), address);
-    std::byte* scratch = memory_.scratch.data();
+    std::byte* scratch = bindings.scratch.host;
     command.kernel.run({addresses_.data(), const_cast<std::byte*>(address(command.output)), *command.pool,
                         scratch + thread_stride_ * partition_.pool().size(), scratch, thread_stride_});
   }
 
   const CpuPartition& partition_;
-  Memory& memory_;
   ThreadPool caller_only_{1};
   int64_t thread_stride_ = 0;
+  int64_t shared_scratch_ = 0;
   std::vector<Command> commands_;
   std::vector<Launch> launches_;
   std::vector<const std::byte*> addresses_;
 };
 
-class CpuExecutor : public Executor {
- public:
-  explicit CpuExecutor(const CpuPartition& partition) : partition_(partition) {}
-
-  std::unique_ptr<Recording> record(const Plan& plan) override {
-    return std::make_unique<CpuRecording>(partition_, plan, memory_);
-  }
-
- private:
-  const CpuPartition& partition_;
-  Memory memory_;
-};
-
-std::unique_ptr<Executor> CpuPartition::make_executor() const { return std::make_unique<CpuExecutor>(*this); }
+std::unique_ptr<Recording> CpuPartition::record(const Plan& plan) const {
+  return std::make_unique<CpuRecording>(*this, plan);
+}
 
 DeviceInfo describe_device(std::string_view variant) {
   DeviceInfo device{.backend = "cpu", .name = cpu_name(), .threads = usable_cores()};

@@ -5,7 +5,7 @@
 
 #include "backends/cpu/ops/channel_norm.h"
 #include "backends/cpu/ops/scatter_scan_top_k.h"
-#include "base/pages.h"
+#include "ir/constant_key.h"
 
 namespace nybble::cpu {
 namespace {
@@ -100,20 +100,14 @@ const Entry* entry_for(const Node& node) {
 
 }  // namespace
 
-// Blocks grow with the model, so that a small one stays small and a large one gets huge pages.
-std::byte* WeightStore::allocate_aligned(int64_t bytes) {
-  bytes = round_up(bytes, kCacheLine);
-  if (bytes > left_) {
-    trim();
-    total_ += bytes;
-    left_ = total_ < kHugePageSize / 2 ? bytes : bytes + 32 * kHugePageSize;
-    next_ = blocks_.emplace_back(allocate_pages(left_)).get();
+Key Compilation::key_for(std::initializer_list<int> slots) {
+  Key key(isa.name);
+  for (const int slot : slots) {
+    taken[slot] = true;
+    key.add(has(slot) ? key_of(graph, node.operands[slot]) : Key());
   }
-  left_ -= bytes;
-  return std::exchange(next_, next_ + bytes);
+  return key;
 }
-
-void WeightStore::trim() { release_unused_pages(next_, std::exchange(left_, 0)); }
 
 Refusal refusal_of(const Graph& graph, const Node& node) {
   const Entry* entry = entry_for(node);

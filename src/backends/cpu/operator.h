@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "backends/backend.h"
+#include "backends/cpu/weight_store.h"
 #include "base/arithmetic.h"
 #include "base/thread_pool.h"
 #include "kernels/cpu/instruction_set.h"
@@ -53,25 +54,6 @@ class ScratchLayout {
   int64_t size_ = 0;
 };
 
-// Zeroed memory that lasts as long as a partition, laid out in the order of use.
-class WeightStore {
- public:
-  template <class T = std::byte>
-  T* allocate(int64_t count) {
-    return reinterpret_cast<T*>(allocate_aligned(checked_multiply(count, sizeof(T))));
-  }
-  // Frees what is left of the last huge page.
-  void trim();
-
- private:
-  std::byte* allocate_aligned(int64_t bytes);
-
-  std::vector<std::shared_ptr<std::byte>> blocks_;
-  std::byte* next_ = nullptr;
-  int64_t left_ = 0;
-  int64_t total_ = 0;
-};
-
 // One node's compilation.
 struct Compilation {
   const Graph& graph;
@@ -89,6 +71,8 @@ struct Compilation {
     taken[slot] = true;
     return graph.constant(node.operands[slot]);
   }
+  // For WeightStore::shared, to which the caller adds the layout. It takes the operands too.
+  Key key_for(std::initializer_list<int> slots);
 };
 
 // The size of the fewest nearly equal parts, of at most `limit`, that make up `total`.

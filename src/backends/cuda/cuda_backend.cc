@@ -1,7 +1,7 @@
 #include "backends/cuda/cuda_backend.h"
 
 #include <map>
-#include <numeric>
+#include <mutex>
 
 #include "backends/cuda/launch_timer.h"
 #include "backends/norm_problem.h"
@@ -19,68 +19,121 @@ struct Compiled {
   std::map<NodeId, Owned> constants;
 };
 
-// One caller's stream, and the memory that its recordings share. A later one may move that.
-struct Context {
-  explicit Context(const Device& device) : stream(device), timer(device, stream) {}
+class CudaBuffer : public Buffer {
+ public:
+  CudaBuffer(std::shared_ptr<const nybble::Device> owner, const Device& device, int64_t bytes)
+      : Buffer(owner.get(), bytes), owner_(std::move(owner)), memory_(allocate(device, bytes)) {}
+
+  static std::byte* pointer_to(const Address& address) {
+    if (!address.buffer) return address.host;
+    return static_cast<std::byte*>(static_cast<CudaBuffer&>(*address.buffer).memory_.get()) + address.offset;
+  }
+
+ private:
+  std::shared_ptr<const nybble::Device> owner_;
+  Owned memory_;
+};
+
+// The stream is waited for after each piece of work, so there is never an event.
+class CudaQueue : public Queue {
+ public:
+  explicit CudaQueue(const Device& device) : stream(device), timer(device, stream) {}
+
+  void copy(const Address& to, const Address& from, int64_t bytes) override {
+    stream.copy(CudaBuffer::pointer_to(to), CudaBuffer::pointer_to(from), bytes);
+    stream.wait();
+  }
 
   Stream stream;
   LaunchTimer timer;
-  Owned memory;
-  int64_t memory_bytes = 0;
+};
+
+class Accelerator : public nybble::Device, public std::enable_shared_from_this<Accelerator> {
+ public:
+  explicit Accelerator(const cuda::Device& device) : device_(device) {}
+
+  static std::shared_ptr<const Accelerator> of(const cuda::Device& device) {
+    static std::mutex mutex;
+    static auto& all = *new std::map<const cuda::Device*, std::shared_ptr<const Accelerator>>;
+    const std::scoped_lock lock(mutex);
+    return all.try_emplace(&device, std::make_shared<Accelerator>(device)).first->second;
+  }
+
+  std::string name() const override { return text("cuda device {}", device_.index()); }
+  std::shared_ptr<Buffer> allocate(int64_t bytes) const override {
+    return std::make_shared<CudaBuffer>(shared_from_this(), device_,
+                                        round_up(std::max<int64_t>(bytes, 1), kAlignment));
+  }
+  std::unique_ptr<Queue> make_queue() const override { return std::make_unique<CudaQueue>(device_); }
+
+ private:
+  const cuda::Device& device_;
 };
 
 class CudaRecording : public Recording {
  public:
-  CudaRecording(const Compiled& compiled, Context& context, Plan plan)
-      : compiled_(compiled), context_(context), plan_(std::move(plan)) {
-    int64_t workspace = kAlignment;
+  CudaRecording(const Compiled& compiled, Plan plan) : compiled_(compiled), plan_(std::move(plan)) {
+    for (const Transfer& transfer : plan_.uploads) launches_.push_back({"Upload", kAbsent, transfer.work});
     for (const Step& step : plan_.steps) {
-      if (is_norm(step)) workspace = std::max(workspace, workspace_bytes(problem_of(step), compiled.target));
+      if (!is_norm(step)) {
+        launches_.push_back({"copy", step.node, step.work});
+        continue;
+      }
+      workspace_ = std::max(workspace_, workspace_bytes(problem_of(step), compiled.target));
+      // Kernels are chosen by the pointers' alignment, which is the same for any binding.
+      auto aligned = [](const TensorRef& ref) {
+        return ref.present() ? reinterpret_cast<void*>(kAlignment)
+                             : nullptr;  // NOLINT(performance-no-int-to-ptr)
+      };
+      std::ranges::copy(
+          launches_of(plan_norm(call_of(step, aligned, nullptr), compiled.target), "", step.node, step.work),
+          std::back_inserter(launches_));
     }
-    int64_t bytes = round_up(workspace, kAlignment);
-    for (const auto& [storage, sizes] : {std::pair{Storage::Input, &plan_.input_bytes},
-                                         {Storage::Output, &plan_.output_bytes},
-                                         {Storage::Arena, &plan_.arena_bytes}}) {
-      for (const int64_t size : *sizes)
-        offsets_[storage].push_back(std::exchange(bytes, checked_add(bytes, round_up(size, kAlignment))));
-    }
-    if (bytes > context.memory_bytes) {
-      context.memory = allocate(compiled.device, bytes);
-      context.memory_bytes = bytes;
-    }
-    list_launches();
+    for (const Transfer& transfer : plan_.downloads)
+      launches_.push_back({"Download", kAbsent, transfer.work});
   }
 
   const std::vector<Launch>& launches() const override { return launches_; }
+  int64_t scratch_bytes() const override { return workspace_; }
 
-  void run(std::span<const void* const> inputs, std::span<void* const> outputs,
-           std::span<LaunchTime> times) override {
-    const Stream& stream = context_.stream;
-    auto mark = [&] {
-      if (!times.empty()) context_.timer.mark();
+  void enqueue(Queue& given, const Bindings& bindings, std::span<LaunchTime> times) override {
+    auto& queue = static_cast<CudaQueue&>(given);
+    const Stream& stream = queue.stream;
+    auto address_of = [&](const TensorRef& ref) -> std::byte* {
+      if (!ref.present()) return nullptr;
+      if (ref.storage != Storage::Constant)
+        return CudaBuffer::pointer_to(bindings.of(ref.storage, ref.buffer)) + ref.offset;
+      return static_cast<std::byte*>(compiled_.constants.at(ref.buffer).get()) + ref.offset;
     };
-    context_.timer.restart();
+    auto mark = [&] {
+      if (!times.empty()) queue.timer.mark();
+    };
+    queue.timer.restart();
     mark();
-    for (size_t i = 0; i < inputs.size(); ++i)
-      stream.copy(start_of(Storage::Input, i), inputs[i], plan_.input_bytes[i]);
-    mark();
+    for (const Transfer& transfer : plan_.uploads) {
+      for (const Transfer::Part& part : transfer.parts)
+        stream.copy(address_of(transfer.range) + part.offset, bindings.inputs[part.number].host, part.bytes);
+      mark();
+    }
     for (const Step& step : plan_.steps) {
       if (!is_norm(step)) {
         stream.copy(address_of(step.output), address_of(step.operands[0]), step.output.extent);
         mark();
         continue;
       }
-      const NormForward call = call_of(step);
+      const NormForward call = call_of(step, address_of, CudaBuffer::pointer_to(bindings.scratch));
       for (const KernelLaunch& launch : plan_norm(call, compiled_.target)) {
         compiled_.device.launch(stream.handle(), launch, call);
         mark();
       }
     }
-    for (size_t i = 0; i < outputs.size(); ++i)
-      stream.copy(outputs[i], start_of(Storage::Output, i), plan_.output_bytes[i]);
-    mark();
+    for (const Transfer& transfer : plan_.downloads) {
+      for (const Transfer::Part& part : transfer.parts)
+        stream.copy(bindings.outputs[part.number].host, address_of(transfer.range) + part.offset, part.bytes);
+      mark();
+    }
     stream.wait();
-    for (size_t i = 0; i < times.size(); ++i) times[i] = context_.timer.time_of(i);
+    for (size_t i = 0; i < times.size(); ++i) times[i] = queue.timer.time_of(i);
   }
 
  private:
@@ -91,54 +144,16 @@ class CudaRecording : public Recording {
     return norm_problem(*step.op, step.operands[0].dtype, step.operands[0].shape);
   }
 
-  void list_launches() {
-    auto transfer = [&](const char* name, const std::vector<int64_t>& sizes) {
-      launches_.push_back({name, kAbsent, {Role::Transfer, 0, std::reduce(sizes.begin(), sizes.end())}});
-    };
-    transfer("Upload", plan_.input_bytes);
-    for (const Step& step : plan_.steps) {
-      const std::vector<Launch> own =
-          is_norm(step) ? launches_of(plan_norm(call_of(step), compiled_.target), "", step.node, step.work)
-                        : std::vector<Launch>{{"copy", step.node, step.work}};
-      launches_.insert(launches_.end(), own.begin(), own.end());
-    }
-    transfer("Download", plan_.output_bytes);
-  }
-
-  std::byte* start_of(Storage storage, size_t buffer) const {
-    void* start = storage == Storage::Constant ? compiled_.constants.at(static_cast<NodeId>(buffer)).get()
-                                               : context_.memory.get();
-    return static_cast<std::byte*>(start) + (storage == Storage::Constant ? 0 : offsets_.at(storage)[buffer]);
-  }
-
-  void* address_of(const TensorRef& ref) const {
-    return ref.present() ? start_of(ref.storage, ref.buffer) + ref.offset : nullptr;
-  }
-
-  NormForward call_of(const Step& step) const {
+  static NormForward call_of(const Step& step, const std::function<void*(const TensorRef&)>& address_of,
+                             void* workspace) {
     const auto operand = [&](int slot) { return address_of(step.operands[slot]); };
-    return norm_forward_of(*step.op, problem_of(step), operand, address_of(step.output),
-                           context_.memory.get());
+    return norm_forward_of(*step.op, problem_of(step), operand, address_of(step.output), workspace);
   }
 
   const Compiled& compiled_;
-  Context& context_;
   Plan plan_;
-  std::map<Storage, std::vector<int64_t>> offsets_;  // Into the context's memory, after the workspace.
+  int64_t workspace_ = kAlignment;
   std::vector<Launch> launches_;
-};
-
-class CudaExecutor : public Executor {
- public:
-  explicit CudaExecutor(const Compiled& compiled) : compiled_(compiled), context_(compiled.device) {}
-
-  std::unique_ptr<Recording> record(const Plan& plan) override {
-    return std::make_unique<CudaRecording>(compiled_, context_, plan);
-  }
-
- private:
-  const Compiled& compiled_;
-  Context context_;
 };
 
 class CudaPartition : public Partition {
@@ -157,8 +172,8 @@ class CudaPartition : public Partition {
     }
   }
 
-  std::unique_ptr<Executor> make_executor() const override {
-    return std::make_unique<CudaExecutor>(compiled_);
+  std::unique_ptr<Recording> record(const Plan& plan) const override {
+    return std::make_unique<CudaRecording>(compiled_, plan);
   }
 
  private:
@@ -183,6 +198,7 @@ class CudaBackend : public Backend {
         info_(info_of(device_.description(), device_.index(), target_.path)) {}
 
   const DeviceInfo& device() const override { return info_; }
+  const nybble::Device* accelerator() const override { return accelerator_.get(); }
   MemoryRules memory_rules() const override { return {.alignment = kAlignment}; }
 
   std::optional<std::string> refusal(const Graph& graph, NodeId id) const override {
@@ -203,6 +219,7 @@ class CudaBackend : public Backend {
   const Device& device_;
   Target target_;
   DeviceInfo info_;
+  std::shared_ptr<const Accelerator> accelerator_ = Accelerator::of(device_);
 };
 
 }  // namespace

@@ -83,6 +83,7 @@ void compute(const Append& op, Operands operands, Tensor& output) {
     const int64_t sequence = row / shape[2] / shape[1];
     const int64_t first_new = std::max<int64_t>(kept[sequence], 0);
     const bool is_old = row % shape[2] < first_new;
+    if (is_old && op.in_place) continue;
     const Operand& source = operands[is_old ? 2 : 0];
     const int64_t position = row % shape[2] - (is_old ? 0 : first_new);
     std::byte* target = output.mutable_data() + row * shape[3] * element;

@@ -10,30 +10,22 @@ namespace nybble {
 namespace {
 
 using Constants = std::unordered_map<NodeId, Tensor>;
-using Arena = std::vector<Tensor>;
 
 class ReferenceRecording : public Recording {
  public:
-  ReferenceRecording(const Graph& graph, const Constants& constants, Arena& arena, Plan plan)
-      : graph_(graph), constants_(constants), arena_(arena), plan_(std::move(plan)) {
+  ReferenceRecording(const Graph& graph, const Constants& constants, Plan plan)
+      : graph_(graph), constants_(constants), plan_(std::move(plan)) {
     for (const Step& step : plan_.steps)
       launches_.push_back({text("reference_{}", name_of(*step.op)), step.node, step.work});
   }
 
   const std::vector<Launch>& launches() const override { return launches_; }
 
-  void run(std::span<const void* const> inputs, std::span<void* const> outputs,
-           std::span<LaunchTime> times) override {
+  void enqueue(Queue& /*queue*/, const Bindings& bindings, std::span<LaunchTime> times) override {
     auto address = [&](const TensorRef& ref) -> const void* {
-      const void* start = nullptr;
-      switch (ref.storage) {
-        case Storage::Absent: return nullptr;
-        case Storage::Input: start = inputs[ref.buffer]; break;
-        case Storage::Output: start = outputs[ref.buffer]; break;
-        case Storage::Arena: start = arena_[ref.buffer].data(); break;
-        case Storage::Constant: start = constants_.at(ref.buffer).data(); break;
-      }
-      return static_cast<const std::byte*>(start) + ref.offset;
+      if (!ref.present()) return nullptr;
+      if (ref.storage == Storage::Constant) return constants_.at(ref.buffer).data() + ref.offset;
+      return bindings.of(ref.storage, ref.buffer).host + ref.offset;
     };
     auto elapsed_us = [start = steady_clock_us()] { return steady_clock_us() - start; };
 
@@ -57,27 +49,8 @@ class ReferenceRecording : public Recording {
  private:
   const Graph& graph_;
   const Constants& constants_;
-  Arena& arena_;
   Plan plan_;
   std::vector<Launch> launches_;
-};
-
-class ReferenceExecutor : public Executor {
- public:
-  ReferenceExecutor(const Graph& graph, const Constants& constants) : graph_(graph), constants_(constants) {}
-
-  std::unique_ptr<Recording> record(const Plan& plan) override {
-    arena_.resize(std::max(arena_.size(), plan.arena_bytes.size()));
-    for (size_t i = 0; i < plan.arena_bytes.size(); ++i) {
-      if (arena_[i].byte_size() < plan.arena_bytes[i]) arena_[i] = Tensor(DType::U8, {plan.arena_bytes[i]});
-    }
-    return std::make_unique<ReferenceRecording>(graph_, constants_, arena_, plan);
-  }
-
- private:
-  const Graph& graph_;
-  const Constants& constants_;
-  Arena arena_;
 };
 
 class ReferencePartition : public Partition {
@@ -91,8 +64,8 @@ class ReferencePartition : public Partition {
     }
   }
 
-  std::unique_ptr<Executor> make_executor() const override {
-    return std::make_unique<ReferenceExecutor>(graph_, constants_);
+  std::unique_ptr<Recording> record(const Plan& plan) const override {
+    return std::make_unique<ReferenceRecording>(graph_, constants_, plan);
   }
 
  private:

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/arithmetic.h"
 #include "base/error.h"
 
 namespace nybble::vulkan {
@@ -11,10 +12,9 @@ int64_t View::size(size_t begin, size_t end) const {
 }
 
 View Encoder::scratch(DType dtype, const Shape& shape) {
-  if (scratch_used_ == scratch_.size()) scratch_.emplace_back();
-  const int64_t bytes = std::max<int64_t>(element_count(shape) * size_of(dtype), 1);
-  return View::dense(scratch_[scratch_used_++].take(device_.allocator(), Memory::Device, bytes), dtype,
-                     shape);
+  const Range range{scratch_, scratch_bytes, std::max<int64_t>(element_count(shape) * size_of(dtype), 1)};
+  scratch_bytes += round_up(range.size, kAlignment);
+  return View::dense(range, dtype, shape);
 }
 
 Range Encoder::nonempty(const View& image) {
@@ -44,10 +44,12 @@ void Encoder::dispatch(Dispatch dispatch) {
 }
 
 void run_now(const Device& device, const std::function<void(Encoder&)>& encode) {
-  std::deque<GrowingBuffer> scratch;
-  Encoder encoder(device, scratch);
+  Encoder encoder(device, std::make_shared<Buffer>(0));
   encode(encoder);
-  CommandList(device, std::move(encoder.commands)).run();
+  const Range scratch = device.allocator().allocate(Memory::Device, encoder.scratch_bytes);
+  CommandList commands(device, std::move(encoder.commands));
+  device.with_queue(
+      [&](nybble::Queue& queue) { commands.enqueue(static_cast<Queue&>(queue), {&scratch, 1}, {}); });
 }
 
 std::optional<std::string> range_refusal(const Capabilities& capabilities, int64_t bytes) {

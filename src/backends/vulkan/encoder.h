@@ -1,12 +1,11 @@
 // What kernels are written against: tensors on the device, and a list to add dispatches to.
 #pragma once
 
-#include <deque>
 #include <functional>
 #include <span>
 #include <vector>
 
-#include "backends/vulkan/driver/commands.h"
+#include "backends/vulkan/driver/command_list.h"
 #include "ir/strided.h"
 
 namespace nybble::vulkan {
@@ -38,7 +37,9 @@ struct IndexCheck {
 
 class Encoder {
  public:
-  Encoder(const Device& device, std::deque<GrowingBuffer>& scratch) : device_(device), scratch_(scratch) {}
+  // Scratch memory is taken from the start of `scratch`, which is a slot.
+  Encoder(const Device& device, std::shared_ptr<Buffer> scratch)
+      : device_(device), scratch_(std::move(scratch)) {}
 
   const Capabilities& capabilities() const { return device_.capabilities(); }
   Shader with_subgroups(Shader plain, Shader subgroup) const {
@@ -58,12 +59,12 @@ class Encoder {
 
   std::vector<Command> commands;
   size_t layout_count = 0;
+  int64_t scratch_bytes = 0;
   std::optional<IndexCheck> check;
 
  private:
   const Device& device_;
-  std::deque<GrowingBuffer>& scratch_;
-  size_t scratch_used_ = 0;
+  std::shared_ptr<Buffer> scratch_;
 };
 
 // Encodes commands and runs them at once, as for packing weights.

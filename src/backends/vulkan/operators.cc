@@ -4,6 +4,7 @@
 
 #include "backends/vulkan/ops/channel_norm.h"
 #include "base/error.h"
+#include "ir/constant_key.h"
 
 namespace nybble::vulkan {
 namespace {
@@ -61,8 +62,19 @@ std::optional<std::string> size_refusal(const Capabilities& capabilities, const 
 void Preparation::keep(size_t slot) const {
   const NodeId id = node.operands[slot];
   if (!graph.is_constant(id) || constants.contains(id)) return;
-  const Tensor tensor = graph.constant(id);
-  constants[id] = upload(device, tensor.data(), tensor.byte_size());
+  const auto buffer = device.weights().get<Buffer>(key_of(graph, id), [&] {
+    const Tensor tensor = graph.constant(id);
+    return upload(device, tensor.data(), tensor.byte_size()).buffer;
+  });
+  constants[id] = {std::const_pointer_cast<Buffer>(buffer), 0,
+                   *product(graph.dims(id)).known() * size_of(graph.dtype(id))};
+}
+
+Key Preparation::key_for(std::initializer_list<int> slots) const {
+  Key key;
+  for (const int slot : slots)
+    key.add(node.operands[slot] == kAbsent ? Key() : key_of(graph, node.operands[slot]));
+  return key;
 }
 
 Tensor Preparation::constant(size_t slot) const {

@@ -25,6 +25,8 @@ struct Preparation {
   void keep(size_t slot) const;
   // Empty if the operand is absent.
   Tensor constant(size_t slot) const;
+  // For the device's cache of weights, to which the caller adds the layout.
+  Key key_for(std::initializer_list<int> slots) const;
 };
 
 std::optional<std::string> refusal_of(const Capabilities& capabilities, const Graph& graph, const Node& node);

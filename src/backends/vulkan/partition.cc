@@ -18,113 +18,117 @@ struct Compiled {
   std::unordered_map<NodeId, Kernel> kernels;
 };
 
-// The buffers that one executor's recordings share.
-struct Workspace {
-  GrowingBuffer inputs, outputs, upload, download;
-  std::deque<GrowingBuffer> arena, scratch;
-};
+// The slots of a recording's commands. The arena's blocks, inputs and outputs follow, as they are met.
+enum FixedSlot { kScratchSlot, kUploadSlot, kDownloadSlot, kFixedSlots };
 
-// Tensors laid out alike in a buffer that the host can reach and in one on the device, so that a
-// single transfer moves them all.
-struct Mirror {
-  Mirror(const Allocator& allocator, const std::vector<int64_t>& sizes, GrowingBuffer& on_device,
-         GrowingBuffer& on_host, Memory host_memory) {
-    int64_t end = 0;
-    for (int64_t bytes : sizes) {
-      tensors.push_back({nullptr, end, bytes});
-      end += round_up(bytes, kAlignment);
-      work.bytes += bytes;
-    }
-    device = on_device.take(allocator, Memory::Device, end);
-    host = on_host.take(allocator, host_memory, end);
-    for (Range& tensor : tensors) tensor.buffer = device.buffer;
+int64_t staged_bytes(const std::vector<Transfer>& transfers) {
+  int64_t bytes = 0;
+  for (const Transfer& transfer : transfers) bytes += round_up(transfer.range.extent, kAlignment);
+  return bytes;
+}
+
+// Calls visit(part, its offset in the staging memory), where the transfers lie one after another.
+template <class Visit>
+void for_each_part(const std::vector<Transfer>& transfers, const Visit& visit) {
+  int64_t start = 0;
+  for (const Transfer& transfer : transfers) {
+    for (const Transfer::Part& part : transfer.parts) visit(part, start + part.offset);
+    start += round_up(transfer.range.extent, kAlignment);
   }
-
-  Range device, host;
-  std::vector<Range> tensors;
-  Work work{Role::Transfer};
-};
+}
 
 class VulkanRecording : public Recording {
  public:
-  VulkanRecording(const Compiled& compiled, Workspace& workspace, const Plan& plan)
-      : compiled_(compiled),
-        inputs_(compiled.device.allocator(), plan.input_bytes, workspace.inputs, workspace.upload,
-                Memory::Upload),
-        outputs_(compiled.device.allocator(), plan.output_bytes, workspace.outputs, workspace.download,
-                 Memory::Download) {
-    workspace.arena.resize(std::max(workspace.arena.size(), plan.arena_bytes.size()));
-    for (int64_t bytes : plan.arena_bytes) {
-      arena_.push_back(
-          workspace.arena[arena_.size()].take(compiled.device.allocator(), Memory::Device, bytes));
-    }
-
-    std::vector<Command> commands = {transfer(inputs_.host, inputs_.device)};
-    launches_.push_back({"Upload", kAbsent, inputs_.work});
+  VulkanRecording(const Compiled& compiled, const Plan& plan)
+      : compiled_(compiled), uploads_(plan.uploads), downloads_(plan.downloads) {
+    for (int slot = 0; slot < kFixedSlots; ++slot) slots_.push_back(std::make_shared<Buffer>(slot));
+    std::vector<Command> commands;
+    add_transfers(uploads_, kUploadSlot, commands);
     for (const Step& step : plan.steps) {
       throw_if_cancelled();
       try {
-        add_step(step, workspace, commands);
+        add_step(step, commands);
       } catch (const Error& error) {
         throw error.within(describe(step.node));
       }
     }
-    commands.push_back(transfer(outputs_.device, outputs_.host));
-    launches_.push_back({"Download", kAbsent, outputs_.work});
+    add_transfers(downloads_, kDownloadSlot, commands);
     commands_.emplace(compiled.device, std::move(commands));
   }
 
   const std::vector<Launch>& launches() const override { return launches_; }
+  int64_t scratch_bytes() const override { return scratch_bytes_; }
 
-  void run(std::span<const void* const> inputs, std::span<void* const> outputs,
-           std::span<LaunchTime> times) override {
-    for (size_t i = 0; i < inputs.size(); ++i) {
-      inputs_.host.buffer->write(inputs_.tensors[i].offset, inputs[i], inputs_.tensors[i].size);
-    }
-    commands_->run(times);
-    check_indices();
-    for (size_t i = 0; i < outputs.size(); ++i) {
-      outputs_.host.buffer->read(outputs_.tensors[i].offset, outputs[i], outputs_.tensors[i].size);
-    }
+  void enqueue(nybble::Queue& given, const Bindings& bindings, std::span<LaunchTime> times) override {
+    auto& queue = static_cast<Queue&>(given);
+    std::vector<Range> ranges(slots_.size());
+    ranges[kScratchSlot] = range_at(bindings.scratch);
+    for (const auto& [place, slot] : slot_numbers_)
+      ranges[slot] = range_at(bindings.of(place.first, place.second));
+    if (!uploads_.empty()) ranges[kUploadSlot] = queue.staging(Memory::Upload, staged_bytes(uploads_));
+    if (!downloads_.empty())
+      ranges[kDownloadSlot] = queue.staging(Memory::Download, staged_bytes(downloads_));
+    for_each_part(uploads_, [&, staged = ranges[kUploadSlot]](const Transfer::Part& part, int64_t offset) {
+      staged.buffer->write(staged.offset + offset, bindings.inputs[part.number].host, part.bytes);
+    });
+    commands_->enqueue(queue, ranges, times);
+    if (!checks_.empty()) queue.when_done([this] { check_indices(); });
+    for_each_part(downloads_, [&](const Transfer::Part& part, int64_t offset) {
+      queue.when_done([staged = ranges[kDownloadSlot].part(offset, part.bytes),
+                       host = bindings.outputs[part.number].host] {
+        staged.buffer->read(staged.offset, host, staged.size);
+      });
+    });
   }
 
  private:
   std::string describe(NodeId id) const { return compiled_.graph.describe(compiled_.graph[id].origin); }
 
-  Command transfer(const Range& source, const Range& destination) const {
+  // A small copy starts sooner as a shader than on the copy engine.
+  Command copy(const Range& source, const Range& destination) const {
     constexpr int64_t kLargestByShader = 4 << 20;
     if (compiled_.device.capabilities().software || source.size == 0 || source.size > kLargestByShader) {
-      return Transfer{source, destination};
+      return BufferCopy{source, destination};
     }
-    const int64_t units = source.size / 16;
+    const int64_t units = ceil_div(source.size, 16);
     return Dispatch{
         {Shader::Move, kPlainThreads}, ceil_div(units, kPlainThreads), {units}, {destination, source}};
   }
 
+  void add_transfers(const std::vector<Transfer>& transfers, FixedSlot slot, std::vector<Command>& commands) {
+    for (int64_t start = 0; const Transfer& transfer : transfers) {
+      const Range staged{slots_[slot], start, transfer.range.extent};
+      const Range placed = view_of(transfer.range).range;
+      commands.push_back(slot == kUploadSlot ? copy(staged, placed) : copy(placed, staged));
+      launches_.push_back({slot == kUploadSlot ? "Upload" : "Download", kAbsent, transfer.work});
+      start += round_up(staged.size, kAlignment);
+    }
+  }
+
   // A constant that its kernel has packed keeps its shape, but has no buffer.
-  View view_of(const TensorRef& ref) const {
+  View view_of(const TensorRef& ref) {
     View view{{ref.shape, ref.strides, ref.first}, ref.dtype};
     if (ref.storage == Storage::Constant) {
       const auto kept = compiled_.constants.find(ref.buffer);
       if (kept != compiled_.constants.end()) view.range = kept->second.part(ref.offset, ref.extent);
     } else if (ref.present()) {
-      const std::vector<Range>& buffers = ref.storage == Storage::Arena   ? arena_
-                                          : ref.storage == Storage::Input ? inputs_.tensors
-                                                                          : outputs_.tensors;
-      view.range = buffers[ref.buffer].part(ref.offset, ref.extent);
+      const auto [entry, is_new] = slot_numbers_.try_emplace({ref.storage, ref.buffer}, slots_.size());
+      if (is_new) slots_.push_back(std::make_shared<Buffer>(entry->second));
+      view.range = {slots_[entry->second], ref.offset, ref.extent};
     }
     return view;
   }
 
-  void add_step(const Step& step, Workspace& workspace, std::vector<Command>& commands) {
+  void add_step(const Step& step, std::vector<Command>& commands) {
     Task task{*step.op, {}, view_of(step.output)};
     for (const TensorRef& operand : step.operands) task.operands.push_back(view_of(operand));
-    Encoder encoder(compiled_.device, workspace.scratch);
+    Encoder encoder(compiled_.device, slots_[kScratchSlot]);
     if (std::holds_alternative<Copy>(task.op)) {
       encode_copy(task, encoder);  // Any node's output may need one.
     } else {
       compiled_.kernels.at(step.node)(task, encoder);
     }
+    scratch_bytes_ = std::max(scratch_bytes_, encoder.scratch_bytes);
     if (encoder.check) checks_.emplace_back(step.node, *encoder.check);
     for (size_t i = 0; i < encoder.commands.size(); ++i) {
       const Shader shader = std::get<Dispatch>(encoder.commands[i]).pipeline.shader;
@@ -150,32 +154,21 @@ class VulkanRecording : public Recording {
   }
 
   const Compiled& compiled_;
-  Mirror inputs_, outputs_;
-  std::vector<Range> arena_;
+  std::vector<Transfer> uploads_, downloads_;
+  std::vector<std::shared_ptr<Buffer>> slots_;
+  std::map<std::pair<Storage, int32_t>, int> slot_numbers_;
+  int64_t scratch_bytes_ = 0;
   std::vector<std::pair<NodeId, IndexCheck>> checks_;
   std::vector<Launch> launches_;
   std::optional<CommandList> commands_;
-};
-
-class VulkanExecutor : public Executor {
- public:
-  explicit VulkanExecutor(const Compiled& compiled) : compiled_(compiled) {}
-
-  std::unique_ptr<Recording> record(const Plan& plan) override {
-    return std::make_unique<VulkanRecording>(compiled_, workspace_, plan);
-  }
-
- private:
-  const Compiled& compiled_;
-  Workspace workspace_;
 };
 
 class VulkanPartition : public Partition {
  public:
   explicit VulkanPartition(Compiled compiled) : compiled_(std::move(compiled)) {}
 
-  std::unique_ptr<Executor> make_executor() const override {
-    return std::make_unique<VulkanExecutor>(compiled_);
+  std::unique_ptr<Recording> record(const Plan& plan) const override {
+    return std::make_unique<VulkanRecording>(compiled_, plan);
   }
 
  private:

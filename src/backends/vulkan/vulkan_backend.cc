@@ -17,9 +17,14 @@ class VulkanBackend : public Backend {
  public:
   VulkanBackend(std::shared_ptr<const Device> device, Precision precision)
       : device_(std::move(device)), precision_(precision) {}
-  ~VulkanBackend() override { device_->pipelines().save(); }
+  ~VulkanBackend() override {
+    device_->pipelines().save();
+    device_->pipelines().trim();
+  }
 
   const DeviceInfo& device() const override { return device_->adapter().info; }
+
+  const nybble::Device* accelerator() const override { return device_.get(); }
 
   // Every device can allocate 1 GiB at once; this leaves room for a block to grow by half.
   MemoryRules memory_rules() const override { return {kAlignment, int64_t{1} << 29}; }
@@ -40,6 +45,7 @@ class VulkanBackend : public Backend {
 // Opening a device and making its pipelines is slow, so it stays open for later backends. It is not
 // closed at exit either, when the driver may already be gone.
 std::shared_ptr<const Device> shared_device(BackendOptions options) {
+  if (options.accelerator) return std::static_pointer_cast<const Device>(options.accelerator);
   const char* variant = std::getenv("NYBBLE_VULKAN_VARIANT");
   if (options.variant.empty() && variant != nullptr) options.variant = variant;
   using Key = std::tuple<std::optional<int>, std::string, bool, int>;
@@ -52,7 +58,11 @@ std::shared_ptr<const Device> shared_device(BackendOptions options) {
   if (!device || device->is_lost()) {
     auto instance = std::make_unique<Instance>(validates);
     Adapter adapter = choose_adapter(find_adapters(*instance), options);
-    device = std::make_shared<Device>(std::move(instance), std::move(adapter));
+    // However it is asked for, it is one device, so that sessions share tensors and weights.
+    std::shared_ptr<const Device>& named =
+        devices[{adapter.info.index, adapter.info.variant, validates, fork_generation()}];
+    if (!named || named->is_lost()) named = std::make_shared<Device>(std::move(instance), std::move(adapter));
+    device = named;
   }
   return device;
 }

@@ -81,7 +81,7 @@ class ModelWorkload : public Workload {
     const Session session(subject_.model, options.backend, options.session);
     subject_.inputs = complete_inputs(subject_.inputs, session, options);
     std::vector<ProfiledLaunch> launches;
-    outputs_ = session.run(subject_.inputs, &launches);
+    outputs_ = session.run(subject_.inputs, {.profile = &launches});
     for (const ProfiledLaunch& entry : launches) flops_ += entry.launch.work.flops;
     add_copy(session.program());
 
@@ -91,13 +91,14 @@ class ModelWorkload : public Workload {
       state_ = needed > kMostCopies ? "partly cold" : subject_.rotates_weights ? "cold" : "cold inputs";
     SessionOptions silent = options.session;
     silent.warn = nullptr;
+    silent.shares_weights = false;
     while (std::ssize(copies_) < std::min(needed, kMostCopies)) {
       if (!subject_.rotates_weights) {
         add_copy(session.program());
         continue;
       }
       const Session another(subject_.model, options.backend, silent);
-      another.run(subject_.inputs, &launches);  // So that no timed run is a copy's first.
+      another.run(subject_.inputs, {.profile = &launches});  // So that no timed run is a copy's first.
       add_copy(another.program());
     }
   }
@@ -113,7 +114,7 @@ class ModelWorkload : public Workload {
 
   void run(std::vector<ProfiledLaunch>* profile) override {
     const Copy& copy = copies_[runs_++ % copies_.size()];
-    copy.program->run(copy.inputs, outputs_, profile);
+    copy.program->run(copy.inputs, {outputs_, profile});
   }
 
   Verdict verify(std::vector<ProfiledLaunch>* profile) override {

@@ -7,7 +7,6 @@
 #include "harness/compare.h"
 #include "passes/passes.h"
 #include "quantize/source_graph.h"
-#include "runtime/control.h"
 #include "runtime/placement.h"
 
 namespace nybble::harness::check {

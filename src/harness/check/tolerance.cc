@@ -9,7 +9,6 @@
 #include "harness/compare.h"
 #include "harness/roundings.h"
 #include "ir/routine.h"
-#include "runtime/control.h"
 
 namespace nybble::harness::check {
 namespace {

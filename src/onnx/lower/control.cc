@@ -1,5 +1,6 @@
 // If, Loop and Scan. What is known on import is decided then, and the rest when the model runs.
 #include <algorithm>
+#include <ranges>
 #include <utility>
 
 #include "onnx/lower/subgraph.h"
@@ -26,11 +27,6 @@ bool is_true(Value condition) {
   return value.integer(0) != 0;
 }
 
-// A program for each value of such a flag knows more about its shapes, and copies less.
-bool is_flag_of_the_model(const Lowering& node, Value condition) {
-  return !node.is_nested() && node.graph()[condition.id()].as<Input>() && condition.rank() <= 1;
-}
-
 void lower_if(Lowering& node) {
   node.ignore({"then_branch", "else_branch"});  // One may never be taken.
   const Value condition = node.input(0);
@@ -45,7 +41,7 @@ void lower_if(Lowering& node) {
     });
     for (size_t i = 0; i < results.size(); ++i) node.output(i, results[i]);
   };
-  if (condition.is_constant() || is_flag_of_the_model(node, condition)) return choose();
+  if (condition.is_constant()) return choose();
   first_that_works(keep_both, choose);
 }
 
@@ -111,6 +107,21 @@ bool is_only_appended_to(const Lowering& loop, size_t i) {
          std::ranges::count(reads, after) == 1;
 }
 
+// Whether the body gives carried value `i` back as it is, as tf2onnx's loops do with their weights.
+bool is_handed_on(const Lowering& loop, size_t i) {
+  const Attribute* attribute = loop.attribute("body");
+  if (attribute == nullptr || !attribute->graph) return false;
+  const GraphProto& body = *attribute->graph;
+  if (body.inputs.size() <= 2 + i || body.outputs.size() <= 1 + i) return false;
+  std::string name = body.outputs[1 + i].name;
+  for (const NodeProto& node : body.nodes | std::views::reverse) {
+    if (node.op_type == "Identity" && node.domain.empty() && node.inputs.size() == 1 &&
+        node.outputs == std::vector{name})
+      name = node.inputs[0];
+  }
+  return name == body.inputs[2 + i].name;
+}
+
 Value appended_piece(const Subgraph& body, const Binding& list) {
   const Value piece = list.sequence.value().at(0);
   if (!std::ranges::all_of(piece.dims(), [&](const Dim& size) { return body.outer_size(size).has_value(); }))
@@ -118,17 +129,18 @@ Value appended_piece(const Subgraph& body, const Binding& list) {
   return piece;
 }
 
-// A list that is only appended to is stacked, like the body's last outputs, and not carried.
+// A list that is only appended to is stacked, like the body's last outputs, and not carried. Nor is
+// what the body hands on: it reads that from outside, so that constant weights can be packed.
 void keep_loop(Lowering& node) {
   Graph& graph = node.graph();
   Iteration loop{node.has(0) ? node.input(0) : size_scalar(graph, INT64_MAX), {first_condition(node)}};
-  std::vector<size_t> order, lists;  // The node's outputs, as add_loop gives them.
+  std::vector<size_t> order, lists, unchanged;  // The first has the node's outputs, as add_loop gives them.
   for (size_t i = 0; i < carried_count(node); ++i)
-    (is_only_appended_to(node, i) ? lists : order).push_back(i);
+    (is_handed_on(node, i) ? unchanged : is_only_appended_to(node, i) ? lists : order).push_back(i);
   for (size_t i : order) loop.carried.push_back(tensor_of(graph, node.binding(2 + i)));
   const size_t carried = order.size();
   order.insert(order.end(), lists.begin(), lists.end());
-  for (size_t i = order.size(); i < node.output_count(); ++i) order.push_back(i);
+  for (size_t i = carried_count(node); i < node.output_count(); ++i) order.push_back(i);
   auto is_list = [&](size_t k) { return k >= carried && k < carried + lists.size(); };
 
   loop.stops_early = node.has(1);
@@ -138,6 +150,7 @@ void keep_loop(Lowering& node) {
         std::vector<Binding> arguments = {{number.id()}, {values[0].id()}};
         arguments.resize(2 + carried_count(node), {.sequence = std::vector<Value>()});
         for (size_t k = 0; k < carried; ++k) arguments[2 + order[k]] = {values[1 + k].id()};
+        for (const size_t i : unchanged) arguments[2 + i] = body->capture(node.binding(2 + i), "");
         const std::vector<Binding> outputs = call_body(node, arguments, body);
         std::vector<Value> next = {tensor_of(body->graph(), outputs[0]).reshape(values[0].dims())};
         for (size_t k = 0; k < order.size(); ++k) {
@@ -146,6 +159,7 @@ void keep_loop(Lowering& node) {
         }
         return next;
       });
+  for (const size_t i : unchanged) node.bind(i, node.binding(2 + i));
   for (size_t k = 0; k < order.size(); ++k) {
     const NodeId result = results[1 + k].id();
     node.bind(order[k], is_list(k) ? Binding{.stacked = result} : Binding{result});

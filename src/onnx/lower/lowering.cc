@@ -239,8 +239,15 @@ std::vector<int> checked_axes(const std::vector<int64_t>& axes, int rank) {
 }
 
 NodeId add_stored_tensor(Graph& graph, const TensorProto& proto) {
-  return graph.add(
-      Constant{{check_tensor(proto), to_dims(proto.dims)}, [proto] { return load_tensor(proto); }}, {});
+  Constant constant{{check_tensor(proto), to_dims(proto.dims)}, [proto] { return load_tensor(proto); }};
+  if (proto.file && proto.raw) {
+    constant.key = [file = proto.file, offset = proto.raw->data() - proto.file->bytes().data()] {
+      Key key(file->digest(), offset);
+      key.add_source(file);
+      return key;
+    };
+  }
+  return graph.add(std::move(constant), {});
 }
 
 }  // namespace nybble::onnx

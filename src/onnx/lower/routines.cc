@@ -36,12 +36,12 @@ struct ResultType {
 
 std::vector<Value> add_control(Graph& graph, Routine routine, const std::vector<NodeId>& operands,
                                const std::vector<ResultType>& types) {
-  int64_t length = 1;
+  int64_t length = 0;
   for (const ResultType& type : types) length += std::ssize(type.sizes);
   const NodeId control =
       graph.add(Control{std::make_shared<const Routine>(std::move(routine)), length}, operands);
   std::vector<Value> results;
-  for (int64_t position = 1; const ResultType& type : types) {
+  for (int64_t position = 0; const ResultType& type : types) {
     ControlResult result{{type.dtype, {}}, static_cast<int>(results.size())};
     for (const std::optional<Dim>& size : type.sizes) {
       result.type.dims.push_back(size ? *size : max(graph.element_as_dim(control, position), 0));

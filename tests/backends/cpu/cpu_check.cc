@@ -67,7 +67,8 @@ std::map<std::string, std::string> CpuTest::kernels_for(NodeId output) const {
   std::map<std::string, std::string> names;
   for (const std::string& variant : variants_of("cpu")) {
     std::vector<ProfiledLaunch> profile;
-    Program(graph, make_backend("cpu", {.threads = 1, .variant = variant}), {}).run(inputs_, {}, &profile);
+    Program(graph, make_backend("cpu", {.threads = 1, .variant = variant}), {})
+        .run(inputs_, {.profile = &profile});
     names[variant] = profile.back().launch.name;
   }
   return names;

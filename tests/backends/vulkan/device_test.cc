@@ -79,7 +79,8 @@ TEST(Validation, CatchesAMissingBarrier) {
   if (!validation_requested()) GTEST_SKIP() << "NYBBLE_VULKAN_VALIDATION is not set";
   auto instance = std::make_unique<Instance>(true);
   Adapter adapter = choose_adapter(find_adapters(*instance), {.variant = "baseline"});
-  const Device device(std::move(instance), std::move(adapter));
+  const auto owner = std::make_shared<Device>(std::move(instance), std::move(adapter));
+  const Device& device = *owner;
   const Range a = device.allocator().allocate(Memory::Device, 4096);
   const Range b = device.allocator().allocate(Memory::Device, 4096);
   auto there_and_back = [&](uint32_t written) {

@@ -244,7 +244,7 @@ TEST(QuantizedMatMul, EveryFormatAndDivisionInFragments) {
     const auto backend = backend_with("", [&](Capabilities& used) { used.cores = cores; }, Precision::Fast);
     EXPECT_TRUE(test.matches({backend}, kHalf)) << cores << " cores";
     std::vector<ProfiledLaunch> launches;
-    Program(test.graph, backend, strict()).run(test.inputs, {}, &launches);
+    Program(test.graph, backend, strict()).run(test.inputs, {.profile = &launches});
     auto is_direct = [](const auto& entry) { return entry.launch.name == "QuantizedFragments"; };
     EXPECT_EQ(std::ranges::count_if(launches, is_direct), test.graph.outputs().size());
   }
@@ -280,7 +280,7 @@ TEST(QuantizedMatMul, TexturesGiveTheSameBitsAsBuffers) {
       EXPECT_TRUE(is_close(output, expected[i++], {.relative = 0}));
 
     std::vector<ProfiledLaunch> launches;
-    Program(test.graph, textured, strict()).run(test.inputs, {}, &launches);
+    Program(test.graph, textured, strict()).run(test.inputs, {.profile = &launches});
     EXPECT_TRUE(std::ranges::any_of(
         launches, [](const auto& entry) { return entry.launch.name.starts_with("Texture"); }));
   }

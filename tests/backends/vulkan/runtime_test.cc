@@ -61,7 +61,7 @@ TEST(Profile, LaunchesFollowEachOtherAndCarryTheWork) {
   Case test;
   test.output(add_gemm(test.graph, MatMul{}, test.input(F32, {40, 32}), test.input(F32, {32, 32})));
   std::vector<ProfiledLaunch> profile;
-  Program(test.graph, backend_for("baseline"), strict()).run(test.inputs, {}, &profile);
+  Program(test.graph, backend_for("baseline"), strict()).run(test.inputs, {.profile = &profile});
 
   std::vector<Role> roles;
   double end_us = profile.at(0).time.start_us;

@@ -8,20 +8,22 @@ namespace {
 class ScriptedRecording : public Recording {
  public:
   ScriptedRecording(Script& script, std::unique_ptr<Recording> inner, const Plan& plan)
-      : script_(script),
-        inner_(std::move(inner)),
-        launches_(inner_->launches()),
-        input_bytes_(plan.input_bytes.at(0)),
-        output_bytes_(plan.output_bytes.at(0)) {
+      : script_(script), inner_(std::move(inner)), launches_(inner_->launches()) {
+    for (const Step& step : plan.steps) {
+      for (const TensorRef& ref : step.operands) {
+        if (ref.storage == Storage::Input && ref.buffer == 0) input_bytes_ = ref.extent;
+      }
+      if (step.output.storage == Storage::Output && step.output.buffer == 0)
+        output_bytes_ = step.output.extent;
+    }
     for (Launch& launch : launches_) launch.name = script.name(launch);
   }
 
   const std::vector<Launch>& launches() const override { return launches_; }
 
-  void run(std::span<const void* const> inputs, std::span<void* const> outputs,
-           std::span<LaunchTime> times) override {
+  void enqueue(Queue& queue, const Bindings& bindings, std::span<LaunchTime> times) override {
     ++script_.runs;
-    if (script_.writes_outputs) inner_->run(inputs, outputs, {});
+    if (script_.writes_outputs) inner_->enqueue(queue, bindings, {});
     const double start_us = script_.clock_us;
     for (size_t i = 0; i < launches_.size(); ++i) {
       const double duration_us = script_.duration_us(launches_[i]);
@@ -29,8 +31,7 @@ class ScriptedRecording : public Recording {
       script_.clock_us += duration_us + (times.empty() ? 0 : script_.timer_cost_us);
     }
     if (script_.after_run) {
-      script_.after_run({static_cast<const std::byte*>(inputs[0]), input_bytes_},
-                        {static_cast<std::byte*>(outputs[0]), output_bytes_});
+      script_.after_run({bindings.inputs[0].host, input_bytes_}, {bindings.outputs[0].host, output_bytes_});
     }
   }
 
@@ -38,21 +39,7 @@ class ScriptedRecording : public Recording {
   Script& script_;
   std::unique_ptr<Recording> inner_;
   std::vector<Launch> launches_;
-  size_t input_bytes_, output_bytes_;
-};
-
-class ScriptedExecutor : public Executor {
- public:
-  ScriptedExecutor(Script& script, std::unique_ptr<Executor> inner)
-      : script_(script), inner_(std::move(inner)) {}
-
-  std::unique_ptr<Recording> record(const Plan& plan) override {
-    return std::make_unique<ScriptedRecording>(script_, inner_->record(plan), plan);
-  }
-
- private:
-  Script& script_;
-  std::unique_ptr<Executor> inner_;
+  size_t input_bytes_ = 0, output_bytes_ = 0;
 };
 
 class ScriptedPartition : public Partition {
@@ -60,8 +47,8 @@ class ScriptedPartition : public Partition {
   ScriptedPartition(Script& script, std::unique_ptr<Partition> inner)
       : script_(script), inner_(std::move(inner)) {}
 
-  std::unique_ptr<Executor> make_executor() const override {
-    return std::make_unique<ScriptedExecutor>(script_, inner_->make_executor());
+  std::unique_ptr<Recording> record(const Plan& plan) const override {
+    return std::make_unique<ScriptedRecording>(script_, inner_->record(plan), plan);
   }
 
  private:

@@ -26,11 +26,11 @@ bool uses(const Op& op, Opcode opcode) {
          std::ranges::count(elementwise->expression, opcode, &Instruction::opcode) > 0;
 }
 
-class FaultyExecutor : public Executor {
+class FaultyPartition : public Partition {
  public:
-  explicit FaultyExecutor(std::unique_ptr<Executor> sound) : sound_(std::move(sound)) {}
+  explicit FaultyPartition(std::unique_ptr<Partition> sound) : sound_(std::move(sound)) {}
 
-  std::unique_ptr<Recording> record(const Plan& plan) override {
+  std::unique_ptr<Recording> record(const Plan& plan) const override {
     Plan spoiled = plan;
     for (Step& step : spoiled.steps) {
       if (uses(*step.op, kCannotRun)) fail(ErrorKind::Device, "the device, \"lost\"\tat <last>");
@@ -55,20 +55,8 @@ class FaultyExecutor : public Executor {
     return op;
   }
 
-  std::unique_ptr<Executor> sound_;
-  std::deque<Op> ops_;
-};
-
-class FaultyPartition : public Partition {
- public:
-  explicit FaultyPartition(std::unique_ptr<Partition> sound) : sound_(std::move(sound)) {}
-
-  std::unique_ptr<Executor> make_executor() const override {
-    return std::make_unique<FaultyExecutor>(sound_->make_executor());
-  }
-
- private:
   std::unique_ptr<Partition> sound_;
+  mutable std::deque<Op> ops_;
 };
 
 class FaultyBackend : public Backend {

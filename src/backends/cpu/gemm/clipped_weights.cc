@@ -10,15 +10,13 @@ bool ClippedWeights::suit(const InstructionSet& isa, const RawWeights& raw, cons
          widened.segment_length % kLaneBytes == 0 && depth > 0 && depth <= UINT16_MAX;
 }
 
-ClippedWeights::ClippedWeights(Compilation& context, const Tensor& weights, RawWeights raw,
-                               const PanelLayout& widened)
+ClippedWeights::ClippedWeights(Compilation& context, const RawWeights& raw, const PanelLayout& widened)
     : kernels_(context.isa.clipped_gemm),
       layout_{&kernels_->byte_lanes, widened.columns, widened.segments, widened.segment_length},
-      packed_(context.store.allocate(layout_.packed_bytes(raw.matrices))),
-      panels_(layout_, packed_),
+      panels_(layout_,
+              shared_panels(context, {raw.dtype, raw.matrices, raw.by_column, raw.zero_points, 1}, layout_)),
       offsets_(context.store.allocate<int32_t>(raw.matrices * layout_.padded_columns())) {
-  const int32_t zero_point = std::exchange(raw.input_zero_point, 1);
-  pack_panels(weights.data(), raw, layout_, context.isa.layout, context.pool, packed_);
+  const int32_t zero_point = raw.input_zero_point;
   const int64_t columns = layout_.padded_columns();
   for (int64_t matrix = 0; matrix < raw.matrices; ++matrix) {
     std::transform(unit_offsets(matrix), unit_offsets(matrix) + columns, offsets_ + matrix * columns,

@@ -10,7 +10,7 @@ namespace nybble::cpu {
 class ClippedWeights final : public PanelSource {
  public:
   static bool suit(const InstructionSet& isa, const RawWeights& raw, const PanelLayout& widened);
-  ClippedWeights(Compilation& context, const Tensor& weights, RawWeights raw, const PanelLayout& widened);
+  ClippedWeights(Compilation& context, const RawWeights& raw, const PanelLayout& widened);
 
   std::span<const std::byte> stored(const PanelRange& range) const override;
   const std::byte* lanes(const PanelRange& range, std::byte* scratch) const override;
@@ -26,7 +26,6 @@ class ClippedWeights final : public PanelSource {
  private:
   const ClippedKernels* kernels_;
   PanelLayout layout_;
-  std::byte* packed_;
   PackedPanels panels_;
   int32_t* offsets_;
   int32_t joined_span_ = UINT8_MAX;

@@ -25,16 +25,13 @@ class Product {
     raw.zero_points.assign(zero_points.data<int32_t>(), zero_points.data<int32_t>() + zero_points.size());
   }
 
-  void pack(Compilation& context, const Tensor& weights, const PanelLayout& layout, int64_t matrices,
-            bool may_clip = true) {
+  void pack(Compilation& context, const PanelLayout& layout, int64_t matrices, bool may_clip = true) {
     raw.matrices = matrices;
     if (may_clip && ClippedWeights::suit(isa, raw, layout)) {
-      clipped.emplace(context, weights, raw, layout);
-      return;
+      clipped.emplace(context, raw, layout);
+    } else {
+      packed = shared_panels(context, raw, layout);
     }
-    std::byte* memory = context.store.allocate(layout.packed_bytes(matrices));
-    pack_panels(weights.data(), raw, layout, isa.layout, context.pool, memory);
-    packed = memory;
   }
 
   Kernel bind(const char* family, GemmProblem problem, int64_t matrices) const {
@@ -120,9 +117,9 @@ Binder compile_conv(Compilation& context) {
     const Shape shape = *known_shape(context.graph.dims(context.node.operands[kGemmWeights]));
     if (op.groups > 1 && shape[0] == op.groups && shape[3] == 1)
       return compile_depthwise(context, product.raw, product.form, product.finisher);
-    const Tensor weights = context.take(kGemmWeights);
-    allows_winograd = suits_winograd(op, weights, product.raw, product.form);
-    product.pack(context, weights, conv_layout(op, shape, product.form), op.groups, !allows_winograd);
+    allows_winograd = shape[1] == 3 && shape[2] == 3 &&
+                      suits_winograd(op, context.take(kGemmWeights), product.raw, product.form);
+    product.pack(context, conv_layout(op, shape, product.form), op.groups, !allows_winograd);
   }
   return [op, product, allows_winograd](const Step& step) {
     GemmProblem problem{ConvShape::of(op, step), product.form,
@@ -142,9 +139,8 @@ Binder compile_matmul(Compilation& context) {
   const MatMul& op = *context.node.as<MatMul>();
   Product product(context, op.input_zero_point, op.transposed_weights);
   if (has_constant_weights(context)) {
-    const Tensor weights = context.take(kGemmWeights);
-    product.pack(context, weights, matmul_layout(op, weights.shape(), product.form),
-                 matrices_in(weights.shape()));
+    const Shape shape = *known_shape(context.graph.dims(context.node.operands[kGemmWeights]));
+    product.pack(context, matmul_layout(op, shape, product.form), matrices_in(shape));
   }
   return [op, product](const Step& step) {
     const Shape& input = step.operands[kGemmInput].shape;

@@ -56,21 +56,34 @@ GroupWeights::GroupWeights(Compilation& context)
       width_(kGroupPanelVectors * context.isa.float_gemm.lanes),
       expanded_width_(context.isa.float_gemm.panel_width()) {
   const QuantizedMatMul& op = *context.node.as<QuantizedMatMul>();
+  const Shape shape = *known_shape(context.graph.dims(context.node.operands[kGemmWeights]));
+  first_ = {.bits = std::max(op.bits, 4), .groups = shape[1], .group_size = op.group_size};
+  padded_columns_ = round_up(shape[0], context.isa.float_gemm.lanes);
+  const Key key(context.key_for({kGemmWeights, kGemmGroupScales}), "groups", op.bits);
+  const std::byte* packed = context.store.shared(key, [&](const auto& allocate) { pack(context, allocate); });
+  set_scale_size(std::to_integer<int>(*packed));
+  first_.data = packed + kCacheLine;
+  if (context.has(kGemmZeroPoints) || op.bits == 2) pack_zero_points(context, shape[0]);
+}
+
+void GroupWeights::set_scale_size(int64_t bytes) {
+  first_.half_scales = bytes == 2;
+  group_bytes_ = (bytes + first_.group_size * first_.bits / 32 * kLaneBytes) * width_;
+}
+
+// The panels follow a cache line whose first byte is the size of a scale.
+void GroupWeights::pack(Compilation& context, const WeightStore::Allocate& allocate) {
+  const QuantizedMatMul& op = *context.node.as<QuantizedMatMul>();
   const Tensor weights = context.take(kGemmWeights);
   const Tensor scales = narrowed_if_exact(context.take(kGemmGroupScales), context.isa);
   const int64_t scale_size = size_of(scales.dtype());
   const int64_t columns = weights.shape()[0];
   const int64_t groups = weights.shape()[1];
   const int64_t raw_bytes = weights.shape()[2];
-  first_ = {.half_scales = scale_size == 2,
-            .bits = std::max(op.bits, 4),
-            .groups = groups,
-            .group_size = op.group_size};
   const int64_t steps = op.group_size * first_.bits / 32;
-  padded_columns_ = round_up(columns, context.isa.float_gemm.lanes);
-  group_bytes_ = (scale_size + steps * kLaneBytes) * width_;
-  std::byte* data = context.store.allocate(ceil_div(columns, width_) * panel_bytes());
-  first_.data = data;
+  set_scale_size(scale_size);
+  std::byte* data = allocate(kCacheLine + ceil_div(columns, width_) * panel_bytes());
+  *std::exchange(data, data + kCacheLine) = static_cast<std::byte>(scale_size);
   context.pool.for_each(ceil_div(columns, width_), [&](int64_t panel) {
     const int64_t count = std::min(width_, columns - panel * width_);
     context.isa.layout.transpose(scale_size,
@@ -84,7 +97,6 @@ GroupWeights::GroupWeights(Compilation& context)
                  reinterpret_cast<uint32_t*>(packed + width_ * scale_size));
     }
   });
-  if (context.has(kGemmZeroPoints) || op.bits == 2) pack_zero_points(context, columns);
 }
 
 void GroupWeights::pack_zero_points(Compilation& context, int64_t columns) {
@@ -92,16 +104,18 @@ void GroupWeights::pack_zero_points(Compilation& context, int64_t columns) {
   const int64_t size = given ? size_of(context.dtype(kGemmZeroPoints)) : 1;
   const int64_t groups = first_.groups;
   const int64_t bytes = round_up(columns, width_) * groups * size;
-  std::byte* packed = context.store.allocate(bytes);
-  first_.zero_points = packed;
   first_.zero_point_type = size == 1 ? Stored::Bytes : Stored::Floats;
-  if (!given) return static_cast<void>(std::fill_n(packed, bytes, std::byte{2}));  // The middle of 2 bits.
-  const Tensor zero_points = context.take(kGemmZeroPoints);
-  for (int64_t column = 0; column < columns; column += width_) {
-    const int64_t first = column * groups * size;
-    context.isa.layout.transpose(size, {zero_points.data() + first, groups, packed + first, width_,
-                                        std::min(width_, columns - column), groups});
-  }
+  const Key key(context.key_for({kGemmZeroPoints}), "group zero points", bytes);
+  first_.zero_points = context.store.shared(key, [&](const WeightStore::Allocate& allocate) {
+    std::byte* packed = allocate(bytes);
+    if (!given) return static_cast<void>(std::fill_n(packed, bytes, std::byte{2}));  // The middle of 2 bits.
+    const Tensor zero_points = context.take(kGemmZeroPoints);
+    for (int64_t column = 0; column < columns; column += width_) {
+      const int64_t first = column * groups * size;
+      context.isa.layout.transpose(size, {zero_points.data() + first, groups, packed + first, width_,
+                                          std::min(width_, columns - column), groups});
+    }
+  });
 }
 
 GroupPanel GroupWeights::panel(int64_t column) const {

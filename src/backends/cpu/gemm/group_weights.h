@@ -18,6 +18,8 @@ class GroupWeights : public PanelSource {
   const std::byte* lanes(const PanelRange& range, std::byte* scratch) const override;
 
  private:
+  void set_scale_size(int64_t bytes);
+  void pack(Compilation& context, const WeightStore::Allocate& allocate);
   void pack_zero_points(Compilation& context, int64_t columns);
   int64_t expanded_width_at(int64_t column) const {
     return std::min(expanded_width_, padded_columns_ - column);

@@ -115,6 +115,16 @@ void pack_panels(const std::byte* weights, const RawWeights& raw, const PanelLay
   });
 }
 
+const std::byte* shared_panels(Compilation& context, const RawWeights& raw, const PanelLayout& layout) {
+  const Key key(context.key_for({kGemmWeights}), "panels", raw.matrices, raw.by_column, raw.zero_points,
+                raw.input_zero_point, layout.kernels->lane_depth, layout.columns, layout.segments,
+                layout.panel_width);
+  return context.store.shared(key, [&](const WeightStore::Allocate& allocate) {
+    pack_panels(context.take(kGemmWeights).data(), raw, layout, context.isa.layout, context.pool,
+                allocate(layout.packed_bytes(raw.matrices)));
+  });
+}
+
 std::span<const std::byte> PackedPanels::stored(const PanelRange& range) const {
   const int64_t width = layout_.width_at(range.column);
   const int64_t lane = layout_.stored_lane_bytes();

@@ -68,6 +68,9 @@ struct RawWeights {
 void pack_panels(const std::byte* weights, const RawWeights& raw, const PanelLayout& layout,
                  const LayoutKernels& kernels, ThreadPool& pool, std::byte* packed);
 
+// The same for a node's constant weights, once for all that have them.
+const std::byte* shared_panels(Compilation& context, const RawWeights& raw, const PanelLayout& layout);
+
 class PackedPanels : public PanelSource {
  public:
   PackedPanels(const PanelLayout& layout, const std::byte* packed)

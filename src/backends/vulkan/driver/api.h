@@ -1,41 +1,26 @@
 // The Vulkan functions that the backend calls, and small helpers for the C interface.
 #pragma once
 
-#define VK_NO_PROTOTYPES
-#include <vulkan/vulkan_core.h>
-
 #include <functional>
 #include <string_view>
 #include <utility>
 #include <vector>
 
+// Only Vulkan-Hpp's table of functions is used. These halve the time that its header takes.
+#define VK_NO_PROTOTYPES
+#define VULKAN_HPP_DISABLE_ENHANCED_MODE
+#define VULKAN_HPP_ENABLE_DYNAMIC_LOADER_TOOL 0
+#define VULKAN_HPP_NO_CONSTRUCTORS
+#define VULKAN_HPP_NO_EXCEPTIONS
+#define VULKAN_HPP_NO_SETTERS
+#define VULKAN_HPP_NO_SMART_HANDLE
+#define VULKAN_HPP_NO_SPACESHIP_OPERATOR
+#define VULKAN_HPP_NO_TO_STRING
+#include <vulkan/vulkan.hpp>
+
 namespace nybble::vulkan {
 
-// clang-format off
-#define NYBBLE_VULKAN_FUNCTIONS(X)                                                                    \
-  X(AllocateCommandBuffers) X(AllocateDescriptorSets) X(BeginCommandBuffer) X(CmdBindDescriptorSets)  \
-  X(CmdBindPipeline) X(CmdCopyBuffer) X(CmdDispatch) X(CmdPipelineBarrier) X(CmdPushConstants)        \
-  X(CmdResetQueryPool) X(CmdWriteTimestamp) X(CreateCommandPool) X(CreateComputePipelines)            \
-  X(CreateDebugUtilsMessengerEXT) X(CreateDescriptorPool) X(CreateDescriptorSetLayout)                \
-  X(CreateDevice) X(CreateFence) X(CreatePipelineCache) X(CreatePipelineLayout) X(CreateQueryPool)    \
-  X(CreateShaderModule) X(DestroyCommandPool) X(DestroyDebugUtilsMessengerEXT)                        \
-  X(DestroyDescriptorPool) X(DestroyDescriptorSetLayout) X(DestroyDevice) X(DestroyFence)             \
-  X(DestroyInstance) X(DestroyPipeline) X(DestroyPipelineCache) X(DestroyPipelineLayout)              \
-  X(DestroyQueryPool) X(DestroyShaderModule) X(EndCommandBuffer)                                      \
-  X(EnumerateDeviceExtensionProperties) X(EnumeratePhysicalDevices) X(GetDeviceProcAddr)              \
-  X(GetDeviceQueue) X(GetPhysicalDeviceCooperativeMatrixPropertiesKHR) X(GetPhysicalDeviceFeatures2)  \
-  X(GetPhysicalDeviceProperties) X(GetPhysicalDeviceProperties2)                                      \
-  X(GetPhysicalDeviceQueueFamilyProperties) X(GetPipelineCacheData) X(GetQueryPoolResults)            \
-  X(GetFenceStatus) X(QueueSubmit) X(ResetFences) X(UpdateDescriptorSets) X(WaitForFences)            \
-  X(CmdCopyBufferToImage) X(CreateImageView) X(DestroyImageView)
-// clang-format on
-
-struct Api {
-  PFN_vkGetInstanceProcAddr GetInstanceProcAddr = nullptr;
-#define NYBBLE_DECLARE(name) PFN_vk##name name = nullptr;
-  NYBBLE_VULKAN_FUNCTIONS(NYBBLE_DECLARE)
-#undef NYBBLE_DECLARE
-};
+using Api = vk::detail::DispatchLoaderDynamic;
 
 // Throws "Vulkan could not <action>: <cause>" if `result` is an error.
 void check(VkResult result, std::string_view action);

@@ -50,7 +50,7 @@ struct Properties {
 // A structure stays zero where the device lacks its extension.
 void query(const Api& api, VkPhysicalDevice device, Features& features, Properties& properties) {
   const auto extensions = enumerate<VkExtensionProperties>([&](uint32_t* count, VkExtensionProperties* list) {
-    check(api.EnumerateDeviceExtensionProperties(device, nullptr, count, list), "list extensions");
+    check(api.vkEnumerateDeviceExtensionProperties(device, nullptr, count, list), "list extensions");
   });
   auto has = [&](std::string_view name) {
     return std::ranges::any_of(extensions, [&](const auto& found) { return name == found.extensionName; });
@@ -59,7 +59,7 @@ void query(const Api& api, VkPhysicalDevice device, Features& features, Properti
   features.for_each({}, [&](auto& structure, const char* extension, bool) {
     if (has(extension)) chain(all_features, structure);
   });
-  api.GetPhysicalDeviceFeatures2(device, &all_features);
+  api.vkGetPhysicalDeviceFeatures2(device, &all_features);
 
   VkPhysicalDeviceProperties2 all{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2};
   chain(all, properties.subgroups);
@@ -68,7 +68,7 @@ void query(const Api& api, VkPhysicalDevice device, Features& features, Properti
   if (has(VK_KHR_DRIVER_PROPERTIES_EXTENSION_NAME)) chain(all, properties.driver);
   if (has(VK_NV_SHADER_SM_BUILTINS_EXTENSION_NAME)) chain(all, properties.nvidia);
   if (has(VK_AMD_SHADER_CORE_PROPERTIES_EXTENSION_NAME)) chain(all, properties.amd);
-  api.GetPhysicalDeviceProperties2(device, &all);
+  api.vkGetPhysicalDeviceProperties2(device, &all);
 }
 
 // The matrices, up to 16 by 16, that multiply `operand` into `sum`.
@@ -76,7 +76,7 @@ std::vector<MatrixShape> matrices_of(const Api& api, VkPhysicalDevice device, Vk
                                      int64_t operand_bytes, VkComponentTypeKHR sum) {
   std::vector<MatrixShape> shapes;
   auto list = [&](uint32_t* count, VkCooperativeMatrixPropertiesKHR* offers) {
-    check(api.GetPhysicalDeviceCooperativeMatrixPropertiesKHR(device, count, offers), "list matrix shapes");
+    check(api.vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR(device, count, offers), "list matrix shapes");
   };
   auto within = [](uint64_t size, uint64_t low, uint64_t high) {
     return std::has_single_bit(size) && size >= low && size <= high;
@@ -99,10 +99,36 @@ std::optional<MatrixShape> largest_of(const std::vector<MatrixShape>& shapes) {
   return shapes.empty() ? std::nullopt : std::optional(std::ranges::max(shapes, {}, volume));
 }
 
-void describe(const Api& api, Adapter& adapter) {
+// Since Vulkan 1.2, a feature may also be turned on in the structure of the version that adopted it.
+Features enabled_by(const VkDeviceCreateInfo* info) {
+  Features features;
+  const auto* link = info != nullptr ? static_cast<const VkBaseInStructure*>(info->pNext) : nullptr;
+  for (; link != nullptr; link = link->pNext) {
+    features.for_each({}, [&]<class T>(T& structure, const char*, bool) {
+      if (link->sType == structure.sType) structure = *reinterpret_cast<const T*>(link);
+    });
+    if (link->sType == VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_FEATURES) {
+      const auto& core = *reinterpret_cast<const VkPhysicalDeviceVulkan12Features*>(link);
+      features.memory_model.vulkanMemoryModel = core.vulkanMemoryModel;
+      features.memory_model.vulkanMemoryModelDeviceScope = core.vulkanMemoryModelDeviceScope;
+      features.small_types.shaderFloat16 = core.shaderFloat16;
+      features.small_types.shaderInt8 = core.shaderInt8;
+    } else if (link->sType == VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_3_FEATURES) {
+      const auto& core = *reinterpret_cast<const VkPhysicalDeviceVulkan13Features*>(link);
+      features.subgroups.subgroupSizeControl = core.subgroupSizeControl;
+      features.subgroups.computeFullSubgroups = core.computeFullSubgroups;
+      features.dot.shaderIntegerDotProduct = core.shaderIntegerDotProduct;
+    }
+  }
+  return features;
+}
+
+// With `enabled`, those features stand in for the ones that the device offers.
+void describe(const Api& api, Adapter& adapter, const std::optional<Features>& enabled = {}) {
   Features features;
   Properties properties;
   query(api, adapter.handle, features, properties);
+  if (enabled) features = *enabled;
   const VkPhysicalDeviceLimits& limits = adapter.properties.limits;
   Capabilities& offer = adapter.capabilities;
   offer.software = adapter.properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_CPU;
@@ -161,17 +187,31 @@ void describe(const Api& api, Adapter& adapter) {
   info.variant = info.variants.back();
 }
 
-bool find_queue(const Api& api, Adapter& adapter) {
+// Takes the `wanted` family, or else the first that computes.
+bool find_queue(const Api& api, Adapter& adapter, std::optional<uint32_t> wanted) {
   const auto families =
       enumerate<VkQueueFamilyProperties>([&](uint32_t* count, VkQueueFamilyProperties* list) {
-        api.GetPhysicalDeviceQueueFamilyProperties(adapter.handle, count, list);
+        api.vkGetPhysicalDeviceQueueFamilyProperties(adapter.handle, count, list);
       });
-  const auto family = std::ranges::find_if(
-      families, [](const auto& found) { return found.queueFlags & VK_QUEUE_COMPUTE_BIT; });
-  if (family == families.end()) return false;
-  adapter.queue_family = family - families.begin();
-  adapter.timestamp_bits = family->timestampValidBits;
-  return true;
+  for (uint32_t family = 0; family < families.size(); ++family) {
+    if (wanted.value_or(family) != family || (families[family].queueFlags & VK_QUEUE_COMPUTE_BIT) == 0)
+      continue;
+    adapter.queue_family = family;
+    adapter.timestamp_bits = families[family].timestampValidBits;
+    return true;
+  }
+  return false;
+}
+
+// Why the device cannot run the backend, if it cannot.
+std::optional<std::string> examine(const Api& api, Adapter& adapter,
+                                   std::optional<uint32_t> queue_family = {}) {
+  api.vkGetPhysicalDeviceProperties(adapter.handle, &adapter.properties);
+  if (adapter.properties.apiVersion >= VK_API_VERSION_1_1 && find_queue(api, adapter, queue_family) &&
+      adapter.properties.limits.maxPerStageDescriptorStorageBuffers >= kBufferBindings)
+    return {};
+  return text("{} lacks Vulkan 1.1 compute shaders with {} storage buffers{}", adapter.properties.deviceName,
+              kBufferBindings, queue_family ? text(" on queue family {}", *queue_family) : "");
 }
 
 int preference_for(const Adapter& adapter) {
@@ -190,11 +230,8 @@ std::vector<Adapter> find_adapters(const Instance& instance) {
   std::string problem = "the Vulkan driver found no device";
   for (VkPhysicalDevice handle : instance.physical_devices()) {
     Adapter adapter{handle};
-    instance.api().GetPhysicalDeviceProperties(handle, &adapter.properties);
-    if (adapter.properties.apiVersion < VK_API_VERSION_1_1 || !find_queue(instance.api(), adapter) ||
-        adapter.properties.limits.maxPerStageDescriptorStorageBuffers < kBufferBindings) {
-      problem = text("{} lacks Vulkan 1.1 compute shaders with {} storage buffers",
-                     adapter.properties.deviceName, kBufferBindings);
+    if (const auto lack = examine(instance.api(), adapter)) {
+      problem = *lack;
       continue;
     }
     describe(instance.api(), adapter);
@@ -203,6 +240,14 @@ std::vector<Adapter> find_adapters(const Instance& instance) {
   }
   if (adapters.empty()) throw Error(ErrorKind::Device, problem);
   return adapters;
+}
+
+Adapter adapter_of(const Instance& instance, VkPhysicalDevice handle, uint32_t queue_family,
+                   const VkDeviceCreateInfo* created_with) {
+  Adapter adapter{handle};
+  if (const auto lack = examine(instance.api(), adapter, queue_family)) throw Error(ErrorKind::Device, *lack);
+  describe(instance.api(), adapter, enabled_by(created_with));
+  return choose_adapter({adapter}, {});
 }
 
 Adapter choose_adapter(std::vector<Adapter> adapters, const BackendOptions& options) {
@@ -261,8 +306,8 @@ Owned<VkDevice> create_device(const Api& api, const Adapter& adapter) {
   info.ppEnabledExtensionNames = extensions.data();
 
   VkDevice device = nullptr;
-  check(api.CreateDevice(adapter.handle, &info, nullptr, &device), "open " + adapter.info.name);
-  return {device, [&api](VkDevice handle) { api.DestroyDevice(handle, nullptr); }};
+  check(api.vkCreateDevice(adapter.handle, &info, nullptr, &device), "open " + adapter.info.name);
+  return {device, [&api](VkDevice handle) { api.vkDestroyDevice(handle, nullptr); }};
 }
 
 }  // namespace nybble::vulkan

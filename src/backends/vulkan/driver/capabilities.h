@@ -11,7 +11,7 @@
 namespace nybble::vulkan {
 
 // A multiple of every device's alignment for buffer offsets.
-constexpr int64_t kAlignment = 256;
+constexpr int64_t kAlignment = nybble::Device::kAlignment;
 
 struct MatrixShape {
   int64_t rows = 0;
@@ -51,6 +51,10 @@ struct Adapter {
 
 // The devices that can run the backend. Throws if there are none.
 std::vector<Adapter> find_adapters(const Instance& instance);
+
+// A device that an application has opened with `created_with`. Without that, no feature is taken to be on.
+Adapter adapter_of(const Instance& instance, VkPhysicalDevice handle, uint32_t queue_family,
+                   const VkDeviceCreateInfo* created_with);
 
 // The device and variant that the options or the environment name, or else the best. Its
 // capabilities are cut to that variant's.

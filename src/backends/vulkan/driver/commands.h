@@ -1,3 +1,4 @@
+// What can be recorded, and which commands must wait for which.
 #pragma once
 
 #include <array>
@@ -47,7 +48,7 @@ struct Dispatch {
   Textures textures;           // None, or one for each binding.
 };
 
-struct Transfer {
+struct BufferCopy {
   Range source, destination;
 };
 
@@ -57,7 +58,7 @@ struct TextureFill {
   std::shared_ptr<Texture> texture;
 };
 
-using Command = std::variant<Dispatch, Transfer, TextureFill>;
+using Command = std::variant<Dispatch, BufferCopy, TextureFill>;
 
 // Shaders access four elements at a time, so a binding reaches this far past a tensor's last byte.
 int64_t bound_size(const Range& range);
@@ -65,35 +66,5 @@ int64_t bound_size(const Range& range);
 // For each command, whether it must wait for those before it: whether it writes what one of them
 // has touched since the last wait, or reads what one has written.
 std::vector<bool> find_barriers(std::span<const Command> commands);
-
-// Commands recorded once, to be run any number of times by one thread at a time.
-class CommandList {
- public:
-  CommandList(const Device& device, std::vector<Command> commands);
-
-  // `times` is empty, or has an entry for each command; then no two overlap.
-  void run(std::span<LaunchTime> times = {});
-
- private:
-  void bind_buffers();
-  VkCommandBuffer record(bool timed);
-  void read_times(std::span<LaunchTime> times) const;
-
-  const Device& device_;
-  std::vector<Command> commands_;
-  std::vector<VkPipeline> pipelines_;  // These two have an entry for each dispatch.
-  std::vector<VkDescriptorSet> sets_;
-  Owned<VkDescriptorPool> descriptor_pool_;
-  Owned<VkQueryPool> timestamps_;
-  Owned<VkCommandPool> command_pool_;
-  Owned<VkFence> fence_;
-  VkCommandBuffer plain_ = nullptr;
-  VkCommandBuffer timed_ = nullptr;
-};
-
-// Copies host memory to a new buffer on the device.
-Range upload(const Device& device, const void* data, int64_t bytes);
-// The same to a new texture, whose rows have `width` texels.
-std::shared_ptr<Texture> upload_texture(const Device& device, const void* data, int64_t bytes, int64_t width);
 
 }  // namespace nybble::vulkan

@@ -5,6 +5,7 @@
 #include <mutex>
 
 #include "backends/vulkan/driver/capabilities.h"
+#include "device/weight_cache.h"
 
 namespace nybble::vulkan {
 
@@ -14,11 +15,22 @@ class Pipelines;
 // Which form of fragments.glsl gives right products on a device.
 enum class FragmentOrder { Unknown, Straight, Swapped };
 
-// An open device at one variant, with its queue, memory and pipelines. Safe to share between threads.
-class Device {
+// What an application that has opened the device itself hands in.
+struct BorrowedDevice {
+  VkDevice device = nullptr;
+  VkQueue queue = nullptr;
+  std::function<void()> lock_queue, unlock_queue;  // If it submits from other threads.
+};
+
+// An open device at one variant, with its queue, memory and pipelines. Only a shared_ptr may own it.
+class Device : public nybble::Device, public std::enable_shared_from_this<Device> {
  public:
-  Device(std::unique_ptr<Instance> instance, Adapter adapter);
-  ~Device();
+  Device(std::unique_ptr<Instance> instance, Adapter adapter, BorrowedDevice borrowed = {});
+  ~Device() override;
+
+  std::string name() const override;
+  std::shared_ptr<nybble::Buffer> allocate(int64_t bytes) const override;
+  std::unique_ptr<nybble::Queue> make_queue() const override;
 
   const Instance& instance() const { return *instance_; }
   const Api& api() const { return instance_->api(); }
@@ -27,11 +39,13 @@ class Device {
   VkDevice handle() const { return device_; }
   Allocator& allocator() const { return *allocator_; }
   Pipelines& pipelines() const { return *pipelines_; }
+  WeightCache& weights() const { return weights_; }
   FragmentOrder fragment_order() const;  // Tried out at the first call.
   bool is_lost() const { return lost_; }
 
-  // Returns when the commands are done. `fence` starts and ends unsignalled.
-  void execute(VkCommandBuffer commands, VkFence fence) const;
+  // `fence` starts unsignalled, and is so again after the wait.
+  void submit(std::span<const VkCommandBuffer> commands, VkFence fence) const;
+  void wait(VkFence fence) const;
 
   // Calls one of the vkCreate functions.
   template <class Info, class Handle>
@@ -46,9 +60,11 @@ class Device {
 
  private:
   VkResult wait_for(VkFence fence) const;
+  void check_run(VkResult result) const;
 
   std::unique_ptr<Instance> instance_;
   Adapter adapter_;
+  BorrowedDevice borrowed_;
   Owned<VkDevice> device_;
   VkQueue queue_ = nullptr;
   mutable std::mutex queue_mutex_;
@@ -57,6 +73,7 @@ class Device {
   mutable std::optional<FragmentOrder> fragment_order_;
   std::unique_ptr<Allocator> allocator_;
   std::unique_ptr<Pipelines> pipelines_;
+  mutable WeightCache weights_;
 };
 
 }  // namespace nybble::vulkan

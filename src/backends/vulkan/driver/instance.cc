@@ -70,13 +70,10 @@ bool validation_requested() {
 }
 
 Instance::Instance(bool validates) {
-  api_.GetInstanceProcAddr = open_loader();
-  instance_ = {create_instance(api_.GetInstanceProcAddr, validates),
-               [this](VkInstance instance) { api_.DestroyInstance(instance, nullptr); }};
-#define NYBBLE_LOAD(name) \
-  api_.name = reinterpret_cast<PFN_vk##name>(api_.GetInstanceProcAddr(instance_, "vk" #name));
-  NYBBLE_VULKAN_FUNCTIONS(NYBBLE_LOAD)
-#undef NYBBLE_LOAD
+  const PFN_vkGetInstanceProcAddr find = open_loader();
+  instance_ = {create_instance(find, validates),
+               [this](VkInstance instance) { api_.vkDestroyInstance(instance, nullptr); }};
+  api_.init(instance_, find);
   if (!validates) return;
 
   const VkDebugUtilsMessengerCreateInfoEXT info{
@@ -88,14 +85,18 @@ Instance::Instance(bool validates) {
       .pfnUserCallback = on_message,
       .pUserData = this};
   VkDebugUtilsMessengerEXT messenger{};
-  check(api_.CreateDebugUtilsMessengerEXT(instance_, &info, nullptr, &messenger), "start validation");
+  check(api_.vkCreateDebugUtilsMessengerEXT(instance_, &info, nullptr, &messenger), "start validation");
   messenger_ = {messenger,
-                [this](auto handle) { api_.DestroyDebugUtilsMessengerEXT(instance_, handle, nullptr); }};
+                [this](auto handle) { api_.vkDestroyDebugUtilsMessengerEXT(instance_, handle, nullptr); }};
+}
+
+Instance::Instance(VkInstance borrowed, PFN_vkGetInstanceProcAddr find) : instance_(borrowed, nullptr) {
+  api_.init(borrowed, find);
 }
 
 std::vector<VkPhysicalDevice> Instance::physical_devices() const {
   return enumerate<VkPhysicalDevice>([&](uint32_t* count, VkPhysicalDevice* devices) {
-    check(api_.EnumeratePhysicalDevices(instance_, count, devices), "find a device");
+    check(api_.vkEnumeratePhysicalDevices(instance_, count, devices), "find a device");
   });
 }
 

@@ -14,6 +14,7 @@ bool validation_requested();  // By NYBBLE_VULKAN_VALIDATION.
 class Instance {
  public:
   explicit Instance(bool validates);
+  Instance(VkInstance borrowed, PFN_vkGetInstanceProcAddr find);
 
   const Api& api() const { return api_; }
   VkInstance handle() const { return instance_; }

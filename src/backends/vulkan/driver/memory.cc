@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cstdio>
 
+#include "base/error.h"
+
 #define VMA_IMPLEMENTATION
 #define VMA_VULKAN_VERSION 1001000
 #define VMA_STATIC_VULKAN_FUNCTIONS 0
@@ -13,6 +15,11 @@
 
 namespace nybble::vulkan {
 namespace {
+
+constexpr int64_t kMostSpareBytes = 32 << 20;
+constexpr size_t kMostSpares = 512;
+
+int64_t padded_size(int64_t bytes) { return round_up(std::max<int64_t>(bytes, 1), kAlignment); }
 
 VmaAllocationCreateInfo allocation_for(Memory memory) {
   constexpr VmaAllocationCreateFlags kWritten =
@@ -29,19 +36,21 @@ VmaAllocationCreateInfo allocation_for(Memory memory) {
 
 }  // namespace
 
-Buffer::Buffer(VmaAllocator allocator, Memory memory, int64_t bytes)
-    : allocator_(allocator), size_(round_up(std::max<int64_t>(bytes, 1), kAlignment)) {
+Buffer::Buffer(const Device& device, VmaAllocator allocator, Memory memory, int64_t bytes)
+    : nybble::Buffer(&device, padded_size(bytes)), allocator_(allocator) {
   const VkBufferCreateInfo info{.sType = VK_STRUCTURE_TYPE_BUFFER_CREATE_INFO,
-                                .size = static_cast<VkDeviceSize>(size_),
+                                .size = static_cast<VkDeviceSize>(size()),
                                 .usage = VK_BUFFER_USAGE_STORAGE_BUFFER_BIT |
                                          VK_BUFFER_USAGE_TRANSFER_SRC_BIT | VK_BUFFER_USAGE_TRANSFER_DST_BIT};
   const VmaAllocationCreateInfo allocation = allocation_for(memory);
   check(vmaCreateBufferWithAlignment(allocator, &info, &allocation, kAlignment, &handle_, &allocation_,
                                      nullptr),
-        text("allocate {} bytes", size_));
+        text("allocate {} bytes", size()));
 }
 
-Buffer::~Buffer() { vmaDestroyBuffer(allocator_, handle_, allocation_); }
+Buffer::~Buffer() {
+  if (allocation_ != nullptr) vmaDestroyBuffer(allocator_, handle_, allocation_);
+}
 
 void Buffer::write(int64_t offset, const void* source, int64_t bytes) {
   check(vmaCopyMemoryToAllocation(allocator_, source, allocation_, offset, bytes), "write to a buffer");
@@ -67,7 +76,7 @@ Texture::Texture(const Device& device, VmaAllocator allocator, VkExtent2D extent
   check(vmaCreateImage(allocator, &info, &wanted, &image, &allocation, nullptr),
         text("allocate an image of {} by {} texels", extent.width, extent.height));
   image_ = {image, [=](VkImage done) { vmaDestroyImage(allocator, done, allocation); }};
-  view_ = device.create(device.api().CreateImageView, device.api().DestroyImageView,
+  view_ = device.create(device.api().vkCreateImageView, device.api().vkDestroyImageView,
                         {.sType = VK_STRUCTURE_TYPE_IMAGE_VIEW_CREATE_INFO,
                          .image = image,
                          .viewType = VK_IMAGE_VIEW_TYPE_2D,
@@ -75,9 +84,9 @@ Texture::Texture(const Device& device, VmaAllocator allocator, VkExtent2D extent
                          .subresourceRange = kWhole});
 }
 
-Allocator::Allocator(const Device& device) {
-  const VmaVulkanFunctions functions{.vkGetInstanceProcAddr = device.api().GetInstanceProcAddr,
-                                     .vkGetDeviceProcAddr = device.api().GetDeviceProcAddr};
+Allocator::Allocator(const Device& device) : device_(device) {
+  const VmaVulkanFunctions functions{.vkGetInstanceProcAddr = device.api().vkGetInstanceProcAddr,
+                                     .vkGetDeviceProcAddr = device.api().vkGetDeviceProcAddr};
   const VmaAllocatorCreateInfo info{.physicalDevice = device.adapter().handle,
                                     .device = device.handle(),
                                     .preferredLargeHeapBlockSize = 64 << 20,
@@ -91,18 +100,35 @@ Allocator::Allocator(const Device& device) {
 }
 
 Range Allocator::allocate(Memory memory, int64_t bytes) const {
-  return {std::make_shared<Buffer>(allocator_, memory, bytes), 0, bytes};
+  return {std::make_shared<Buffer>(device_, allocator_, memory, bytes), 0, bytes};
 }
 
-std::shared_ptr<Texture> Allocator::allocate(const Device& device, VkExtent2D extent) const {
-  return std::make_shared<Texture>(device, allocator_, extent);
+std::shared_ptr<Texture> Allocator::allocate(VkExtent2D extent) const {
+  return std::make_shared<Texture>(device_, allocator_, extent);
 }
 
-Range GrowingBuffer::take(const Allocator& allocator, Memory memory, int64_t bytes) {
-  if (!whole_.buffer || whole_.size < bytes) {
-    whole_ = allocator.allocate(memory, std::max(bytes, whole_.size + whole_.size / 2));
+std::unique_ptr<Buffer> Allocator::take_spare(int64_t bytes) {
+  const std::scoped_lock lock(mutex_);
+  // The oldest of its size, so that a run that repeats meets the same buffers in the same order.
+  auto chosen = spares_.end();
+  for (auto spare = spares_.begin(); spare != spares_.end(); ++spare) {
+    if ((*spare)->size() == padded_size(bytes) &&
+        (chosen == spares_.end() || (*spare)->serial() < (*chosen)->serial()))
+      chosen = spare;
   }
-  return whole_.part(0, bytes);
+  if (chosen == spares_.end()) return std::make_unique<Buffer>(device_, allocator_, Memory::Device, bytes);
+  std::unique_ptr<Buffer> buffer = std::move(*chosen);
+  spares_.erase(chosen);
+  spare_bytes_ -= buffer->size();
+  return buffer;
+}
+
+void Allocator::keep_spare(std::unique_ptr<Buffer> buffer) {
+  if (buffer->size() > kMostSpareBytes) return;
+  const std::scoped_lock lock(mutex_);
+  spare_bytes_ += spares_.emplace_front(std::move(buffer))->size();
+  for (; spare_bytes_ > kMostSpareBytes || spares_.size() > kMostSpares; spares_.pop_back())
+    spare_bytes_ -= spares_.back()->size();
 }
 
 }  // namespace nybble::vulkan

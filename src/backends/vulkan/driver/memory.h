@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <deque>
 #include <memory>
 
 #include "backends/vulkan/driver/device.h"
@@ -17,25 +18,28 @@ enum class Memory {
   Download,  // The host reads it.
 };
 
-class Buffer {
+class Buffer : public nybble::Buffer {
  public:
   // The size is padded to kAlignment.
-  Buffer(VmaAllocator_T* allocator, Memory memory, int64_t bytes);
-  Buffer(const Buffer&) = delete;
-  Buffer& operator=(const Buffer&) = delete;
-  ~Buffer();
+  Buffer(const Device& device, VmaAllocator_T* allocator, Memory memory, int64_t bytes);
+  // An application's, which stays its own.
+  Buffer(const Device& device, VkBuffer handle, int64_t bytes)
+      : nybble::Buffer(&device, bytes), handle_(handle) {}
+  // In a CommandList, it stands for whatever is bound to `slot` when the commands run.
+  explicit Buffer(int slot) : nybble::Buffer(nullptr, 0), slot_(slot) {}
+  ~Buffer() override;
 
   VkBuffer handle() const { return handle_; }
-  int64_t size() const { return size_; }
+  int slot() const { return slot_; }  // Negative for a real one.
   // Not for Memory::Device.
   void write(int64_t offset, const void* source, int64_t bytes);
   void read(int64_t offset, void* destination, int64_t bytes) const;
 
  private:
-  VmaAllocator_T* allocator_;
+  VmaAllocator_T* allocator_ = nullptr;
   VmaAllocation_T* allocation_ = nullptr;
   VkBuffer handle_{};
-  int64_t size_;
+  int slot_ = -1;
 };
 
 // Keeps its buffer alive.
@@ -46,6 +50,10 @@ struct Range {
 
   Range part(int64_t start, int64_t bytes) const { return {buffer, offset + start, bytes}; }
 };
+
+inline Range range_at(const Address& address, int64_t bytes = 0) {
+  return {std::static_pointer_cast<Buffer>(address.buffer), address.offset, bytes};
+}
 
 // An image that shaders only read, with four 32-bit words in each texel.
 class Texture {
@@ -70,23 +78,21 @@ class Allocator {
   explicit Allocator(const Device& device);
 
   Range allocate(Memory memory, int64_t bytes) const;
-  std::shared_ptr<Texture> allocate(const Device& device, VkExtent2D extent) const;
+  std::shared_ptr<Texture> allocate(VkExtent2D extent) const;
   // Stands in for an absent or empty operand. Nothing writes it.
   const Range& placeholder() const { return placeholder_; }
 
+  // Freed tensors' buffers are used again, so that the commands that were bound to them can be too.
+  std::unique_ptr<Buffer> take_spare(int64_t bytes);
+  void keep_spare(std::unique_ptr<Buffer> buffer);
+
  private:
+  const Device& device_;
   Owned<VmaAllocator_T*> allocator_;
   Range placeholder_;
-};
-
-// A buffer that recordings share, replaced by a larger one when they need it. Those recorded before
-// keep the old one, so it grows by a factor to bound what they hold together.
-class GrowingBuffer {
- public:
-  Range take(const Allocator& allocator, Memory memory, int64_t bytes);
-
- private:
-  Range whole_;
+  std::mutex mutex_;
+  std::deque<std::unique_ptr<Buffer>> spares_;  // The latest first.
+  int64_t spare_bytes_ = 0;
 };
 
 }  // namespace nybble::vulkan

@@ -18,13 +18,13 @@ Pipelines::Pipelines(const Device& device) : device_(device) {
         {i, i < kBufferBindings ? VK_DESCRIPTOR_TYPE_STORAGE_BUFFER : VK_DESCRIPTOR_TYPE_SAMPLED_IMAGE, 1,
          VK_SHADER_STAGE_COMPUTE_BIT});
   }
-  set_layout_ = device.create(api.CreateDescriptorSetLayout, api.DestroyDescriptorSetLayout,
+  set_layout_ = device.create(api.vkCreateDescriptorSetLayout, api.vkDestroyDescriptorSetLayout,
                               {.sType = VK_STRUCTURE_TYPE_DESCRIPTOR_SET_LAYOUT_CREATE_INFO,
                                .bindingCount = static_cast<uint32_t>(bindings.size()),
                                .pBindings = bindings.data()});
   const VkDescriptorSetLayout set_layout = set_layout_;
   const VkPushConstantRange push_constants{VK_SHADER_STAGE_COMPUTE_BIT, 0, kPushConstantBytes};
-  layout_ = device.create(api.CreatePipelineLayout, api.DestroyPipelineLayout,
+  layout_ = device.create(api.vkCreatePipelineLayout, api.vkDestroyPipelineLayout,
                           {.sType = VK_STRUCTURE_TYPE_PIPELINE_LAYOUT_CREATE_INFO,
                            .setLayoutCount = 1,
                            .pSetLayouts = &set_layout,
@@ -41,7 +41,7 @@ Pipelines::Pipelines(const Device& device) : device_(device) {
   }
   const std::string data = path_ ? read_cache_file(*path_, identity_) : "";
   saved_bytes_ = data.size();
-  cache_ = device.create(api.CreatePipelineCache, api.DestroyPipelineCache,
+  cache_ = device.create(api.vkCreatePipelineCache, api.vkDestroyPipelineCache,
                          {.sType = VK_STRUCTURE_TYPE_PIPELINE_CACHE_CREATE_INFO,
                           .initialDataSize = data.size(),
                           .pInitialData = data.data()});
@@ -50,7 +50,7 @@ Pipelines::Pipelines(const Device& device) : device_(device) {
 Owned<VkPipeline> Pipelines::compile(const PipelineKey& key) const {
   const Api& api = device_.api();
   const ShaderModule& shader = module_of(key.shader);
-  const auto module = device_.create(api.CreateShaderModule, api.DestroyShaderModule,
+  const auto module = device_.create(api.vkCreateShaderModule, api.vkDestroyShaderModule,
                                      {.sType = VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO,
                                       .codeSize = shader.code.size_bytes(),
                                       .pCode = shader.code.data()});
@@ -77,13 +77,13 @@ Owned<VkPipeline> Pipelines::compile(const PipelineKey& key) const {
     if (device_.adapter().requests_subgroup_size) chain(info.stage, required_size);
   }
   VkPipeline pipeline{};
-  check(api.CreateComputePipelines(device_.handle(), cache_, 1, &info, nullptr, &pipeline),
+  check(api.vkCreateComputePipelines(device_.handle(), cache_, 1, &info, nullptr, &pipeline),
         text("compile the shader {}", shader.name));
   return {pipeline,
-          [this](VkPipeline done) { device_.api().DestroyPipeline(device_.handle(), done, nullptr); }};
+          [this](VkPipeline done) { device_.api().vkDestroyPipeline(device_.handle(), done, nullptr); }};
 }
 
-std::vector<VkPipeline> Pipelines::find(std::span<const PipelineKey> keys) {
+std::vector<Pipeline> Pipelines::find(std::span<const PipelineKey> keys) {
   const std::scoped_lock lock(mutex_);
   std::vector<PipelineKey> missing;
   for (const PipelineKey& key : keys) {
@@ -100,20 +100,41 @@ std::vector<VkPipeline> Pipelines::find(std::span<const PipelineKey> keys) {
   }
   work();
   for (std::future<void>& helper : helpers) helper.get();
-  for (size_t i = 0; i < missing.size(); ++i) pipelines_.emplace(missing[i], std::move(made[i]));
-  if (std::chrono::steady_clock::now() >= next_save_) save();
+  for (size_t i = 0; i < missing.size(); ++i)
+    pipelines_[missing[i]].pipeline = std::make_shared<const Owned<VkPipeline>>(std::move(made[i]));
 
-  std::vector<VkPipeline> found;
-  for (const PipelineKey& key : keys) found.push_back(pipelines_.at(key));
+  std::vector<Pipeline> found;
+  ++finds_;
+  for (const PipelineKey& key : keys) {
+    Entry& entry = pipelines_.at(key);
+    entry.last_find = finds_;
+    found.push_back(entry.pipeline);
+  }
+  if (missing.empty()) return found;
+  has_unsaved_ = true;
+  if (std::chrono::steady_clock::now() >= next_save_) save();
+  trim();
   return found;
+}
+
+void Pipelines::trim() {
+  // Enough for a model that is opened again. A software driver takes megabytes for each.
+  constexpr size_t kKeptUnused = 48;
+  const std::scoped_lock lock(mutex_);
+  std::multimap<int64_t, const PipelineKey*, std::greater<>> unused;
+  for (const auto& [key, entry] : pipelines_) {
+    if (entry.pipeline.use_count() == 1) unused.emplace(entry.last_find, &key);
+  }
+  for (size_t count = 0; const auto& [last_find, key] : unused) {
+    if (++count > kKeptUnused) pipelines_.erase(pipelines_.find(*key));
+  }
 }
 
 void Pipelines::save() {
   const std::scoped_lock lock(mutex_);
-  if (!path_ || saved_pipelines_ == pipelines_.size()) return;
-  saved_pipelines_ = pipelines_.size();
+  if (!path_ || !std::exchange(has_unsaved_, false)) return;
   size_t size = 0;
-  const auto get_data = device_.api().GetPipelineCacheData;
+  const auto get_data = device_.api().vkGetPipelineCacheData;
   if (get_data(device_.handle(), cache_, &size, nullptr) != VK_SUCCESS || size == saved_bytes_) return;
   std::string data(size, '\0');
   if (get_data(device_.handle(), cache_, &size, data.data()) != VK_SUCCESS) return;

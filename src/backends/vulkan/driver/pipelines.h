@@ -21,6 +21,8 @@ struct PipelineKey {
   auto operator<=>(const PipelineKey&) const = default;
 };
 
+using Pipeline = std::shared_ptr<const Owned<VkPipeline>>;
+
 // Makes each pipeline once, through a cache that lasts on disk. Safe to share between threads.
 class Pipelines {
  public:
@@ -29,11 +31,18 @@ class Pipelines {
   VkDescriptorSetLayout set_layout() const { return set_layout_; }
   VkPipelineLayout layout() const { return layout_; }
   // Compiles those that are new, in parallel.
-  std::vector<VkPipeline> find(std::span<const PipelineKey> keys);
+  std::vector<Pipeline> find(std::span<const PipelineKey> keys);
+  // Frees those that nothing uses, but for the latest few.
+  void trim();
   // Writes the cache if it has grown. `find` does so too, but no more than once in a while.
   void save();
 
  private:
+  struct Entry {
+    Pipeline pipeline;
+    int64_t last_find = 0;
+  };
+
   Owned<VkPipeline> compile(const PipelineKey& key) const;
 
   const Device& device_;
@@ -44,8 +53,9 @@ class Pipelines {
   std::string identity_;
 
   std::recursive_mutex mutex_;
-  std::map<PipelineKey, Owned<VkPipeline>> pipelines_;
-  size_t saved_pipelines_ = 0;
+  std::map<PipelineKey, Entry> pipelines_;
+  int64_t finds_ = 0;
+  bool has_unsaved_ = false;
   size_t saved_bytes_ = 0;
   std::chrono::steady_clock::time_point next_save_;
 };

@@ -74,13 +74,21 @@ class Product {
       zero_points_ = upload(device, zero_points.data(), zero_points.byte_size());
     }
     if (!preparation.graph.is_constant(preparation.node.operands[kGemmWeights])) return;
-    const Tensor tensor = preparation.constant(kGemmWeights);
-    const View weights =
-        View::dense(upload(device, tensor.data(), tensor.byte_size()), tensor.dtype(), tensor.shape());
-    run_now(device, [&](Encoder& encoder) {
-      packed_ = pack(preparation.node.op, weights, encoder, [&](int64_t bytes) {
-        return device.allocator().allocate(Memory::Device, std::max<int64_t>(bytes, 1));
+    const auto* matmul = preparation.node.as<MatMul>();
+    const Key key(preparation.key_for({kGemmWeights, kGemmZeroPoints}), name_of(preparation.node.op),
+                  operand_type_, groups_of(preparation.node.op),
+                  matmul != nullptr && matmul->transposed_weights);
+    packed_ = device.weights().get<Packed>(key, [&] {
+      const Tensor tensor = preparation.constant(kGemmWeights);
+      const View weights =
+          View::dense(upload(device, tensor.data(), tensor.byte_size()), tensor.dtype(), tensor.shape());
+      const auto packed = std::make_shared<Packed>();
+      run_now(device, [&](Encoder& encoder) {
+        *packed = pack(preparation.node.op, weights, encoder, [&](int64_t bytes) {
+          return device.allocator().allocate(Memory::Device, std::max<int64_t>(bytes, 1));
+        });
       });
+      return packed;
     });
   }
 
@@ -201,7 +209,7 @@ class Product {
   DType operand_type_;
   ChannelTable channels_;
   Range zero_points_;  // Of a depthwise convolution's weights.
-  std::optional<Packed> packed_;
+  std::shared_ptr<const Packed> packed_;
 };
 
 }  // namespace

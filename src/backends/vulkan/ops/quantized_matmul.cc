@@ -67,30 +67,17 @@ class QuantizedGemm {
     preparation.keep(kGemmInput);
     preparation.keep(kGemmResidual);
 
-    const Tensor weights = preparation.constant(kGemmWeights);
+    const Key key(preparation.key_for({kGemmWeights, kGemmGroupScales, kGemmZeroPoints}), "groups", op.bits);
+    stored_ = device.weights().get<Gemm>(key, [&] { return upload_all(preparation); });
+    gemm_ = *stored_;
     const bool half = preparation.precision == Precision::Fast && device.capabilities().half_matrix;
     int8_rows_ = (preparation.precision == Precision::Fast || op.allow_int8_input) && op.group_size >= 32 &&
                  device.capabilities().integer_dot && device.capabilities().subgroup_size >= 4;
-    if (half && weights.size() > 0) fragment_order_ = device.fragment_order();
+    if (half && product(preparation.graph.dims(preparation.node.operands[kGemmWeights])) != 0)
+      fragment_order_ = device.fragment_order();
     gemm_.operand_type = half ? DType::F16 : DType::F32;
-    gemm_.columns = weights.shape()[0];
-    gemm_.bits = std::max(op.bits, 4);
-    gemm_.group_shift = std::countr_zero<uint64_t>(op.group_size);
-    upload_weights(device, op, weights, preparation.constant(kGemmGroupScales));
     gemm_.shader = half ? for_storage(Shader::QuantizedTilesMatrix, Shader::TextureTilesMatrix)
                         : for_storage(Shader::QuantizedTiles, Shader::TextureTiles);
-
-    Tensor zero_points = preparation.constant(kGemmZeroPoints);
-    if (zero_points.size() == 0 && op.bits == 2) {
-      zero_points = Tensor(DType::U8, {weights.shape()[0], weights.shape()[1]});
-      std::fill_n(zero_points.mutable_data<uint8_t>(), zero_points.size(), 2);
-    }
-    if (zero_points.size() == 0) return;
-    const bool bytes = zero_points.dtype() == DType::U8;
-    gemm_.zero_point_kind = bytes ? ZeroPoints::Bytes : ZeroPoints::Floats;
-    const Tensor panels =
-        (bytes ? group_values_in_panels<uint8_t> : group_values_in_panels<float>)(zero_points, kPanelColumns);
-    gemm_.zero_points = upload(device, panels.data(), panels.byte_size());
   }
 
   void operator()(const Task& task, Encoder& encoder) const {
@@ -112,22 +99,45 @@ class QuantizedGemm {
   }
 
  private:
+  static std::shared_ptr<Gemm> upload_all(const Preparation& preparation) {
+    const auto& op = *preparation.node.as<QuantizedMatMul>();
+    const Tensor weights = preparation.constant(kGemmWeights);
+    auto gemm = std::make_shared<Gemm>();
+    gemm->columns = weights.shape()[0];
+    gemm->bits = std::max(op.bits, 4);
+    gemm->group_shift = std::countr_zero<uint64_t>(op.group_size);
+    upload_weights(preparation.device, op, weights, preparation.constant(kGemmGroupScales), *gemm);
+
+    Tensor zero_points = preparation.constant(kGemmZeroPoints);
+    if (zero_points.size() == 0 && op.bits == 2) {
+      zero_points = Tensor(DType::U8, {weights.shape()[0], weights.shape()[1]});
+      std::fill_n(zero_points.mutable_data<uint8_t>(), zero_points.size(), 2);
+    }
+    if (zero_points.size() == 0) return gemm;
+    const bool bytes = zero_points.dtype() == DType::U8;
+    gemm->zero_point_kind = bytes ? ZeroPoints::Bytes : ZeroPoints::Floats;
+    const Tensor panels =
+        (bytes ? group_values_in_panels<uint8_t> : group_values_in_panels<float>)(zero_points, kPanelColumns);
+    gemm->zero_points = upload(preparation.device, panels.data(), panels.byte_size());
+    return gemm;
+  }
+
   // A texture is one panel of all the columns. No image can be empty.
-  void upload_weights(const Device& device, const QuantizedMatMul& op, const Tensor& weights,
-                      const Tensor& scales) {
+  static void upload_weights(const Device& device, const QuantizedMatMul& op, const Tensor& weights,
+                             const Tensor& scales, Gemm& gemm) {
     const bool as_textures = device.capabilities().textures && weights.size() > 0;
     const int64_t width = texture_extent(op, weights.shape())[0];
     const int64_t panel_columns = as_textures ? 4 * width : kPanelColumns;
     auto keep = [&](const Tensor& panels, Range& buffer) {
       if (as_textures)
-        return gemm_.textures.push_back(upload_texture(device, panels.data(), panels.byte_size(), width));
+        return gemm.textures.push_back(upload_texture(device, panels.data(), panels.byte_size(), width));
       buffer = upload(device, panels.data(), panels.byte_size());
     };
     const auto arrange = op.bits == 2   ? weights_in_panels<2>
                          : op.bits == 4 ? weights_in_panels<4>
                                         : weights_in_panels<8>;
-    keep(arrange(weights, weights.shape()[1] * op.group_size, panel_columns), gemm_.weights);
-    keep(group_values_in_panels<float>(scales, panel_columns), gemm_.column_values);
+    keep(arrange(weights, weights.shape()[1] * op.group_size, panel_columns), gemm.weights);
+    keep(group_values_in_panels<float>(scales, panel_columns), gemm.column_values);
   }
 
   Shader for_storage(Shader buffers, Shader textures) const {
@@ -166,6 +176,7 @@ class QuantizedGemm {
   }
 
   ChannelTable channels_;
+  std::shared_ptr<const Gemm> stored_;  // Only its weights are set.
   Gemm gemm_;
   FragmentOrder fragment_order_ = FragmentOrder::Unknown;
   bool int8_rows_ = false;  // Whether a few rows are quantized, for integer dot products.
