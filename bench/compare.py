@@ -13,13 +13,24 @@ sys.path.append(str(Path(__file__).resolve().parent.parent / "examples"))
 
 from harness import BenchError, Options
 
-ROUNDS = {"cpu": 7, "gpu": 2, "startup": 5, "decoder": 5, "norm": 5, "cuda": 3, "models": 3}
+ROUNDS = {
+    "cpu": 7,
+    "gpu": 2,
+    "startup": 5,
+    "decoder": 5,
+    "norm": 5,
+    "cuda": 3,
+    "overhead": 5,
+    "models": 3,
+}
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("table", choices=ROUNDS)
-    parser.add_argument("--backend", default="cpu", help="for startup, decoder and models")
+    parser.add_argument(
+        "--backend", default="cpu", help="for startup, decoder, models and overhead"
+    )
     parser.add_argument("--filter", default="*", help="only the rows whose names match this glob")
     parser.add_argument("--rounds", type=int, help="turns for each side")
     parser.add_argument("--threads", type=int, default=0, help="for all sides; default: all cores")

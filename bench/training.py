@@ -19,7 +19,7 @@ TRAINING_STEPS = 50
 
 
 def converted(module: Any) -> Any:
-    return nybble.torch.convert(copy.deepcopy(module))
+    return nybble.torch.convert(copy.deepcopy(module), quiet=True)
 
 
 class Residual(nn.Sequential):  # type: ignore[misc]

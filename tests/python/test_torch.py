@@ -29,6 +29,13 @@ def device(request):
     return request.param
 
 
+@pytest.fixture(autouse=True)
+def kernels_for_small_inputs():
+    nt.always_use_kernels()
+    yield
+    nt.always_use_kernels(False)
+
+
 @pytest.fixture
 def kernel_calls(monkeypatch):
     """So that no test passes on PyTorch's own operators unnoticed."""
@@ -401,6 +408,7 @@ def test_a_gpu_is_right_past_2_to_the_31_elements(kind, layout):
 
 
 def train_in_a_group(rank, store):
+    nt.always_use_kernels()
     torch.distributed.init_process_group("gloo", f"file://{store}", rank=rank, world_size=2)
     torch.manual_seed(0)
     theirs = small_network()

@@ -10,9 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from . import _kernels
-from ._kernels import Settings
-
-Running = tuple[Tensor | None, Tensor | None, float]  # Mean, variance and momentum.
+from ._kernels import Plan, Running, Settings
 
 
 def activate(y: Tensor, activation: int) -> Tensor:
@@ -52,38 +50,35 @@ class _Norm(torch.autograd.Function):  # type: ignore[misc]
     def forward(
         ctx: Any, x: Tensor, weight: Tensor | None, bias: Tensor | None, rest: tuple[Any, ...]
     ) -> Tensor:
-        ctx.norm, ctx.settings, running = rest
-        ctx.strides = x.stride()
-        statistics = _kernels.empty_statistics(x, ctx.settings)
+        plan, running = rest
+        ctx.layout = plan, x.stride()
+        statistics = x.new_empty(plan.statistics, dtype=torch.float32)
         ctx.save_for_backward(x, weight, bias, statistics)
-        return _kernels.forward(ctx.norm, x, weight, bias, running, statistics)
+        return _kernels.forward(plan, x, weight, bias, running, statistics)
 
     @staticmethod
     def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
-        saved, wanted = ctx.saved_tensors, ctx.needs_input_grad[:3]
+        saved, wanted = ctx.saved_tensors, ctx.needs_input_grad
+        plan, strides = ctx.layout
         if torch.is_grad_enabled() or not _kernels.has_memory(dy):
-            return *gradients_by_pytorch(dy, saved, ctx.settings, wanted), None
-        # A hook for saved tensors may give one back in another layout.
-        x, *vectors = saved
-        if x.stride() != ctx.strides:
-            saved = [x.new_empty_strided(x.shape, ctx.strides).copy_(x), *vectors]
-        return *_kernels.backward(ctx.norm, dy, saved, wanted), None
+            return *gradients_by_pytorch(dy, saved, plan.settings, wanted[:3]), None
+        x = saved[0]
+        if x.stride() != strides or x.is_neg():  # As a hook for saved tensors may give it back.
+            saved = [x.new_empty_strided(x.shape, strides).copy_(x), *saved[1:]]
+        return *_kernels.backward(plan, dy, saved, wanted), None
+
+
+# Function.apply is this behind a preamble for torch.func, whose transforms never come here.
+_apply = super(torch.autograd.Function, _Norm).apply
 
 
 def normalize(
-    x: Tensor,
-    weight: Tensor | None,
-    bias: Tensor | None,
-    running: Running,
-    parameter: Tensor | None,
-    settings: Settings,
+    plan: Plan, x: Tensor, weight: Tensor | None, bias: Tensor | None, running: Running
 ) -> Tensor:
-    x = _kernels.dense(x)
-    norm = _kernels.describe(x, parameter, settings)
     if torch.is_grad_enabled() and (
         x.requires_grad
         or (weight is not None and weight.requires_grad)
         or (bias is not None and bias.requires_grad)
     ):
-        return _Norm.apply(x, weight, bias, (norm, settings, running))
-    return _kernels.forward(norm, x, weight, bias, running, None)
+        return _apply(x, weight, bias, (plan, running))
+    return _kernels.forward(plan, x, weight, bias, running, None)

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from . import _kernels
-from ._eager import Running, gradients_by_pytorch
-from ._kernels import Settings
+from ._eager import gradients_by_pytorch
+from ._kernels import Plan, Running, Settings
 
 _VECTORS = "Tensor x, Tensor? weight, Tensor? bias"
 _SETTINGS = "int groups, bool frozen, float eps, int activation"
@@ -29,8 +30,15 @@ def _contiguous(vector: Tensor | None) -> Tensor | None:
     return None if vector is None else vector.contiguous()
 
 
-def _first(*vectors: Tensor | None) -> Tensor | None:
-    return next((vector for vector in vectors if vector is not None), None)
+def _plan(x: Tensor, settings: Sequence[Any], *vectors: Tensor | None) -> Plan:
+    dtype = next((vector.dtype for vector in vectors if vector is not None), None)
+    return _kernels.plan_for(
+        x.shape, x.is_contiguous(), x.dtype, dtype, x.get_device(), tuple(settings)
+    )
+
+
+def _empty_statistics(x: Tensor, groups: int) -> Tensor:
+    return x.new_empty(_kernels.statistics_count(x.shape, groups), dtype=torch.float32)
 
 
 def _stacked(x: Tensor, mean: Tensor | None, variance: Tensor | None) -> Tensor:
@@ -39,31 +47,33 @@ def _stacked(x: Tensor, mean: Tensor | None, variance: Tensor | None) -> Tensor:
 
 def _norm(x: Tensor, *arguments: Any) -> tuple[Tensor, Tensor, Tensor]:
     weight, bias, mean, variance, momentum, *rest = arguments
-    x, settings, running = _kernels.dense(x), Settings(*rest), _stacked(x, mean, variance)
-    norm = _kernels.describe(x, _first(weight, bias, mean), settings)
-    statistics = _kernels.empty_statistics(x, settings)
+    x, running = _kernels.dense(x, rest[0]), _stacked(x, mean, variance)
+    plan, statistics = _plan(x, rest, weight, bias, mean), _empty_statistics(x, rest[0])
     copies = (None, None, momentum) if mean is None else (running[0], running[1], momentum)
-    y = _kernels.forward(norm, x, _contiguous(weight), _contiguous(bias), copies, statistics)
+    y = _kernels.forward(plan, x, _contiguous(weight), _contiguous(bias), copies, statistics)
     return y, statistics, running
 
 
 def _norm_shapes(x: Tensor, *arguments: Any) -> tuple[Tensor, Tensor, Tensor]:
-    statistics = _kernels.empty_statistics(x, Settings(*arguments[5:]))
-    return torch.empty_like(_kernels.dense(x)), statistics, _stacked(x, *arguments[2:4])
+    statistics = _empty_statistics(x, arguments[5])
+    return (
+        torch.empty_like(_kernels.dense(x, arguments[5])),
+        statistics,
+        _stacked(x, *arguments[2:4]),
+    )
 
 
 def _norm_backward(dy: Tensor, x: Tensor, *arguments: Any) -> tuple[Tensor, ...]:
     weight, bias, statistics, wanted, *rest = arguments
-    x = _kernels.dense(x)
-    norm = _kernels.describe(x, _first(weight, bias), Settings(*rest))
+    x = _kernels.dense(x, rest[0])
     saved = [x, _contiguous(weight), _contiguous(bias), statistics.contiguous()]
-    gradients = _kernels.backward(norm, dy, saved, wanted)
+    gradients = _kernels.backward(_plan(x, rest, weight, bias), dy, saved, wanted)
     return tuple(x.new_empty(0) if gradient is None else gradient for gradient in gradients)
 
 
 def _norm_backward_shapes(dy: Tensor, x: Tensor, *arguments: Any) -> tuple[Tensor, ...]:
     weight, bias, _, wanted = arguments[:4]
-    inputs = [_kernels.dense(x), _contiguous(weight), _contiguous(bias)]
+    inputs = [_kernels.dense(x, arguments[4]), _contiguous(weight), _contiguous(bias)]
     return tuple(
         torch.empty_like(tensor) if is_wanted else x.new_empty(0)
         for tensor, is_wanted in zip(inputs, wanted, strict=True)

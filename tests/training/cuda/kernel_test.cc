@@ -1,7 +1,9 @@
 #include <algorithm>
 #include <cmath>
+#include <thread>
 
 #include "base/error.h"
+#include "base/shared_library.h"
 #include "training/cuda/norm.h"
 #include "training/cuda/support.h"
 
@@ -31,6 +33,17 @@ class CudaNorm : public CudaTest {
 
   Random random_{7};
 };
+
+TEST_F(CudaNorm, MakesNoContextOnADeviceThatWasNotAskedFor) {
+  if (!devices_[0]->description().emulated) GTEST_SKIP() << "only the emulation tells";
+  const auto take_chosen_devices = reinterpret_cast<unsigned (*)()>(
+      find_library_symbol(std::getenv("NYBBLE_CUDA_MODULE"), "take_chosen_devices"));
+  take_chosen_devices();
+  std::thread([&] {
+    for (const int index : {2, 2, 1}) Stream(*devices_[index]).wait();
+  }).join();
+  EXPECT_EQ(take_chosen_devices(), 0b110);
+}
 
 template <class T>
 T pick(Random& random, const std::vector<T>& choices) {

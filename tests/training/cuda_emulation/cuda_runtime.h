@@ -9,6 +9,7 @@
 
 #include "threads.h"
 
+#define CUDART_VERSION 13000
 #define __global__
 #define __device__
 #define __forceinline__ inline
@@ -90,6 +91,9 @@ cudaError_t cudaGetDeviceCount(int* count);
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device);
 cudaError_t cudaDeviceGetAttribute(int* value, int attribute, int device);
 cudaError_t cudaDriverGetVersion(int* version);
+constexpr int cudaEnableDefault = 0;
+cudaError_t cudaGetDriverEntryPointByVersion(const char* name, void** entry, int version, int flags,
+                                             void* found);
 cudaError_t cudaGetDevice(int* device);
 cudaError_t cudaSetDevice(int device);
 cudaError_t cudaMalloc(void** memory, size_t bytes);

@@ -3,11 +3,13 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <chrono>
 #include <cstdio>
 #include <map>
 #include <mutex>
 #include <optional>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -43,6 +45,8 @@ constexpr EmulatedDevice kDevices[] = {
 };
 
 thread_local int current_device = 0;
+thread_local const EmulatedDevice* current_context = nullptr;
+std::atomic<unsigned> chosen_devices = 0;  // A bit for each, on which cudaSetDevice would make a context.
 thread_local bool is_capturing = false;
 
 std::mutex mutex;
@@ -70,7 +74,24 @@ cudaError_t destroy(T* object) {
   return cudaSuccess;
 }
 
+int get_context(const EmulatedDevice** context) { return give(context, current_context); }
+
+int set_context(const EmulatedDevice* context) {
+  if (context != nullptr) current_device = static_cast<int>(context - kDevices);
+  return give(&current_context, context);
+}
+
 }  // namespace
+
+extern "C" __attribute__((visibility("default"))) unsigned take_chosen_devices() {
+  return chosen_devices.exchange(0);
+}
+
+cudaError_t cudaGetDriverEntryPointByVersion(const char* name, void** entry, int, int, void*) {
+  if (std::string_view(name) == "cuCtxGetCurrent") return give(entry, reinterpret_cast<void*>(get_context));
+  if (std::string_view(name) == "cuCtxSetCurrent") return give(entry, reinterpret_cast<void*>(set_context));
+  return cudaErrorInvalidValue;
+}
 
 int emulation::capability() { return kDevices[current_device].capability; }
 
@@ -109,8 +130,10 @@ cudaError_t cudaDriverGetVersion(int* version) { return give(version, 13000); }
 cudaError_t cudaGetDevice(int* device) { return give(device, current_device); }
 
 cudaError_t cudaSetDevice(int device) {
-  return device >= 0 && device < std::ssize(kDevices) ? give(&current_device, device)
-                                                      : cudaErrorInvalidDevice;
+  if (device < 0 || device >= std::ssize(kDevices)) return cudaErrorInvalidDevice;
+  chosen_devices |= 1U << device;
+  set_context(&kDevices[device]);
+  return cudaSuccess;
 }
 
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device) {

@@ -36,14 +36,36 @@ Failure failure_of(cudaError_t status) {
   return status == cudaSuccess ? nullptr : cudaGetErrorString(status);
 }
 
+// One of the driver's calls on the thread's context, which the runtime lacks. Null if it cannot be had.
+template <class Argument>
+auto driver_call(const char* name) {
+  void* entry = nullptr;
+#if CUDART_VERSION >= 12050
+  cudaGetDriverEntryPointByVersion(name, &entry, 12000, cudaEnableDefault, nullptr);
+#else
+  cudaGetDriverEntryPoint(name, &entry, cudaEnableDefault, nullptr);
+#endif
+  return reinterpret_cast<int (*)(Argument)>(entry);
+}
+
+// A thread that has chosen no device is said to be on device 0, and cudaSetDevice would make a context
+// there. So it is the context that is put back, which may be none.
 template <class Action>
 Failure on_device(int device, Action action) {
   int previous = 0;
   cudaError_t status = cudaGetDevice(&previous);
-  if (status == cudaSuccess && previous != device) status = cudaSetDevice(device);
   if (status != cudaSuccess) return failure_of(status);
-  status = action();
-  if (previous != device) cudaSetDevice(previous);
+  if (device == 0 && previous == 0) return failure_of(action());
+
+  static const auto get_context = driver_call<void**>("cuCtxGetCurrent");
+  static const auto set_context = driver_call<void*>("cuCtxSetCurrent");
+  void* context = nullptr;
+  if (get_context == nullptr || set_context == nullptr || get_context(&context) != 0)
+    return "the driver does not tell the thread's context";
+  const bool switches = previous != device || context == nullptr;
+  status = switches ? cudaSetDevice(device) : cudaSuccess;
+  if (status == cudaSuccess) status = action();
+  if (switches) set_context(context);
   return failure_of(status);
 }
 
