@@ -8,7 +8,7 @@ add_custom_command(
 # What the tester and the benchmark share. Each has a folder and a library of its own.
 file(GLOB sources CONFIGURE_DEPENDS *.cc)
 add_library(nybble_harness STATIC ${sources} suite_files.cc)
-target_link_libraries(nybble_harness PUBLIC nybble_training nybble_onnx)
+target_link_libraries(nybble_harness PUBLIC nybble_runtime)
 
 add_subdirectory(bench)
 find_package(nlohmann_json REQUIRED)

@@ -100,6 +100,20 @@ def test_a_fused_mean_may_round_a_tie_either_way(tmp_path, backend, shape, node)
     )
 
 
+def test_both_tools_take_the_ties_of_a_quantized_pool_between_floats(tmp_path, backend):
+    pool = make_model(
+        """(float[1,16,32,32] x) => (float y) {
+            a = QuantizeLinear(x, s, z) b = DequantizeLinear(a, s, z)
+            c = AveragePool<kernel_shape=[2,2], strides=[2,2]>(b)
+            d = QuantizeLinear(c, s, z) y = DequantizeLinear(d, s, z) }""",
+        s=np.float32(0.05),
+        z=np.uint8(128),
+    )
+    onnx.save(pool, path := tmp_path / "pool.onnx")
+    assert "FAILED" not in nybble("bench", path, "--backend", backend, *BRIEF).stdout
+    assert "Fail" not in nybble("check", path, "--backend", backend).stdout
+
+
 def test_too_few_runs_mark_every_output_and_make_no_baseline(tmp_path):
     paths = [tmp_path / name for name in ("r.json", "r.csv", "r.html", "trace.json")]
     options = [f"--report={path}" for path in paths[:3]] + [f"--profile={paths[3]}"]

@@ -63,7 +63,7 @@ def _fuse_as_pytorchs(fuse: Callable[..., nn.Module], is_qat: bool, *layers: Any
 
 
 def _register_for_quantization() -> None:
-    """torch.ao.quantization, which later versions may lack, looks layers up by their exact types."""
+    """torch.ao.quantization, which later versions may lack, finds layers by their exact types."""
     try:
         from torch.ao.quantization import fuser_method_mappings, quantization_mappings
     except ImportError:

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "base/arithmetic.h"
+#include "harness/compare.h"
 #include "harness/seeded.h"
 
 namespace nybble::bench {
@@ -122,6 +123,15 @@ Expected sample(const harness::Int4Form& f, const Operands& operands) {
   });
 }
 
+Tensor part_expected(const Tensor& output, const Expected& expected) {
+  if (expected.positions.empty()) return output;
+  const int64_t width = size_of(output.dtype());
+  Tensor picked(output.dtype(), expected.values.shape());
+  for (int64_t i = 0; i < picked.size(); ++i)
+    std::copy_n(output.data() + expected.positions[i] * width, width, picked.mutable_data() + i * width);
+  return picked;
+}
+
 }  // namespace
 
 std::vector<Expected> expected_in_full(const onnx::Model& model, const Feeds& feeds) {
@@ -163,6 +173,22 @@ std::optional<Expected> expected_samples(const harness::ShortForm& form, const o
   if (const auto* conv = std::get_if<harness::ConvForm>(&form)) return sample(*conv, Operands(model, feeds));
   if (const auto* int4 = std::get_if<harness::Int4Form>(&form)) return sample(*int4, Operands(model, feeds));
   return {};
+}
+
+Verdict judge(const Graph& graph, const harness::Roundoffs& roundoffs, std::span<const Tensor> outputs,
+              std::span<const Expected> expected) {
+  Verdict verdict{.snr_db = INFINITY};
+  for (size_t i = 0; i < outputs.size() && verdict.problem.empty(); ++i) {
+    const Tensor actual = part_expected(outputs[i], expected[i]);
+    const harness::Difference difference = harness::compare(actual, expected[i].values);
+    verdict.checked += difference.count();
+    verdict.snr_db = std::min(verdict.snr_db, difference.snr_db());
+    const GraphOutput& output = graph.outputs()[i];
+    const std::string complaint = complaint_about(
+        actual, expected[i].values, tolerance_for(graph, output.node, roundoffs), expected[i].positions);
+    if (!complaint.empty()) verdict.problem = text("output '{}' is wrong: it {}", output.name, complaint);
+  }
+  return verdict;
 }
 
 }  // namespace nybble::bench

@@ -6,6 +6,7 @@
 
 #include "harness/bench/workload.h"
 #include "harness/short_forms.h"
+#include "harness/tolerance.h"
 #include "runtime/session.h"
 
 namespace nybble::bench {
@@ -26,19 +27,8 @@ std::optional<std::vector<Expected>> expected_rows(const onnx::Model& model, con
 std::optional<Expected> expected_samples(const harness::ShortForm& form, const onnx::Model& model,
                                          const Feeds& feeds);
 
-// How far a right result may be from the expected one, given the roundings that the graph allows.
-class Tolerance {
- public:
-  Tolerance(const Graph& graph, Precision precision);
-
-  Verdict judge(const onnx::Model& model, std::span<const Tensor> outputs,
-                std::span<const Expected> expected) const;
-
- private:
-  double noise_ = 0;  // As a share of the signal's power.
-  int roundings_to_bytes_ = 0;
-  double share_of_ties_ = 0;  // Of the last rounding.
-  bool has_narrow_operands_ = false;
-};
+// Of the outputs of `graph`, which is what was run.
+Verdict judge(const Graph& graph, const harness::Roundoffs& roundoffs, std::span<const Tensor> outputs,
+              std::span<const Expected> expected);
 
 }  // namespace nybble::bench

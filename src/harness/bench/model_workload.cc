@@ -77,7 +77,7 @@ int64_t weight_bytes(const onnx::Model& model) {
 class ModelWorkload : public Workload {
  public:
   ModelWorkload(Subject subject, const ModelOptions& options)
-      : subject_(std::move(subject)), precision_(options.session.precision) {
+      : subject_(std::move(subject)), roundoffs_(harness::roundoffs_for(options.session.precision)) {
     const Session session(subject_.model, options.backend, options.session);
     subject_.inputs = complete_inputs(subject_.inputs, session, options);
     std::vector<ProfiledLaunch> launches;
@@ -120,9 +120,8 @@ class ModelWorkload : public Workload {
   Verdict verify(std::vector<ProfiledLaunch>* profile) override {
     for (Tensor& output : outputs_) std::fill_n(output.mutable_data(), output.byte_size(), kPoison);
     run(profile);
-    const Tolerance tolerance(copies_[0].program->graph(), precision_);
-    if (expected_.empty()) expected_ = find_expected(tolerance);
-    return tolerance.judge(subject_.model, outputs_, expected_);
+    if (expected_.empty()) expected_ = find_expected();
+    return verdict_against(expected_);
   }
 
  private:
@@ -151,20 +150,24 @@ class ModelWorkload : public Workload {
       copy.inputs.push_back(subject_.inputs.at(program->graph()[id].as<Input>()->name).clone());
   }
 
-  std::vector<Expected> find_expected(const Tolerance& tolerance) const {
+  Verdict verdict_against(std::span<const Expected> expected) const {
+    return judge(copies_[0].program->graph(), roundoffs_, outputs_, expected);
+  }
+
+  std::vector<Expected> find_expected() const {
     if (subject_.form) {
       if (auto samples = expected_samples(*subject_.form, subject_.model, subject_.inputs)) return {*samples};
     }
     if (flops_ > kAffordableFlops) {
       const double share = static_cast<double>(kAffordableFlops) / flops_ / 2;
       const auto rows = expected_rows(subject_.model, subject_.inputs, outputs_, share);
-      if (rows && tolerance.judge(subject_.model, outputs_, *rows).problem.empty()) return *rows;
+      if (rows && verdict_against(*rows).problem.empty()) return *rows;
     }
     return expected_in_full(subject_.model, subject_.inputs);
   }
 
   Subject subject_;
-  Precision precision_;
+  harness::Roundoffs roundoffs_;
   int64_t flops_ = 0;
   std::string state_ = "warm";
   std::vector<Copy> copies_;

@@ -4,13 +4,17 @@
 #include <cmath>
 
 #include "base/text.h"
+#include "harness/tolerance.h"
 
 namespace nybble::bench {
 namespace {
 
-constexpr double kArithmetic = 1e-5;    // Of the sum of a value's terms' sizes.
-constexpr double kSumming = 2e-6;       // The same for a long sum, whose errors partly cancel.
-constexpr double kMeanError = 0x1p-21;  // A few roundings of a float32 mean.
+// The terms' sizes are known here, so that each value has its own bound.
+const double kRoundoff = harness::unit_roundoff(DType::F32);
+const double kArithmetic = harness::arithmetic_error(kRoundoff, 256);  // Kernels add longer sums in parts.
+const double kSumming =
+    harness::arithmetic_error(kRoundoff, 0);  // Of a whole sum, whose errors partly cancel.
+const double kMeanError = 8 * kRoundoff;
 
 // The elements that share a mean.
 struct Set {
@@ -71,10 +75,8 @@ void NormJudge::expect(const char* name, DType dtype, const void* array, int64_t
                        double slack) {
   if (array == nullptr) return;
   const double actual = load_real(dtype, array, index);
-  const double rounding = dtype == DType::F32 ? 0x1p-24 : dtype == DType::F16 ? 0x1p-11 : 0x1p-8;
-  const double underflow = dtype == DType::F16 ? 0x1p-25 : 1e-37;
   difference_.add(actual, expected);
-  if (std::abs(actual - expected) <= slack + rounding * (std::abs(expected) + slack) + underflow) return;
+  if (std::abs(actual - expected) <= harness::stored_error(dtype, expected, slack)) return;
   if (std::isnan(actual) && std::isnan(expected)) return;
   if (problem_.empty()) problem_ = text("{}[{}] is {}, but should be {}", name, index, actual, expected);
 }

@@ -8,9 +8,9 @@ Oracle::Oracle(const onnx::Model& model, const Feeds& feeds)
     : graph_(quantize::import_for(model, feeds)),
       values_(graph_, no_constants_, inputs_in_order(graph_, feeds)) {}
 
-Tolerance Oracle::tolerance(size_t index, Precision precision) {
+Tolerance Oracle::tolerance(size_t index, const Roundoffs& roundoffs) {
   const std::vector<NodeId> nodes = graph_.ancestors({&graph_.outputs()[index].node, 1});
-  return tolerance_for(graph_, nodes, values_, output(index), precision);
+  return tolerance_for(graph_, nodes, roundoffs, values_, output(index));
 }
 
 std::vector<Tensor> inputs_in_order(const Graph& graph, const Feeds& feeds) {

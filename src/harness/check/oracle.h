@@ -1,6 +1,6 @@
 #pragma once
 
-#include "harness/check/tolerance.h"
+#include "harness/tolerance.h"
 #include "runtime/session.h"
 
 namespace nybble::harness::check {
@@ -11,7 +11,7 @@ class Oracle {
   Oracle(const onnx::Model& model, const Feeds& feeds);  // Throws if the model cannot be loaded.
 
   Tensor output(size_t index) { return values_.tensor(graph_.outputs()[index].node); }
-  Tolerance tolerance(size_t index, Precision precision);
+  Tolerance tolerance(size_t index, const Roundoffs& roundoffs);
 
  private:
   Graph graph_;

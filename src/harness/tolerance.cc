@@ -1,33 +1,20 @@
-#include "harness/check/tolerance.h"
+#include "harness/tolerance.h"
 
 #include <algorithm>
 #include <cmath>
 #include <unordered_map>
 
 #include "backends/norm_problem.h"
-#include "base/text.h"
 #include "harness/compare.h"
-#include "harness/roundings.h"
 #include "ir/routine.h"
 
-namespace nybble::harness::check {
+namespace nybble::harness {
 namespace {
 
 constexpr int64_t kFewElements = 16;
-constexpr double kStoredRelative = 1e-3;
-constexpr double kStoredAbsolute = 1e-7;
 constexpr double kInt8InputRoundoff = 0x1p-6;  // A step of 2^-7 of a block's largest value, not its own.
-constexpr double kSpareTies = 2;
-
-double unit_roundoff(DType dtype) {
-  switch (dtype) {
-    case DType::BF16: return 0x1p-8;
-    case DType::F16: return 0x1p-11;
-    case DType::F32: return 0x1p-24;
-    case DType::F64: return 0x1p-53;
-    default: return 0;
-  }
-}
+constexpr double kByteRoundoff = 0x1p-8;
+constexpr double kLeastNoise = 1e-8;  // Of a node: 80 dB.
 
 // The most terms that it adds up for one output.
 int64_t sum_length(const Graph& graph, const Node& node, DimEvaluator& sizes) {
@@ -61,14 +48,13 @@ double nodes_behind(const Graph& graph, const Node& node, HostValues& values) {
 }
 
 // The blocks in which a backend may quantize the node's input to int8, or 0 if it must not.
-int64_t int8_block_size(const Graph& graph, const Node& node, Precision precision) {
-  const bool is_fast = precision == Precision::Fast;
+int64_t int8_block_size(const Graph& graph, const Node& node, const Roundoffs& roundoffs) {
   if (const auto* product = node.as<QuantizedMatMul>())
-    return is_fast || product->allow_int8_input ? product->group_size : 0;
+    return roundoffs.int8_inputs || product->allow_int8_input ? product->group_size : 0;
   // The passes make a QuantizedMatMul of this.
   const auto* weights =
       node.as<MatMul>() ? graph[node.operands[kGemmWeights]].as<DequantizeLinear>() : nullptr;
-  return is_fast && weights != nullptr ? weights->block_size : 0;
+  return roundoffs.int8_inputs && weights != nullptr ? weights->block_size : 0;
 }
 
 void round_to_int8(Tensor& input, int64_t block_size) {
@@ -82,8 +68,8 @@ void round_to_int8(Tensor& input, int64_t block_size) {
   }
 }
 
-void round_to_float16(Tensor& values) {
-  Tensor half(DType::F16, {});
+void round_to_16_bits(Tensor& values, double roundoff) {
+  Tensor half(roundoff > unit_roundoff(DType::F16) ? DType::BF16 : DType::F16, {});
   for (float& value : std::span(values.mutable_data<float>(), values.size())) {
     half.set_real(0, value);
     if (std::isfinite(half.real(0))) value = static_cast<float>(half.real(0));
@@ -93,7 +79,8 @@ void round_to_float16(Tensor& values) {
 // Computes the nodes from operands as coarse as a backend may hold them. That shows the cost of
 // outliers, which no formula foresees.
 Tensor coarsest_result(const Graph& graph, std::span<const NodeId> nodes, HostValues& values,
-                       Precision precision) {
+                       const Roundoffs& roundoffs) {
+  const double coarsest = std::max(roundoffs.storage, roundoffs.operands);
   TensorsByNode results;
   for (NodeId id : nodes) {
     const Node& node = graph[id];
@@ -102,14 +89,14 @@ Tensor coarsest_result(const Graph& graph, std::span<const NodeId> nodes, HostVa
       results[id] = values.tensor(id);
       continue;
     }
-    const int64_t block_size = int8_block_size(graph, node, precision);
+    const int64_t block_size = int8_block_size(graph, node, roundoffs);
     std::vector<Tensor> operands;
     for (NodeId source : node.operands) {
       Tensor& operand = operands.emplace_back(
           results.contains(source) ? results.at(source) : operand_value(graph, source, values));
       if (operand.dtype() != DType::F32 || operand.size() == 0) continue;
       operand = operand.clone();
-      if (precision == Precision::Fast) round_to_float16(operand);
+      if (coarsest > unit_roundoff(DType::F32)) round_to_16_bits(operand, coarsest);
       if (block_size > 0 && operands.size() == 1) round_to_int8(operand, block_size);
     }
     results[id] = graph.evaluator()(node, operands, values.sizes());
@@ -134,34 +121,45 @@ double largest_input_rms(const Graph& graph, std::span<const NodeId> nodes, Host
   return largest;
 }
 
-double typical_size(const Difference& difference, const Tolerance& tolerance) {
-  return std::max(difference.rms_expected(), tolerance.least_typical_size);
-}
+// 54 dB for float16, and 36 dB for bfloat16 and for a rounding to 8 bits.
+double noise_of(double roundoff) { return std::max(kLeastNoise, std::pow(4 * roundoff, 2)); }
 
-// The distance between two levels of a quantized result.
-double step_of(const Tensor& expected) {
-  if (!is_float(expected.dtype())) return 1;
-  double low = 0;
-  double high = 0;
-  for (int64_t i = 0; i < expected.size(); ++i) {
-    if (!std::isfinite(expected.real(i))) continue;
-    low = std::min(low, expected.real(i));
-    high = std::max(high, expected.real(i));
-  }
-  return (high - low) / 254;  // Rounding the zero point may leave one level unused.
+double noise_of(const Node& node, const Roundoffs& roundoffs, bool has_int8_input) {
+  const double allowed = is_float(node.type.dtype) ? std::max(roundoffs.storage, roundoffs.operands) : 0;
+  return noise_of(std::max({unit_roundoff(node.type.dtype), allowed, has_int8_input ? kByteRoundoff : 0}));
 }
 
 }  // namespace
+
+double unit_roundoff(DType dtype) {
+  switch (dtype) {
+    case DType::BF16: return 0x1p-8;
+    case DType::F16: return 0x1p-11;
+    case DType::F32: return 0x1p-24;
+    case DType::F64: return 0x1p-53;
+    default: return 0;
+  }
+}
+
+Roundoffs roundoffs_for(Precision precision) {
+  if (precision == Precision::Exact) return {};
+  return {.storage = unit_roundoff(DType::F16), .operands = unit_roundoff(DType::F16), .int8_inputs = true};
+}
+
+double stored_error(DType dtype, double value, double error) {
+  const double underflow = dtype == DType::F16 ? 0x1p-25 : 1e-37;
+  return error + unit_roundoff(dtype) * (std::abs(value) + error) + underflow;
+}
 
 Tensor operand_value(const Graph& graph, NodeId id, HostValues& values) {
   return graph.is_constant(id) ? graph.constant(id) : values.tensor(id);
 }
 
-Tolerance tolerance_for(const Graph& graph, std::span<const NodeId> nodes, HostValues& values,
-                        const Tensor& expected, Precision precision) {
-  Tolerance tolerance;
-  const bool is_fast = precision == Precision::Fast;
-  bool may_be_coarse = is_fast;
+Tolerance tolerance_for(const Graph& graph, std::span<const NodeId> nodes, const Roundoffs& roundoffs,
+                        HostValues& values, const Tensor& expected) {
+  Tolerance tolerance{.noise = kLeastNoise, .mean_ties = mean_ties_of(graph, nodes)};
+  const double narrowing = roundoffs.storage + roundoffs.operands;
+  bool may_be_coarse = narrowing > 0;
   std::unordered_map<NodeId, int> roundings;
   double variance = 0;  // The nodes' errors are independent, so their squares add.
   for (NodeId id : nodes) {
@@ -169,29 +167,29 @@ Tolerance tolerance_for(const Graph& graph, std::span<const NodeId> nodes, HostV
     if (node.stage != Stage::Run) continue;
     int earlier = 0;
     for (NodeId operand : node.operands) earlier = std::max(earlier, roundings[operand]);
-    tolerance.roundings =
-        std::max(tolerance.roundings, roundings[id] = earlier + harness::roundings_in(node));
-    if (!is_float(node.type.dtype) || (only_moves_data(node) && !is_fast)) continue;
+    tolerance.roundings = std::max(tolerance.roundings, roundings[id] = earlier + roundings_in(node));
+    if (!is_float(node.type.dtype) || (only_moves_data(node) && narrowing == 0)) continue;
 
     double stored = unit_roundoff(node.type.dtype);
     for (NodeId operand : node.operands)
       stored = std::max(stored, operand == kAbsent ? 0 : unit_roundoff(graph.dtype(operand)));
     const double computed = std::min(stored, unit_roundoff(DType::F32));
-    if (is_fast) stored = std::max(stored, 2 * unit_roundoff(DType::F16));
-    if (int8_block_size(graph, node, precision) > 0) {
-      stored = std::max(stored, kInt8InputRoundoff);
-      may_be_coarse = true;
-    }
+    const bool has_int8_input = int8_block_size(graph, node, roundoffs) > 0;
+    may_be_coarse |= has_int8_input;
+    stored = std::max({stored, narrowing, has_int8_input ? kInt8InputRoundoff : 0});
     const double length = static_cast<double>(sum_length(graph, node, values.sizes()));
-    variance +=
-        nodes_behind(graph, node, values) * std::pow(2 * stored + computed * (32 + 8 * std::sqrt(length)), 2);
+    const double count = nodes_behind(graph, node, values);
+    variance += count * std::pow(2 * stored + arithmetic_error(computed, length), 2);
+    tolerance.noise += count * noise_of(node, roundoffs, has_int8_input);
   }
-  tolerance.relative = std::sqrt(variance);
+  if (tolerance.roundings > 0) tolerance.noise = INFINITY;
 
   const Node& last = graph[nodes.back()];
-  if (!is_float(expected.dtype()) || last.stage != Stage::Run || last.as<Input>()) return tolerance;
+  if (!is_float(expected.dtype())) return tolerance;
+  tolerance.relative = std::sqrt(variance);
+  if (last.stage != Stage::Run || last.as<Input>()) return tolerance;
   if (may_be_coarse) {
-    const Tensor coarse = coarsest_result(graph, nodes, values, precision);
+    const Tensor coarse = coarsest_result(graph, nodes, values, roundoffs);
     const double moved =
         type_mismatch(coarse, expected).empty() ? compare(coarse, expected).largest_error() : 0;
     if (std::isfinite(moved)) tolerance.absolute = 2 * moved;
@@ -200,51 +198,28 @@ Tolerance tolerance_for(const Graph& graph, std::span<const NodeId> nodes, HostV
   return tolerance;
 }
 
-std::string complaint_about(const Tensor& actual, const Tensor& expected, const Tolerance& tolerance) {
-  if (std::string mismatch = type_mismatch(actual, expected); !mismatch.empty()) return mismatch;
-  const Difference whole = compare(actual, expected);
-  if (whole.unequal_count() == 0) return "";
-  auto describe = [&](int64_t i, double allowed) {
-    auto spelled = [&](const Tensor& tensor) {
-      return is_float(tensor.dtype()) ? text("{:.9g}", tensor.real(i)) : text("{}", tensor.integer(i));
-    };
-    return text("has {} at element {}, but should have {} within {:.3g}", spelled(actual), i,
-                spelled(expected), allowed);
-  };
-  const bool is_real = is_float(expected.dtype());
-  if (!is_real && tolerance.roundings == 0) return describe(whole.largest_error_index(), 0);
-
-  const double typical = typical_size(whole, tolerance);
-  const double step = tolerance.roundings > 0 ? step_of(expected) : 0;
-  double steps_off = 0;
-  for (int64_t i = 0; i < expected.size(); ++i) {
-    Difference one;
-    one.add(actual.real(i), expected.real(i));
-    double allowed = is_real ? tolerance.relative * (one.largest_expected() + typical) : 0;
-    allowed = std::max(allowed, tolerance.absolute);
-    if (is_real && tolerance.stored)
-      allowed = std::max(allowed, kStoredAbsolute + kStoredRelative * one.largest_expected());
-    if (one.largest_error() <= allowed) continue;
-    const double limit = allowed + tolerance.roundings * step;
-    if (one.largest_error() > limit) return describe(i, limit);
-    steps_off += (one.largest_error() - allowed) / step;
+Tolerance tolerance_for(const Graph& graph, NodeId result, const Roundoffs& roundoffs) {
+  const std::vector<NodeId> nodes = graph.ancestors({&result, 1});
+  Tolerance tolerance{.mean_ties = mean_ties_of(graph, nodes)};
+  double noise = kLeastNoise;
+  int roundings = 0;
+  bool is_narrow = false;
+  for (NodeId id : nodes) {
+    const Node& node = graph[id];
+    if (node.stage != Stage::Run || node.as<Input>() || node.as<Reshape>()) continue;
+    const double own =
+        noise_of(node, roundoffs, node.as<QuantizedMatMul>() && int8_block_size(graph, node, roundoffs) > 0);
+    is_narrow |= own > kLeastNoise;
+    roundings += roundings_in(node);
+    noise += own + roundings_in(node) * noise_of(kByteRoundoff);
   }
-  // Ties are rare, but each one disturbs more of the next layer's, until all differ by noise.
-  const double share = std::min(0.005 * std::pow(4, tolerance.roundings - 1), tolerance.roundings / 4.0);
-  const double limit = share * static_cast<double>(expected.size()) + (tolerance.stored ? 0 : kSpareTies);
-  if (steps_off <= limit) return "";
-  return text("is off by {:.1f} quantization steps in all, but ties explain at most {:.1f}", steps_off,
-              limit);
+  if (is_float(graph.dtype(result)) || is_narrow || roundings > 1) {
+    tolerance.noise = noise;
+    tolerance.of_largest = 2 * std::sqrt(noise);
+  } else {
+    tolerance.roundings = roundings;
+  }
+  return tolerance;
 }
 
-std::string complaint_about_snr(const Tensor& actual, const Tensor& in_float, double least_db,
-                                const Tolerance& tolerance) {
-  if (std::string mismatch = type_mismatch(actual, in_float); !mismatch.empty()) return mismatch;
-  const Difference difference = compare(actual, in_float);
-  if (!is_float(actual.dtype()) || difference.unequal_count() == 0) return "";
-  const double credit_db = 20 * std::log10(typical_size(difference, tolerance) / difference.rms_expected());
-  if (difference.snr_db() + credit_db >= least_db) return "";
-  return text("has an SNR of {:.1f} dB against float, but needs {:.1f}", difference.snr_db(), least_db);
-}
-
-}  // namespace nybble::harness::check
+}  // namespace nybble::harness
