@@ -23,6 +23,7 @@ int64_t sum_length(const Graph& graph, const Node& node, DimEvaluator& sizes) {
   if (node.as<MatMul>() || node.as<QuantizedMatMul>() || node.as<Softmax>() || node.as<Norm>())
     return operand(0).back();
   if (node.as<Attention>()) return operand(1)[2] + operand(1)[3];
+  if (node.as<LinearAttention>()) return operand(kLinearK)[1] * operand(kLinearK)[3];
   if (channel_norm_of(node.op) != nullptr) {
     const NormProblem problem = norm_problem(node.op, node.type.dtype, operand(0));
     return problem.frozen ? 0 : problem.elements_per_statistic();

@@ -53,4 +53,33 @@ struct Attention {
   std::optional<float> fill;
 };
 
+// There are B sequences of T tokens, and H heads that each keep a state of D rows and E columns. Queries and
+// keys may have fewer heads, which neighbouring states then share. Queries may also have more, which then
+// share a state. All are float32.
+enum LinearAttentionOperand : uint8_t {
+  kLinearQ,      // [B,T,query heads,D]
+  kLinearK,      // [B,T,key heads,D]
+  kLinearV,      // [B,T,H,E]
+  kLinearState,  // Optional [B,H,D,E]; else zeros.
+  kLinearDecay,  // Optional [B,T,H,1] or [B,T,H,D].
+  kLinearRate,   // Optional [B,T,H].
+  kLinearOperandCount,
+};
+
+// For each token in turn, skipping what is absent:
+//   state = decay * state
+//   v = rate * (v - k state)
+//   state = state + outer(k, v)
+//   y = scale * q state
+// The output is one vector. First come the states after the last `snapshots` tokens, as [snapshots,B,H,D,E],
+// with zeros where there is no such token, except that the last is always the final state. Then comes y, as
+// [B,T,max(query heads,H),E].
+struct LinearAttention {
+  static constexpr std::string_view kName = "LinearAttention";
+  static constexpr int64_t kEveryToken = 0;  // Stands for max(T, 1) snapshots.
+
+  float scale = 1;
+  int64_t snapshots = 1;
+};
+
 }  // namespace nybble

@@ -202,6 +202,30 @@ class Inference {
     return {dtype, {q[0], q[2], q[1], v[3]}};
   }
 
+  TensorType operator()(const LinearAttention& op) const {
+    for (size_t slot = 0; slot < kLinearOperandCount; ++slot) {
+      if (has(slot)) expect(slot, DType::F32, slot == kLinearRate ? 3 : 4);
+    }
+    const Dims& q = type(kLinearQ).dims;
+    const Dims& v = type(kLinearV).dims;
+    const Dim& key_heads = type(kLinearK).dims[2];
+    const Dim outputs = max(q[2], v[2]);
+    for (const Dim& size : {q[2], q[3], key_heads, v[2], v[3]})
+      graph_.require(Condition::Kind::AtMost, 1, size, "the number or the size of the heads");
+    equal(v[2], floor_div(v[2], key_heads) * key_heads, "the value heads and a multiple of the key heads");
+    for (const Dim& heads : {q[2], v[2]})
+      equal(outputs, floor_div(outputs, heads) * heads,
+            "the output heads and a multiple of those they share");
+    same_dims(kLinearQ, {v[0], v[1], q[2], q[3]});
+    same_dims(kLinearK, {v[0], v[1], key_heads, q[3]});
+    same_dims(kLinearState, {v[0], v[2], q[3], v[3]});
+    if (has(kLinearDecay))
+      same_dims(kLinearDecay, {v[0], v[1], v[2], type(kLinearDecay).dims[3] == 1 ? 1 : q[3]});
+    same_dims(kLinearRate, {v[0], v[1], v[2]});
+    const Dim snapshots = op.snapshots == LinearAttention::kEveryToken ? max(v[1], 1) : op.snapshots;
+    return {DType::F32, {v[0] * (snapshots * v[2] * q[3] + v[1] * outputs) * v[3]}};
+  }
+
   TensorType operator()(const DequantizeLinear&) const {
     expect_levels(0);
     return {DType::F32, type(0).dims};

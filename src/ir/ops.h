@@ -289,7 +289,7 @@ struct QuantizeLinear : QuantizationLayout {
 using Op = std::variant<Input, Constant, ShapeValue, Iota, Reshape, Copy, Concat, Gather, Elementwise, Reduce,
                         Pool, Conv, MatMul, QuantizedMatMul, Softmax, Norm, Attention, DequantizeLinear,
                         QuantizeLinear, Scatter, Scan, TopK, HostFunction, Append, GroupNorm, BatchNorm,
-                        Control, ControlResult, Interpolate>;
+                        Control, ControlResult, Interpolate, LinearAttention>;
 
 std::string_view name_of(const Op& op);
 

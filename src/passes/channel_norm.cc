@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ir/channel_norm.h"
+#include "passes/magnitudes.h"
 #include "passes/match.h"
 
 namespace nybble {
@@ -53,6 +54,15 @@ NodeId by_channel(Graph& graph, const Node& norm, NodeId operand) {
                 {channels});
 }
 
+// Whether `vector` may be merged into the scale and the bias that the norm has.
+bool can_take_in(const Graph& graph, const Node& norm, Opcode opcode, NodeId vector) {
+  const NodeId scale = norm.operands[kScale], bias = norm.operands[kBias];
+  if (opcode == Add) return bias == kAbsent || can_merge_terms(magnitudes_of(graph, bias));
+  return std::ranges::all_of(std::array{scale, bias}, [&](NodeId old) {
+    return old == kAbsent || can_merge_factors(magnitudes_of(graph, old), magnitudes_of(graph, vector));
+  });
+}
+
 }  // namespace
 
 // In inference it is only arithmetic, which can join the product or the chain that computes its input.
@@ -101,7 +111,7 @@ NodeId fold_into_channel_norm(Graph& graph, NodeId id) {
       if (!is_open_norm(graph, arguments[i])) continue;
       const Node& norm = graph[arguments[i]];
       const NodeId vector = by_channel(graph, norm, arguments[1 - i]);
-      if (vector == kAbsent) continue;
+      if (vector == kAbsent || !can_take_in(graph, norm, opcode, vector)) continue;
       std::vector<NodeId> operands = norm.operands;
       if (opcode == Mul && operands[kBias] != kAbsent)
         operands[kBias] = apply(graph, Mul, {operands[kBias], vector});

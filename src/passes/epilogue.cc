@@ -4,6 +4,7 @@
 
 #include "ir/activation.h"
 #include "ir/builder.h"
+#include "passes/magnitudes.h"
 #include "passes/match.h"
 #include "passes/rules.h"
 
@@ -82,26 +83,29 @@ class Product {
     const NodeId amount = by_channel(constant);
     if (amount == kAbsent) return false;
     NodeId& bias = operands_[kGemmBias];
+    if (bias != kAbsent && !can_merge_terms(magnitudes_of(*graph_, bias))) return false;
     bias = apply(*graph_, opcode, {bias == kAbsent ? add_scalar(*graph_, DType::F32, 0) : bias, amount});
     return true;
   }
 
+  NodeId inverse(NodeId x) { return apply(*graph_, Div, {add_scalar(*graph_, DType::F32, 1), x}); }
+
   bool rescale(Opcode opcode, NodeId constant) {
     const NodeId factor = by_channel(constant);
     if (factor == kAbsent) return false;
-    const Tensor values = graph_->constant(factor);
-    auto is_usable = [&](float value) { return std::isfinite(opcode == Div ? 1 / value : value); };
-    if (!std::all_of(values.data<float>(), values.data<float>() + values.size(), is_usable)) return false;
-
+    const Magnitudes sizes = magnitudes_of(*graph_, opcode == Div ? inverse(factor) : factor);
     const auto* matmul = std::get_if<MatMul>(&op_);
     NodeId& target = operands_[is_integer()                                   ? kGemmScale
                                : std::holds_alternative<QuantizedMatMul>(op_) ? kGemmGroupScales
                                                                               : kGemmWeights];
-    if (!graph_->is_constant(target)) return false;
+    NodeId& bias = operands_[kGemmBias];
+    if (!can_merge_factors(magnitudes_of(*graph_, target), sizes) ||
+        (bias != kAbsent && !magnitudes_of(*graph_, bias).is_ordinary()))
+      return false;
     const int rank = graph_->rank(target);
     const int axis = matmul == nullptr || is_integer() ? 0 : rank - (matmul->transposed_weights ? 2 : 1);
     target = apply(*graph_, opcode, {target, along_axis(*graph_, factor, axis, rank)});
-    if (NodeId& bias = operands_[kGemmBias]; bias != kAbsent) bias = apply(*graph_, opcode, {bias, factor});
+    if (bias != kAbsent) bias = apply(*graph_, opcode, {bias, factor});
     return true;
   }
 

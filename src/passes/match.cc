@@ -3,20 +3,29 @@
 #include <algorithm>
 #include <cmath>
 
+#include "passes/magnitudes.h"
+
 namespace nybble {
 namespace {
 
 constexpr int kMaxFactorDepth = 4;
 
+// A scalar that may join others in a product, whatever their order.
+std::optional<double> ordinary_factor(const Graph& graph, NodeId id) {
+  const auto value = scalar_value(graph, id);
+  const bool is_ordinary = value && std::max(std::abs(*value), 1 / std::abs(*value)) <= Magnitudes::kOrdinary;
+  return is_ordinary ? value : std::nullopt;
+}
+
 void collect_factors(const Graph& graph, NodeId id, int depth, Factors& factors) {
   const bool opens = depth == 0 || (depth < kMaxFactorDepth && graph.has_one_use(id));
   const auto product = arguments_of(graph, id, Opcode::Mul);
   const auto quotient = arguments_of(graph, id, Opcode::Div);
-  if (const auto value = scalar_value(graph, id)) {
+  if (const auto value = ordinary_factor(graph, id)) {
     factors.coefficient *= *value;
   } else if (opens && !product.empty()) {
     for (NodeId factor : product) collect_factors(graph, factor, depth + 1, factors);
-  } else if (opens && !quotient.empty() && scalar_value(graph, quotient[1])) {
+  } else if (opens && !quotient.empty() && ordinary_factor(graph, quotient[1])) {
     factors.coefficient /= *scalar_value(graph, quotient[1]);
     collect_factors(graph, quotient[0], depth + 1, factors);
   } else {
@@ -49,7 +58,7 @@ std::optional<Quantization> quantization_of(const Graph& graph, std::span<const 
                                             DType stored) {
   const auto scale = scalar_value(graph, arguments[1]);
   const auto zero_point = scalar_value(graph, arguments[2]);
-  if (!is_8bit(stored) || !zero_point || !(scale > 1e-30 && scale < 1e30)) return {};
+  if (!is_8bit(stored) || !zero_point || !(scale > 0x1p-60 && scale < 0x1p60)) return {};
   return Quantization{stored, static_cast<float>(*scale), static_cast<int32_t>(*zero_point)};
 }
 
@@ -63,7 +72,7 @@ WithScalar split_scalar(const Graph& graph, NodeId id, Opcode opcode) {
 
 NodeId without_scalar(const Graph& graph, NodeId id, Opcode opcode, double wanted) {
   const auto [other, scalar] = split_scalar(graph, id, opcode);
-  return is_near(scalar, wanted) ? other : kAbsent;
+  return scalar == wanted ? other : kAbsent;
 }
 
 Factors factors_of(const Graph& graph, NodeId id) {

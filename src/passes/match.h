@@ -30,7 +30,8 @@ struct WithScalar {
 WithScalar split_scalar(const Graph& graph, NodeId id, Opcode opcode);
 NodeId without_scalar(const Graph& graph, NodeId id, Opcode opcode, double wanted);
 
-// A node as a constant times other nodes. Looks into products that nothing else uses.
+// A node as a constant times other nodes. Looks into products that nothing else uses. A scalar that is huge
+// or tiny stays a term, since its place in the order decides what overflows.
 struct Factors {
   double coefficient = 1;
   std::vector<NodeId> terms;

@@ -62,7 +62,7 @@ void optimize_bodies(Graph& graph, const Target& target) {
 
 void optimize(Graph& graph, const Target& target) {
   optimize_bodies(graph, target);
-  rewrite(graph, {spell_out_batch_norm, delay_narrowing, skip_batch_merging});
+  rewrite(graph, {spell_out_batch_norm, delay_narrowing, skip_batch_merging, gather_from_whole_table});
   merge_common_nodes(graph);
   rewrite(graph, {match_grouped_weights});
   rewrite(graph,

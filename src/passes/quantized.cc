@@ -5,6 +5,7 @@
 #include <unordered_map>
 
 #include "ir/builder.h"
+#include "passes/magnitudes.h"
 #include "passes/match.h"
 #include "passes/rules.h"
 
@@ -121,7 +122,10 @@ NodeId delay_dequantize(Graph& graph, NodeId id) {
     return kAbsent;
   const Node& source = graph[node.operands[0]];
   if (!is_8bit_dequantize(graph, source) || source.as<DequantizeLinear>()->block_size != 0) return kAbsent;
-  if (pool != nullptr && !(scalar_value(graph, source.operands[1]) > 0)) return kAbsent;
+  if (pool != nullptr) {
+    const double scale = scalar_value(graph, source.operands[1]).value_or(0);
+    if (!(scale > 0 && std::isfinite(scale))) return kAbsent;
+  }
   DequantizeLinear layout;
   if (!is_per_tensor(graph, source)) {
     const auto axis = moved_axis(node, source, source.as<DequantizeLinear>()->axis);
@@ -214,10 +218,16 @@ NodeId match_integer_gemm(Graph& graph, NodeId id) {
   const Dim depth =
       conv != nullptr ? product(std::span(weights.type.dims).subspan(1)) : input.type.dims.back();
   const bool width_varies = !channels[0].known();
-  if (depth.known() > kLongestExactSum ||
-      (width_varies && (conv != nullptr || !is_per_tensor(graph, weights))))
+  auto has_ordinary_scales = [&](const Node& x) { return magnitudes_of(graph, x.operands[1]).is_ordinary(); };
+  if ((width_varies && (conv != nullptr || !is_per_tensor(graph, weights))) || !has_ordinary_scales(input) ||
+      !has_ordinary_scales(weights))
     return kAbsent;
-  graph.require(Condition::Kind::AtMost, depth, kLongestExactSum, "the longest sum that int32 holds exactly");
+  // A sum whose length varies is guessed to be short enough. Inputs that break the guess get the general
+  // program.
+  const Dim is_exact = is_less(depth, kLongestExactSum + 1);
+  if (is_exact == 0 || (is_exact != 1 && !graph.assumes_no_broadcast())) return kAbsent;
+  graph.require(Condition::Kind::AssumedEqual, is_exact, 1,
+                "the found and the needed exactness of an int32 sum");
 
   (conv != nullptr ? conv->input_zero_point : matmul->input_zero_point) =
       static_cast<int32_t>(*scalar_value(graph, input.operands[2]));

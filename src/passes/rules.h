@@ -13,6 +13,9 @@ void merge_common_nodes(Graph& graph);
 // unseen_taps.cc
 NodeId drop_unseen_taps(Graph& graph, NodeId id);
 
+// table_slices.cc
+NodeId gather_from_whole_table(Graph& graph, NodeId id);
+
 // depth_multiplier.cc
 NodeId repeat_depthwise_input(Graph& graph, NodeId id);
 

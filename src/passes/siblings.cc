@@ -86,8 +86,8 @@ NodeId join_sibling_gemms(Graph& graph, NodeId id) {
   std::vector<NodeId> products = {id};
   int64_t bytes = weight_bytes(id);
   for (const NodeId other : readers) {
-    if (other == id || !can_join(graph, other) || !are_alike(graph, graph[id], graph[other]) ||
-        bytes + weight_bytes(other) > kLargestWeights)
+    if (std::ranges::count(products, other) > 0 || !can_join(graph, other) ||
+        !are_alike(graph, graph[id], graph[other]) || bytes + weight_bytes(other) > kLargestWeights)
       continue;
     products.push_back(other);
     bytes += weight_bytes(other);

@@ -1,5 +1,6 @@
 // On an image smaller than a dilated window, the outer taps meet nothing but padding.
 #include "ir/builder.h"
+#include "passes/magnitudes.h"
 #include "passes/rules.h"
 
 namespace nybble {
@@ -30,7 +31,11 @@ NodeId drop_unseen_taps(Graph& graph, NodeId id) {
     op.window[axis - 1] = window;
     operands[kGemmWeights] = slice(graph, operands[kGemmWeights], axis, first, window.size);
   }
-  return operands == graph[id].operands ? kAbsent : graph.add(op, operands);
+  // The padding's zeros make NaN of a weight that is not finite.
+  if (operands == graph[id].operands ||
+      !std::isfinite(magnitudes_of(graph, graph[id].operands[kGemmWeights]).most))
+    return kAbsent;
+  return graph.add(op, operands);
 }
 
 }  // namespace nybble

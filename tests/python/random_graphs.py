@@ -18,10 +18,12 @@ class Tensor:
 class RandomGraph:
     """A step takes a tensor, and gives an expression and its shape, or None if it does not fit."""
 
-    def __init__(self, seed):
+    def __init__(self, seed, wild=False):
+        """A `wild` graph also meets NaN, infinities and huge values."""
+        self.wild = wild
         self.random = random.Random(seed)
         self.pick, self.between = self.random.choice, self.random.randint
-        self.dtype = self.pick(["f32"] * 5 + ["f16", "i32", "i64"])
+        self.dtype = self.pick(["f32"] * 5 + ["f16"] + ["f16", "i32", "i64"] * (not wild))
         shape = self.random.choices(SIZES[:9], k=self.pick([1, 2, 3, 3, 4, 4, 4, 5]))
         self.tensors = [Tensor("t0", shape, True)]
         self.statements = [f"t0 = {self.fresh(shape, constant=False)}"]
@@ -32,8 +34,10 @@ class RandomGraph:
         sums = [self.unary, self.binary, self.binary, self.binary, self.reduce]
         if self.dtype.startswith("f"):
             sums += [self.matmul, self.conv, self.conv, self.pool, self.norm, self.resize]
+            sums += [self.gated, self.spelled_norm, self.attention, self.attention]
+            moves += [self.spike] * 4 * self.wild
         if self.dtype == "f32":
-            sums += [self.quantized_matmul, self.int4, self.attention]
+            sums += [self.int4, self.far_scales] + [self.quantized_matmul] * (not self.wild)
         for _ in range(self.between(3, 16)):
             x = self.tensors[-1] if self.chance(0.75) else self.pick(self.tensors)
             step = self.pick(moves + sums)
@@ -60,6 +64,18 @@ class RandomGraph:
             return f"const {self.dtype}{shape}"
         sizes = [f"n={size}" if self.chance(0.2) else str(size) for size in shape]
         return f"{self.dtype}[{','.join(sizes)}]"
+
+    def scalar(self, value):
+        return f"{self.dtype}{{{value}}}"
+
+    def or_near(self, right, *near_misses):
+        """Mostly the part that a fused pattern needs."""
+        return self.pick(near_misses) if self.chance(0.2) else right
+
+    def named(self, expression):
+        name = f"u{len(self.statements)}"
+        self.statements.append(f"{name} = {expression}")
+        return name
 
     def weights(self, shape, terms):
         return f"const {self.dtype}{shape}~{-(terms**-0.5):.3f}..{terms**-0.5:.3f}"
@@ -122,6 +138,13 @@ class RandomGraph:
         left = x.name if x.exact else self.fresh(x.shape)
         return f"Where(Less({left}, {self.fresh([1])}), {x.name}, {self.partner(x)})", x.shape
 
+    def spike(self, x):
+        """Replaces an element or two."""
+        value = self.pick(["nan", "inf", "-inf"] + ["1e9", "-1e9"] * (self.dtype == "f32"))
+        threshold = f"{min(3 / math.prod(x.shape), 1) - 1:.4f}"
+        chosen = f"Less(f32{x.shape}, {threshold})"
+        return f"Where({chosen}, {self.scalar(value)}, {x.name})", x.shape
+
     def unary(self, x):
         names = ["Neg", "Abs", "Relu"]
         if self.dtype.startswith("f"):
@@ -172,15 +195,82 @@ class RandomGraph:
         )
         return call, resized(x, -1, width)
 
-    def attention(self, x):
-        if len(x.shape) != 4:
+    def far_scales(self, x):
+        """Each step stays within float32's range, though the weights times the scale need not."""
+        before, weight = self.pick([(-25, 20), (22, -24), (0, 0)])
+        depth, width = x.shape[-1], self.pick(SIZES)
+        weights = f"const f32[{depth},{width}]~-0.3e{weight}..0.3e{weight}"
+        product = f"MatMul(Mul({x.name}, 1.0e{before}), {weights})"
+        scaled = f"Mul({product}, const f32[{width}]~0.5e{weight}..1.0e{weight})"
+        return f"Mul({scaled}, 1.0e{-before - 2 * weight})", resized(x, -1, width)
+
+    def gated(self, x):
+        """An activation as exporters spell it."""
+        c, near, y = self.scalar, self.or_near, self.or_near(x.name, f"Neg({x.name})")
+        cube = f"Mul(Pow({y}, {c(near(3, 2))}), {c(near(0.044715, 0.05))})"
+        curve = self.pick(
+            [
+                f"Erf(Div({y}, {c(near(1.4142135, 1.4, 2))}))",
+                f"Tanh(Mul(Add({x.name}, {cube}), {c(near(0.7978846, 0.8))}))",
+            ]
+        )
+        forms = [
+            f"Mul(Mul({x.name}, {c(near(0.5, 0.51, 1))}), Add({curve}, {c(near(1, 1.01))}))",
+            f"Mul({x.name}, Sigmoid({y}))",
+            f"Mul(HardSigmoid({y}, alpha={near(0.1666667, 0.2)}, beta={near(0.5, 0.6)}), {x.name})",
+        ]
+        return self.pick(forms), x.shape
+
+    def spelled_norm(self, x):
+        last, c = len(x.shape) - 1, self.scalar
+        if x.shape[last] < 7:
             return None
-        keys, width = self.pick(SIZES), self.pick(SIZES)
-        k, v = (self.fresh([*x.shape[:2], keys, size], False) for size in (x.shape[3], width))
-        scores = f"Mul(MatMul({x.name}, Transpose({k}, perm=[0,1,3,2])), 0.3)"
-        if self.chance(0.5):
-            scores = f"Add({scores}, {self.fresh([self.pick([1, x.shape[2]]), keys])})"
-        return f"MatMul(Softmax({scores}), {v})", resized(x, -1, width)
+        y = self.named(f"Add({x.name}, {self.fresh(x.shape)})")
+        if self.chance(0.6):
+            mean = f"ReduceMean({self.or_near(y, x.name)}, [{last}])"
+            centred = self.named(f"Sub({y}, {mean})")
+        else:
+            centred = y
+        squares = f"Pow({self.or_near(centred, y)}, {c(2)})"
+        variance = f"ReduceMean({squares}, {self.or_near([last], [0], sorted({0, last}))})"
+        deviation = self.or_near(
+            f"Sqrt(Add({variance}, {c(0.1)}))", f"Add(Sqrt({variance}), {c(0.1)})"
+        )
+        inverse = f"Div({c(self.or_near(1, 2))}, {deviation})"
+        result = self.pick([f"Div({centred}, {deviation})", f"Mul({centred}, {inverse})"])
+        for name in self.or_near(["Mul", "Add"], ["Add", "Mul"], ["Mul", "Mul"]):
+            result = f"{name}({result}, {self.fresh(self.or_near(x.shape[last:], x.shape, [1]))})"
+        return result, x.shape
+
+    def attention(self, x):
+        if len(x.shape) not in (3, 4):
+            return None
+        c, keys, width = self.scalar, self.pick(SIZES), self.pick(SIZES)
+
+        def operand(size):
+            shape = [*(self.or_near(n, 1) for n in x.shape[:-2]), keys, size]
+            tensor = Tensor(self.fresh(shape, False), shape, True)
+            return self.spike(tensor)[0] if self.wild and self.chance(0.3) else tensor.name
+
+        order = [0, 1, 3, 2] if len(x.shape) == 4 else [0, 2, 1]
+        q = f"Tanh({x.name})" if self.wild else x.name  # Huge scores magnify any rounding.
+        scores = f"Mul(MatMul({q}, Transpose({operand(x.shape[-1])}, perm={order})), {c(0.3)})"
+        for step in self.random.choices("bbwwwcs", k=self.between(0, 3)):
+            grid = [self.pick([1, x.shape[-2]]), keys]
+            fill = c(self.pick(["-6e4", "-2"] + ["-inf"] * self.wild))
+            choices = ", ".join(self.random.sample([scores, fill], 2))
+            scores = {
+                "b": f"Add({scores}, {self.fresh(grid)})",
+                "w": f"Where(Less(f32{grid}, 0.0), {choices})",
+                "c": f"Mul(Tanh(Div({scores}, {c(2)})), {c(self.or_near(2, 3, -2))})",
+                "s": f"Mul({scores}, {c(0.5)})",
+            }[step]
+        weights = self.named(f"{self.or_near('Softmax', 'Tanh')}({scores})")
+        if self.chance(0.2):
+            weights = self.named(f"Softmax({scores}, axis=-2)")
+        if self.chance(0.4):
+            weights = f"Where(IsNaN({weights}), {c(self.or_near(0, 1))}, {weights})"
+        return f"MatMul({weights}, {operand(width)})", resized(x, -1, width)
 
     def window(self, x):
         """Attributes, the kernel's sizes and the output's."""

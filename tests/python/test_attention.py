@@ -1,11 +1,12 @@
 """The attention operators and rotary embeddings, against ONNX Runtime or a formula."""
 
 import numpy as np
+import onnx
 import pytest
 
 import nybble
 from formulas import assert_close, assert_like_peer, model_of, run, run_peer
-from graphs import fused_operators, integers, normal, session_for
+from graphs import fused_operators, integers, literal_session, normal, session_for
 
 f16, f32, i32, i64 = np.float16, np.float32, np.int32, np.int64
 LOWEST = float(np.finfo(f32).min)
@@ -353,3 +354,27 @@ def test_gemma_rotary_embedding():
     cos, sin = f16(np.cos(feeds["angles"])), f16(np.sin(feeds["angles"]))
     expected = [feeds[x] * cos + feeds[turned] * sin for x, turned in ("ab", "cd")]
     assert_close(run("cpu", node, feeds, outputs="y z"), expected, 2e-3)
+
+
+def test_long_rope_picks_a_table_by_the_length(backend):
+    def branch(rows):
+        tables = [onnx.numpy_helper.from_array(normal(rows, 8, seed=i), f"t{i}") for i in (0, 1)]
+        outputs = [onnx.helper.make_tensor_value_info(x.name, x.data_type, None) for x in tables]
+        return onnx.helper.make_graph([], "tables", [], outputs, tables)
+
+    def feeds(positions):
+        return {"x": normal(1, len(positions), 16), "at": i64([positions])}
+
+    body = """n = Shape<start=1>(at) long = Greater(n, most) cos, sin = If(long)
+              y = com.microsoft.RotaryEmbedding(x, at, cos, sin)"""
+    model = model_of(body, feeds([0]), varying=True, most=i64([3]))
+    for name, rows in (("then_branch", 9), ("else_branch", 3)):
+        model.graph.node[2].attribute.append(onnx.helper.make_attribute(name, branch(rows)))
+    session = session_for(model, backend, strict=True)
+    for positions in ([2, 0, 1], [8, 0, 2, 3], [1]):
+        assert_close(
+            session.run(None, feeds(positions)), literal_session(model).run(None, feeds(positions))
+        )
+    assert "Control" not in fused_operators(session)
+    with pytest.raises(nybble.InvalidArgumentError, match="out of range"):
+        session.run(None, feeds([3]))

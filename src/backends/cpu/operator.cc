@@ -83,6 +83,7 @@ constexpr std::array kOperators = {
     Entry{Softmax::kName, float32_only, compile_softmax},
     Entry{Norm::kName, float32_only, compile_norm},
     Entry{Attention::kName, float32_result, compile_attention},
+    Entry{LinearAttention::kName, any_type, compile_linear_attention},
     Entry{GroupNorm::kName, refuse_channel_norm, compile_channel_norm},
     Entry{BatchNorm::kName, refuse_channel_norm, compile_channel_norm},
     Entry{Conv::kName, refuse_gemm, compile_conv},

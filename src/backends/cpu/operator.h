@@ -99,6 +99,7 @@ Binder compile_interpolate(Compilation& context);
 Binder compile_softmax(Compilation& context);
 Binder compile_norm(Compilation& context);
 Binder compile_attention(Compilation& context);
+Binder compile_linear_attention(Compilation& context);
 Binder compile_conv(Compilation& context);
 Binder compile_matmul(Compilation& context);
 Binder compile_quantized_matmul(Compilation& context);

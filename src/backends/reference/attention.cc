@@ -2,6 +2,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "backends/linear_attention_sizes.h"
 #include "backends/reference/kernels.h"
 #include "base/cancel.h"
 
@@ -84,6 +85,48 @@ void compute(const Attention& op, Operands operands, Tensor& output) {
       for (const auto [key, weight] : seen) sum += weight * v[(first_key + key) * width + column];
       output.set_real(((batch * queries + query) * heads + head) * width + column, sum);
     }
+  }
+}
+
+void compute(const LinearAttention& op, Operands operands, Tensor& output) {
+  const LinearAttentionSizes sizes(op, operands);
+  const std::vector<double> q = operands[kLinearQ].reals();
+  const std::vector<double> k = operands[kLinearK].reals();
+  const std::vector<double> v = operands[kLinearV].reals();
+  const std::vector<double> initial = operands[kLinearState].reals();
+  const std::vector<double> decays = operands[kLinearDecay].reals();
+  const std::vector<double> rates = operands[kLinearRate].reals();
+  const int64_t depth = sizes.depth, width = sizes.width;
+  for (int64_t i = 0; i < output.size(); ++i) output.set_real(i, 0);
+
+  for (int64_t strip = 0; strip < sizes.batch * sizes.heads * width; ++strip) {
+    throw_if_cancelled();
+    const int64_t column = strip % width, head = strip / width % sizes.heads,
+                  batch = strip / width / sizes.heads;
+    const int64_t first = strip / width * depth * width + column;
+    std::vector<double> state(depth);  // One column.
+    for (int64_t i = 0; i < depth && !initial.empty(); ++i) state[i] = initial[first + i * width];
+    auto save = [&](int64_t slot) {
+      for (int64_t i = 0; i < depth; ++i)
+        output.set_real(slot * sizes.state_size() + first + i * width, state[i]);
+    };
+    for (int64_t t = 0; t < sizes.tokens; ++t) {
+      const int64_t token = batch * sizes.tokens + t, own = token * sizes.heads + head;
+      const double* key = &k[(token * sizes.key_heads + head / (sizes.heads / sizes.key_heads)) * depth];
+      for (int64_t i = 0; i < depth && sizes.decays > 0; ++i)
+        state[i] *= decays[own * sizes.decays + i % sizes.decays];
+      double update = v[own * width + column];
+      if (!rates.empty())
+        update = rates[own] * (update - std::inner_product(state.begin(), state.end(), key, 0.0));
+      for (int64_t i = 0; i < depth; ++i) state[i] += key[i] * update;
+      for (int64_t reader = own * sizes.readers(); reader < (own + 1) * sizes.readers(); ++reader) {
+        const double* query = &q[reader / (sizes.heads * sizes.readers() / sizes.query_heads) * depth];
+        output.set_real(sizes.snapshots * sizes.state_size() + reader * width + column,
+                        op.scale * std::inner_product(state.begin(), state.end(), query, 0.0));
+      }
+      if (const int64_t slot = t + sizes.snapshots - sizes.tokens; slot >= 0) save(slot);
+    }
+    save(sizes.snapshots - 1);
   }
 }
 

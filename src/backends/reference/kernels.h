@@ -41,6 +41,7 @@ void compute(const Norm& op, Operands operands, Tensor& output);
 void compute(const GroupNorm& op, Operands operands, Tensor& output);
 void compute(const BatchNorm& op, Operands operands, Tensor& output);
 void compute(const Attention& op, Operands operands, Tensor& output);
+void compute(const LinearAttention& op, Operands operands, Tensor& output);
 void compute(const Conv& op, Operands operands, Tensor& output);
 void compute(const MatMul& op, Operands operands, Tensor& output);
 void compute(const QuantizedMatMul& op, Operands operands, Tensor& output);

@@ -86,6 +86,7 @@ void convolve(const Conv& op, Operands operands, Tensor& output) {
   const int64_t depth = down.size * across.size * group_inputs;
   const std::vector<T> x = centred_input<T>(operands, op.input_zero_point);
   const std::vector<T> weights = centred_weights<T>(operands, operands[kGemmWeights], depth);
+  const std::vector<T> padding(group_inputs);
   Finisher finisher(op.epilogue, operands, output);
   for (int64_t i = 0; i < output.size(); ++i) {
     throw_if_cancelled();
@@ -100,8 +101,10 @@ void convolve(const Conv& op, Operands operands, Tensor& output) {
       for (int64_t kx = 0; kx < across.size; ++kx) {
         const int64_t row = top + ky * down.dilation;
         const int64_t column = left + kx * across.dilation;
-        if (row < 0 || row >= input[1] || column < 0 || column >= input[2]) continue;
-        sum += dot(x.data() + ((image * input[1] + row) * input[2] + column) * input[3] + first_input,
+        const bool is_padding = row < 0 || row >= input[1] || column < 0 || column >= input[2];
+        sum += dot(is_padding
+                       ? padding.data()
+                       : x.data() + ((image * input[1] + row) * input[2] + column) * input[3] + first_input,
                    weights.data() + channel * depth + (ky * across.size + kx) * group_inputs, group_inputs);
       }
     }

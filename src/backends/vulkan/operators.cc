@@ -45,6 +45,7 @@ constexpr std::array kOperators = {
     Operator{GroupNorm::kName, is_float32, keep_operands<encode_channel_norm>},
     Operator{BatchNorm::kName, is_float32, keep_operands<encode_channel_norm>},
     Operator{Attention::kName, is_float32, keep_operands<encode_attention>},
+    Operator{LinearAttention::kName, is_float32, keep_operands<encode_linear_attention>},
 };
 
 const Operator* operator_for(const Op& op) {

@@ -50,6 +50,7 @@ void encode_interpolate(const Task& task, Encoder& encoder);
 void encode_softmax(const Task& task, Encoder& encoder);
 void encode_norm(const Task& task, Encoder& encoder);
 void encode_attention(const Task& task, Encoder& encoder);
+void encode_linear_attention(const Task& task, Encoder& encoder);
 Kernel prepare_gemm(const Preparation& preparation);
 // Why the node's weights cannot be kept as textures, if they should be and cannot.
 std::optional<std::string> texture_refusal(const Capabilities& capabilities, const Graph& graph,

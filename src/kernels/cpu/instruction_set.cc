@@ -19,9 +19,9 @@ NYBBLE_DECLARE_TABLES(neon_dot)
 
 #define NYBBLE_SET(name, simd, integer)                                                                     \
   InstructionSet {                                                                                          \
-    name, simd::kElements, simd::kLayout, simd::kReductions, simd::kNorms, simd::kAttention, simd::kFinish, \
-        simd::kFloatGemm, simd::kFloatGroups, integer::kIntegerGemm, integer::kIntegerGroups,               \
-        simd::kFloatPeaks, integer::kIntegerPeaks                                                           \
+    name, simd::kElements, simd::kLayout, simd::kReductions, simd::kNorms, simd::kAttention,                \
+        simd::kLinearAttention, simd::kFinish, simd::kFloatGemm, simd::kFloatGroups, integer::kIntegerGemm, \
+        integer::kIntegerGroups, simd::kFloatPeaks, integer::kIntegerPeaks                                  \
   }
 // NOLINTEND(bugprone-macro-parentheses)
 

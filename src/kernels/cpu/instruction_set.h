@@ -23,6 +23,7 @@ struct InstructionSet {
   const ReductionKernels& reductions;
   const NormKernels& norms;
   const AttentionKernels& attention;
+  const LinearAttentionKernels& linear_attention;
   const FinishKernels& finish;
   const GemmKernels& float_gemm;
   const FloatGroupKernels& float_groups;

@@ -12,17 +12,18 @@ namespace nybble::cpu {
 struct NormKernels;
 }
 
-#define NYBBLE_DECLARE_TABLES(build)                   \
-  namespace nybble::cpu::build {                       \
-  extern const PeakKernels kFloatPeaks, kIntegerPeaks; \
-  extern const ElementKernels kElements;               \
-  extern const LayoutKernels kLayout;                  \
-  extern const ReductionKernels kReductions;           \
-  extern const NormKernels kNorms;                     \
-  extern const AttentionKernels kAttention;            \
-  extern const FinishKernels kFinish;                  \
-  extern const GemmKernels kFloatGemm;                 \
-  extern const FloatGroupKernels kFloatGroups;         \
-  extern const GemmKernels kIntegerGemm;               \
-  extern const PackedGemmKernels kIntegerGroups;       \
+#define NYBBLE_DECLARE_TABLES(build)                    \
+  namespace nybble::cpu::build {                        \
+  extern const PeakKernels kFloatPeaks, kIntegerPeaks;  \
+  extern const ElementKernels kElements;                \
+  extern const LayoutKernels kLayout;                   \
+  extern const ReductionKernels kReductions;            \
+  extern const NormKernels kNorms;                      \
+  extern const AttentionKernels kAttention;             \
+  extern const LinearAttentionKernels kLinearAttention; \
+  extern const FinishKernels kFinish;                   \
+  extern const GemmKernels kFloatGemm;                  \
+  extern const FloatGroupKernels kFloatGroups;          \
+  extern const GemmKernels kIntegerGemm;                \
+  extern const PackedGemmKernels kIntegerGroups;        \
   }

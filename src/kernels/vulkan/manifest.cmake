@@ -42,6 +42,8 @@ nybble_shader(Attention attention/attention)
 nybble_shader(AttentionSubgroup attention/attention SUBGROUPS)
 nybble_shader(AttentionMerge attention/attention_merge)
 nybble_shader(AttentionMergeSubgroup attention/attention_merge SUBGROUPS)
+nybble_shader(LinearAttention attention/linear_attention)
+nybble_shader(LinearAttentionSubgroup attention/linear_attention SUBGROUPS)
 
 nybble_shader(PackWeights gemm/pack_weights)
 nybble_shader(DepthwiseFloat conv/depthwise)

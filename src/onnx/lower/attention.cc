@@ -13,6 +13,11 @@ int64_t window_size(const Lowering& node, const char* name) {
   return size < 0 ? Attention::kUnbounded : std::min(size, Attention::kUnbounded);
 }
 
+// In the standard, 0 is a scale like any other.
+float given_scale(const Lowering& node, const Dim& head_size) {
+  return node.attribute("scale") != nullptr ? node.real("scale", 0) : scale_or_default(node, head_size);
+}
+
 Value input_by_head(const Lowering& node, size_t i, const char* heads_attribute) {
   const int64_t heads = node.integer(heads_attribute, 0);
   const Value x = by_head(node.float_input(i, 3), heads);
@@ -52,8 +57,7 @@ void lower_attention(Lowering& node) {
 
   // Softmax is in float32 at least, and float64 only for such inputs: its result is rounded to theirs.
   node.ignore({"softmax_precision"});
-  Attention op{.scale = node.attribute("scale") != nullptr ? node.real("scale", 0)
-                                                           : scale_or_default(node, q.dims()[3]),
+  Attention op{.scale = given_scale(node, q.dims()[3]),
                .left_window = window_size(node, "left_window_size"),
                .right_window = window_size(node, "right_window_size"),
                .softcap = node.real("softcap", 0)};
@@ -73,6 +77,33 @@ void lower_attention(Lowering& node) {
   const Value y = scoring.result().cast(q.dtype());
   node.output(node.input(0).rank() == 3 ? merge_heads(y) : swap_heads_and_tokens(y));
   if (node.wants(3)) node.output(3, scoring.matrix(kMatrices[mode]).cast(q.dtype()));
+}
+
+// Its two graphs are given the whole matrix of scores, so it is spelled out, for the passes to fuse if they
+// can.
+void lower_flex_attention(Lowering& node) {
+  const Value q = node.input_of_rank(0, 4);
+  const int64_t precision = node.integer("softmax_precision", 0);
+  const DType dtype = precision != 0 ? dtype_of(precision) : q.widened().dtype();
+  auto repeated = [&](size_t i) {
+    const Value x = node.input_of_rank(i, 4).widened();
+    const Dims& dims = x.dims();
+    if (dims[1] == q.dims()[1]) return x;
+    return x.unsqueeze(2)
+        .expand({dims[0], dims[1], floor_div(q.dims()[1], dims[1]), dims[2], dims[3]})
+        .reshape({dims[0], q.dims()[1], dims[2], dims[3]});
+  };
+  auto modified = [&](const char* name, Value x) {
+    if (node.attribute(name) == nullptr) return x;
+    const std::vector<Binding> results = node.call(name, {{x.id()}});
+    if (results.size() != 1 || results[0].tensor == kAbsent)
+      fail(ErrorKind::InvalidModel, "{} must give one tensor", name);
+    return Value(node.graph(), results[0].tensor);
+  };
+  const Value scores =
+      matrix_product(q.widened(), repeated(1).move_axis(3, 2)) * given_scale(node, q.dims()[3]);
+  const Value weights = modified("prob_mod", softmax(modified("score_mod", scores.cast(dtype)), 3));
+  node.output(matrix_product(weights.cast(scores.dtype()), repeated(2)).cast(q.dtype()));
 }
 
 }  // namespace
@@ -148,7 +179,9 @@ Value Scoring::matrix(NodeId AttentionMatrices::* which) const {
 void add_attention_lowerings(Lowerings& table) {
   table["Attention"] = lower_attention;
   table["com.microsoft.GroupQueryAttention"] = lower_group_query_attention;
+  table["ai.onnx.preview.FlexAttention"] = lower_flex_attention;
   add_multi_head_attention_lowerings(table);
+  add_recurrent_state_lowerings(table);
 }
 
 }  // namespace nybble::onnx

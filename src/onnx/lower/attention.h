@@ -39,6 +39,7 @@ class Scoring {
 };
 
 void lower_group_query_attention(Lowering& node);
+void add_recurrent_state_lowerings(Lowerings& table);
 void add_multi_head_attention_lowerings(Lowerings& table);
 
 }  // namespace nybble::onnx

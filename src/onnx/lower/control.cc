@@ -42,7 +42,7 @@ void lower_if(Lowering& node) {
     for (size_t i = 0; i < results.size(); ++i) node.output(i, results[i]);
   };
   if (condition.is_constant()) return choose();
-  first_that_works(keep_both, choose);
+  if (!choose_tables(node)) first_that_works(keep_both, choose);
 }
 
 size_t carried_count(const Lowering& loop) { return std::max<size_t>(loop.input_count(), 2) - 2; }

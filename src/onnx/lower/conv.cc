@@ -145,22 +145,6 @@ void lower_conv_transpose(Lowering& node) {
   output_with_bias(node, channels_first(y));
 }
 
-void lower_causal_conv(Lowering& node) {
-  const Value x = node.input_of_rank(0, 3);
-  const Value weights = node.input_of_rank(1, 3).widened();
-  const int64_t size = fixed(node.graph(), weights.dims()[2], "the kernel's size");
-  const Value whole = node.has(3) ? concat({node.input(3), x}, 2) : x.pad(2, size - 1, 0, x.scalar(0));
-  const Conv op{.groups = fixed(node.graph(), x.dims()[1], "the number of channels")};
-  if (size < 1 || op.groups < 1 || !is_float(x.dtype()))
-    fail(ErrorKind::InvalidModel, "needs float channels and a kernel that is not empty");
-  Value y = channels_first(slide(op, Windows{{size}}, channels_last(whole.widened()),
-                                 channels_last(weights.cast(x.widened().dtype()))));
-  if (node.has(2)) y = y + node.input(2).widened().along_axis(1, 3);
-  node.output(0, (node.choice("activation", {"none", "silu", "swish"}) == "none" ? y : y.apply(Opcode::Silu))
-                     .cast(x.dtype()));
-  node.output(1, whole.slice(2, x.dims()[2], size - 1));
-}
-
 }  // namespace
 
 Value convolve(const Lowering& node, Value x, Value weights, Conv op, NodeId zero_points) {
@@ -186,7 +170,6 @@ void add_conv_lowerings(Lowerings& table) {
     output_with_bias(node, convolve(node, x, node.float_input(1).cast(x.dtype())));
   };
   table["ConvTranspose"] = lower_conv_transpose;
-  table["CausalConvWithState"] = lower_causal_conv;
 }
 
 }  // namespace nybble::onnx

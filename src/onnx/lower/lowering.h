@@ -165,6 +165,8 @@ Value log1p(Value x);
 Value softmax(Value x, int axis, bool logarithm = false);
 // Rotates pairs among the first 2R features of x [B,S,H,D], by the angles in cos and sin [B,S,R].
 Value rotate(Value x, Value cos, Value sin, bool interleaved);
+// Lowers an If by which the sizes pick one of two sets of stored tables. Returns false for any other.
+bool choose_tables(Lowering& node);
 // Channels-first, with the node's attributes. `op` carries what the attributes do not.
 Value convolve(const Lowering& node, Value x, Value weights, Conv op = {}, NodeId zero_points = kAbsent);
 // An integer convolution whose padding holds `fill`, which need not be constant.

@@ -174,43 +174,6 @@ void lower_recurrent(Lowering& node, const Kind& kind) {
   node.output(2, stack(cells, batch_first ? 1 : 0).cast(dtype));
 }
 
-void lower_linear_attention(Lowering& node) {
-  node.ignore({"chunk_size"});  // A hint for tuning.
-  const int64_t heads = node.integer("kv_num_heads");
-  const int64_t group = *floor_div(Dim(node.integer("q_num_heads")), heads).known();
-  const Value query = node.input_of_rank(0, 3);
-  const Dim& batch = query.dims()[0];
-  // Input `i` time-first, with `rows` rows for each head.
-  auto by_head = [&](size_t i, int64_t rows = 1) {
-    const Value x = node.input_of_rank(i, 3).cast(DType::F32).move_axis(1, 0);
-    const Dim& width = x.dims()[2];
-    return width == 1 ? x.reshape({query.dims()[1], batch, 1, 1, 1})
-                      : x.reshape({query.dims()[1], batch, heads, rows, floor_div(width, Dim(heads) * rows)});
-  };
-  const std::string rule = node.choice("update_rule", {"gated_delta", "linear", "gated", "delta"});
-  std::vector<Value> scanned = {by_head(0, group), by_head(1), by_head(2)};
-  if (rule.starts_with("gated")) scanned.push_back(by_head(4).apply(Exp));
-  if (rule.ends_with("delta")) scanned.push_back(by_head(5));
-  const int64_t depth = fixed(node.graph(), scanned[1].dims()[4], "the size of a head");
-  const Value initial = node.has(3)
-                            ? node.input_of_rank(3, 4).cast(DType::F32)
-                            : zeros(node.graph(), DType::F32, {batch, heads, depth, scanned[2].dims()[4]});
-  const std::vector<Value> results =
-      add_scan(node, {initial}, scanned, [&](Subgraph*, Value, const std::vector<Value>& values) {
-        Value state = values[0];
-        const Value key = values[2];
-        Value value = values[3];
-        if (rule.starts_with("gated")) state = state * values[4].move_axis(3, 2);
-        if (rule.ends_with("delta")) value = values.back() * (value - matrix_product(key, state));
-        state = state + key.move_axis(3, 2) * value;
-        return std::vector{state, matrix_product(values[1], state).flatten(1)};
-      });
-  const float scale = node.real("scale", 0);
-  node.output(0,
-              (results[1].move_axis(0, 1) * (scale != 0 ? scale : 1 / std::sqrt(depth))).cast(query.dtype()));
-  node.output(1, results[0].cast(node.input(node.has(3) ? 3 : 0).dtype()));
-}
-
 }  // namespace
 
 void add_recurrent_lowerings(Lowerings& table) {
@@ -219,7 +182,6 @@ void add_recurrent_lowerings(Lowerings& table) {
   table["LSTM"] = [](Lowering& node) {
     lower_recurrent(node, {&Layer::long_short_term, 4, {"Sigmoid", "Tanh", "Tanh"}});
   };
-  table["LinearAttention"] = lower_linear_attention;
 }
 
 }  // namespace nybble::onnx

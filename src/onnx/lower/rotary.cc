@@ -126,6 +126,37 @@ Value rotate(Value x, Value cos, Value sin, bool interleaved) {
       {y.reshape({dims[0], dims[1], dims[2], pairs * 2}), x.slice(3, pairs * 2, dims[3] - pairs * 2)}, 3);
 }
 
+// LongRope has one table for short sequences and one for long. They become parts of one constant.
+bool choose_tables(Lowering& node) {
+  Graph& graph = node.graph();
+  auto only_stores = [&](const char* name) {
+    const Attribute* branch = node.attribute(name);
+    return branch != nullptr && branch->graph &&
+           std::ranges::all_of(branch->graph->nodes,
+                               [](const NodeProto& each) { return each.op_type == "Constant"; });
+  };
+  const auto* condition = graph[node.input(0).id()].as<ShapeValue>();
+  if (condition == nullptr || condition->values.size() != 1 || !only_stores("then_branch") ||
+      !only_stores("else_branch"))
+    return false;
+  const std::vector<Binding> firsts = node.call("then_branch", {}), seconds = node.call("else_branch", {});
+  auto are_alike = [&](const Binding& a, const Binding& b) {
+    return graph.is_constant(a.tensor) && graph.is_constant(b.tensor) && graph.rank(a.tensor) == 2 &&
+           graph.rank(b.tensor) == 2 && graph.dtype(a.tensor) == graph.dtype(b.tensor) &&
+           graph.dims(a.tensor)[1] == graph.dims(b.tensor)[1];
+  };
+  if (!std::ranges::equal(firsts, seconds, are_alike)) return false;
+  const Dim is_second = is_equal(condition->values[0], 0);
+  for (size_t i = 0; i < firsts.size(); ++i) {
+    const Value first(graph, firsts[i].tensor), second(graph, seconds[i].tensor);
+    const Dim& rows = first.dims()[0];
+    node.output(
+        i,
+        concat({first, second}, 0).slice(0, rows * is_second, rows + (second.dims()[0] - rows) * is_second));
+  }
+  return true;
+}
+
 void add_rotary_lowerings(Lowerings& table) {
   table["RotaryEmbedding"] = lower_rotary_embedding;
   table["com.microsoft.RotaryEmbedding"] = lower_microsoft_rotary_embedding;

@@ -237,6 +237,23 @@ TEST_F(Arrays, RandomAttention) {
   }
 }
 
+TEST_F(Arrays, RandomLinearAttention) {
+  for (int i = 0; i < 40; ++i) {
+    const int64_t batch = between(1, 2), tokens = between(0, 9), depth = between(1, 19),
+                  width = between(1, 90);
+    const int64_t heads = one_of({2, 4});
+    const auto maybe = [&](const Shape& shape) { return sometimes(3) ? kAbsent : input(DType::F32, shape); };
+    const std::vector operands = {
+        input(DType::F32, {batch, tokens, one_of({1, 2, 8}), depth}),
+        input(random_tensor(random_, DType::F32, {batch, tokens, between(1, 2), depth}, -0.3, 0.3)),
+        input(DType::F32, {batch, tokens, heads, width}),
+        maybe({batch, heads, depth, width}),
+        maybe({batch, tokens, heads, sometimes() ? 1 : depth}),
+        maybe({batch, tokens, heads})};
+    ASSERT_TRUE(matches(graph_.add(LinearAttention{0.7F, between(0, 4)}, operands))) << i;
+  }
+}
+
 TEST_F(Arrays, AttentionSurvivesMaskedFirstBlocks) {
   for (const double hidden : {-HUGE_VAL, double{-FLT_MAX}}) {
     for (const int64_t queries : {1, 19}) {

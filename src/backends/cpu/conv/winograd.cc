@@ -16,6 +16,10 @@ constexpr int64_t kFewestTiles = 16;  // Fewer would not repay transforming the 
 constexpr int64_t kInputKilobytes = 600;
 constexpr int64_t kBlockLanes = 2048;  // Of transformed weights in one plane.
 
+constexpr float kWidestRatio = 64;         // Of a window's peak to that of any of its fields.
+constexpr float kLargestInput = 0x1p80F;   // The transforms stay far from overflowing.
+constexpr float kLargestWeight = 0x1p10F;  // Likewise, and a huge tap cannot drown the others.
+
 // The convolution whose output pixels are the tiles.
 ConvShape tile_shape(ConvShape shape) {
   for (ConvShape::Axis* axis : {&shape.down, &shape.across}) {
@@ -40,12 +44,16 @@ class WinogradRun {
         strips_(ceil_div(problem.layout.columns, strip_width_)),
         blocks_(choose_blocks(threads)),
         patch_(tile_shape(problem.shape), problem.form, true, blocks_.largest()),
-        patch_row_bytes_(patch_.segment_offsets()[1]) {
+        patch_row_bytes_(patch_.segment_offsets()[1]),
+        lone_patch_(tile_shape(problem.shape), problem.form, true, {0, 1, 0, 1, 0, 1}),
+        lone_row_bytes_(lone_patch_.segment_offsets()[1]) {
     const int64_t tiles = blocks_.largest().pixels();
     input_stride_ = spread_stride(tiles * steps_ * kLaneBytes);
     weights_stride_ = spread_stride(block_steps_ * strip_width_ * kLaneBytes);
     sums_stride_ = spread_stride(tiles * strip_width_ * kLaneBytes);
     starts_at_ = scratch_.add(tiles * sizeof(std::byte*));
+    direct_at_ = scratch_.add(tiles * sizeof(bool));
+    lone_patch_at_ = scratch_.add(lone_patch_.bytes());
     input_at_ = scratch_.add(kPlanes * input_stride_);
     pixels_at_ = scratch_.add(blocks_.largest().columns * kTile * kTile * strip_width_ * kLaneBytes);
     // The patch is done with before weights and sums are written, and lies under them.
@@ -100,10 +108,83 @@ class WinogradRun {
     auto* starts = reinterpret_cast<const std::byte**>(scratch + starts_at_);
     patch_.prepare(call.operands[kGemmInput] + slice.first_input * problem_.form.size, block,
                    scratch + weights_at_, starts);
+    auto* is_direct = reinterpret_cast<bool*>(scratch + direct_at_);
+    std::fill_n(is_direct, block.pixels(), false);
+    if (kernels_.winograd->peak != nullptr) find_direct_tiles(block, starts, is_direct);
     for (int64_t tile = 0; tile < block.pixels(); ++tile) {
       std::byte* output = scratch + input_at_ + tile * steps_ * kLaneBytes;
       kernels_.winograd->input(std::exchange(starts[tile], output), patch_row_bytes_, steps_ * kLaneBytes,
                                problem_.form.zero_point, {output, input_stride_});
+    }
+  }
+
+  // Of `rows` by `columns` pixels of the patch.
+  float peak_of(const std::byte* first, int64_t rows, int64_t columns) const {
+    return kernels_.winograd->peak({first, rows, patch_row_bytes_ / kLaneBytes, columns * steps_});
+  }
+
+  // Nearly every tile passes a quick test: each field holds one of the four pixels at the window's centre,
+  // and those are not far below the peak of the whole block.
+  void find_direct_tiles(const PixelBlock& block, const std::byte* const* starts, bool* is_direct) const {
+    const int64_t pixel_bytes = steps_ * kLaneBytes;
+    for (int64_t image = 0; image < block.images; ++image) {
+      const float peak = peak_of(*starts, block.rows * kTile + 2, block.columns * kTile + 2);
+      for (int64_t y = block.row; y < block.row + block.rows; ++y) {
+        for (int64_t x = block.column; x < block.column + block.columns; ++x, ++starts) {
+          const int64_t rows = std::min(kTile, problem_.shape.down.output - y * kTile);
+          const int64_t columns = std::min(kTile, problem_.shape.across.output - x * kTile);
+          const std::byte* centre = *starts + std::min<int64_t>(rows, 2) * patch_row_bytes_ +
+                                    std::min<int64_t>(columns, 2) * pixel_bytes;
+          const int64_t down = rows == kTile ? patch_row_bytes_ : 0,
+                        across = columns == kTile ? pixel_bytes : 0;
+          const bool passes =
+              peak <= kLargestInput &&
+              kernels_.winograd->all_reach({centre, centre + across, centre + down, centre + down + across},
+                                           steps_, peak / kWidestRatio);
+          *is_direct++ = !passes && !has_even_fields(*starts, rows, columns);
+        }
+      }
+    }
+  }
+
+  // For a tile with `rows` by `columns` outputs inside the image.
+  bool has_even_fields(const std::byte* window, int64_t rows, int64_t columns) const {
+    std::array<float, kPlanes> pixels{};
+    for (int64_t i = 0; i < kPlanes; ++i)
+      pixels[i] = peak_of(window + i / kWindow * patch_row_bytes_ + i % kWindow * steps_ * kLaneBytes, 1, 1);
+    const float peak = std::ranges::max(pixels);
+    for (int64_t y = 0; y < rows; ++y) {
+      for (int64_t x = 0; x < columns; ++x) {
+        float field = 0;
+        for (int64_t tap = 0; tap < kTaps; ++tap)
+          field = std::max(field, pixels[(y + tap / 3) * kWindow + x + tap % 3]);
+        if (field * kWidestRatio < peak) return false;
+      }
+    }
+    return peak <= kLargestInput;
+  }
+
+  // The sums of one tile and strip, as the direct kernel gives them, in rows that are `row_bytes` apart.
+  void convolve_directly(const Call& call, const Slice& slice, const PixelBlock& tile, int64_t column,
+                         std::byte* pixels, int64_t row_bytes, std::byte* scratch) const {
+    const std::byte* window = nullptr;
+    lone_patch_.prepare(call.operands[kGemmInput] + slice.first_input * problem_.form.size, tile,
+                        scratch + lone_patch_at_, &window);
+    const int64_t width = problem_.layout.width_at(column);
+    const std::array<Segment, 3> taps = {
+        {{0, 3 * steps_}, {lone_row_bytes_, 3 * steps_}, {2 * lone_row_bytes_, 3 * steps_}}};
+    for (int64_t y = 0; y < kTile; ++y) {
+      std::array<const std::byte*, kTile> fields{};
+      for (int64_t x = 0; x < kTile; ++x) fields[x] = window + y * lone_row_bytes_ + x * steps_ * kLaneBytes;
+      kernels_.multiply({.rows = fields.data(),
+                         .row_count = kTile,
+                         .segments = taps.data(),
+                         .segment_count = std::ssize(taps),
+                         .weights = weights_.stored({slice.matrix, column, 0, 1}).data(),
+                         .weight_step = width * kLaneBytes,
+                         .vectors = width / kernels_.lanes,
+                         .sums = pixels + y * row_bytes,
+                         .sums_stride = width});
     }
   }
 
@@ -155,11 +236,18 @@ class WinogradRun {
     const int64_t left = block.column * kTile;
     std::byte* sums = scratch + sums_at_;
     std::byte* pixels = scratch + pixels_at_;
+    const auto* is_direct = reinterpret_cast<const bool*>(scratch + direct_at_);
     for (int64_t band = 0; band < block.images * block.rows; ++band) {
-      for (int64_t x = 0; x < block.columns; ++x, sums += pixel_bytes)
-        kernels_.winograd->output({sums, sums_stride_}, pixel_bytes, row_bytes,
-                                  pixels + x * kTile * pixel_bytes);
       const int64_t image = block.image + band / block.rows;
+      for (int64_t x = 0; x < block.columns; ++x, sums += pixel_bytes) {
+        std::byte* tile = pixels + x * kTile * pixel_bytes;
+        if (*is_direct++) {
+          convolve_directly(call, slice, {image, 1, block.row + band % block.rows, 1, block.column + x, 1},
+                            column, tile, row_bytes, scratch);
+        } else {
+          kernels_.winograd->output({sums, sums_stride_}, pixel_bytes, row_bytes, tile);
+        }
+      }
       const int64_t top = (block.row + band % block.rows) * kTile;
       for (int64_t y = 0; y < std::min(kTile, shape.down.output - top); ++y) {
         finisher_(call,
@@ -181,14 +269,17 @@ class WinogradRun {
   PixelBlocks blocks_;
   Patch patch_;
   int64_t patch_row_bytes_;
+  Patch lone_patch_;  // Of one tile.
+  int64_t lone_row_bytes_;
   int64_t input_stride_, weights_stride_, sums_stride_;
   ScratchLayout scratch_;
-  int64_t starts_at_, input_at_, pixels_at_, weights_at_, sums_at_;
+  int64_t starts_at_, direct_at_, lone_patch_at_, input_at_, pixels_at_, weights_at_, sums_at_;
 };
 
 }  // namespace
 
-bool suits_winograd(const Conv& op, const Tensor& weights, const RawWeights& raw, const InputForm& form) {
+bool suits_winograd(const Conv& op, const Tensor& weights, float peak, const RawWeights& raw,
+                    const InputForm& form) {
   const GemmKernels& kernels = *form.kernels;
   const int64_t channels = weights.shape()[3];
   if (kernels.winograd == nullptr || channels == 0 ||
@@ -197,7 +288,7 @@ bool suits_winograd(const Conv& op, const Tensor& weights, const RawWeights& raw
   for (const WindowAxis& window : op.window) {
     if (window.size != 3 || window.stride != 1 || window.dilation != 1) return false;
   }
-  if (raw.dtype == DType::F32) return true;
+  if (raw.dtype == DType::F32) return peak <= kLargestWeight;
   if (raw.has_zero_points()) return false;
   const int64_t depth = channels * kTaps;
   const uint8_t flip = ByteFlip(raw.dtype, true).mask;

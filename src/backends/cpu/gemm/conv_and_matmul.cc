@@ -1,5 +1,6 @@
 // Conv and MatMul: packs constant weights, and states each as a GemmProblem.
 #include <algorithm>
+#include <cmath>
 
 #include "backends/cpu/conv/depthwise.h"
 #include "backends/cpu/conv/winograd.h"
@@ -113,17 +114,24 @@ Binder compile_conv(Compilation& context) {
   const Conv& op = *context.node.as<Conv>();
   Product product(context, op.input_zero_point, true);
   bool allows_winograd = false;
+  bool has_finite_weights = is_8bit(product.raw.dtype);
   if (has_constant_weights(context)) {
     const Shape shape = *known_shape(context.graph.dims(context.node.operands[kGemmWeights]));
     if (op.groups > 1 && shape[0] == op.groups && shape[3] == 1)
       return compile_depthwise(context, product.raw, product.form, product.finisher);
-    allows_winograd = shape[1] == 3 && shape[2] == 3 &&
-                      suits_winograd(op, context.take(kGemmWeights), product.raw, product.form);
+    if (shape[1] > 1 && (!has_finite_weights || shape[1] == 3)) {
+      const Tensor weights = context.take(kGemmWeights);
+      const float peak =
+          has_finite_weights ? 0 : product.form.kernels->winograd->peak({weights.data(), 1, 0, weights.size()});
+      has_finite_weights = std::isfinite(peak);
+      allows_winograd = suits_winograd(op, weights, peak, product.raw, product.form);
+    }
     product.pack(context, conv_layout(op, shape, product.form), op.groups, !allows_winograd);
   }
-  return [op, product, allows_winograd](const Step& step) {
+  return [op, product, allows_winograd, has_finite_weights](const Step& step) {
     GemmProblem problem{ConvShape::of(op, step), product.form,
                         conv_layout(op, step.operands[kGemmWeights].shape, product.form)};
+    problem.may_skip_padding = has_finite_weights;
     for (int64_t group = 1; group < op.groups; ++group)
       problem.slices.push_back(
           {group * problem.shape.group_channels, group, 0, group * problem.layout.columns});

@@ -260,8 +260,8 @@ void TiledGemm::divide_steps() {
 std::pair<int64_t, int64_t> TiledGemm::pixels_to_multiply(const DepthBlock& depth_block,
                                                           const PixelBlock& block) const {
   const ConvShape::Axis& down = problem_.shape.down;
-  if (depth_block.first_step == 0 || !down.meets_padding() || block.images > 1 ||
-      problem_.form.zero_point != 0 || matrix_unit_ != nullptr)
+  if (depth_block.first_step == 0 || !problem_.may_skip_padding || !down.meets_padding() ||
+      block.images > 1 || problem_.form.zero_point != 0 || matrix_unit_ != nullptr)
     return {0, block.pixels()};
   const int64_t tap_steps = problem_.layout.steps() / down.window.size;
   // How many of the block's rows read above `input_row` with the tap that `step` belongs to.

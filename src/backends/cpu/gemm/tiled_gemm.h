@@ -24,6 +24,7 @@ struct GemmProblem {
   PanelLayout layout;
   std::vector<Slice> slices = {Slice{}};
   bool has_weight_zero_points = false;
+  bool may_skip_padding = false;  // Its zeros make NaN of a weight that is not finite.
 
   bool joins_taps() const { return layout.segments == shape.down.window.size; }
 };

@@ -66,4 +66,31 @@ struct AttentionKernels {
   void (*attend)(const AttentionBlock& block, void* scratch);
 };
 
+// Linear attention over all tokens, for some columns of one head's state. ir/attention_ops.h has the formula.
+struct Recurrence {
+  struct Tokens {
+    const float* first;
+    int64_t stride;
+
+    const float* at(int64_t token) const { return first + token * stride; }
+  };
+
+  Tokens q, k, v, decay, rate;  // The rate may be null.
+  int64_t decay_step;           // From row to row of the state: 0 or 1.
+  int64_t tokens, depth;
+  int64_t width, columns;  // Of the whole state, and of this part.
+  int64_t readers;         // Query heads, whose queries follow each other, as do their outputs.
+  float scale;
+  const float* initial;  // Null for zeros.
+  float* saved;          // Takes the state after token `first_saved` and each later one, or else the initial.
+  int64_t saved_stride, first_saved;
+  float* output;
+  int64_t output_stride;
+};
+
+struct LinearAttentionKernels {
+  int64_t max_columns;  // The scratch has that many floats for each row.
+  void (*recur)(const Recurrence& work, void* scratch);
+};
+
 }  // namespace nybble::cpu

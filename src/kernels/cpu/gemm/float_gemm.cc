@@ -1,3 +1,5 @@
+#include <bit>
+
 #include "kernels/cpu/conv/depthwise.h"
 #include "kernels/cpu/conv/winograd.h"
 #include "kernels/cpu/gemm/register_tile.h"
@@ -80,6 +82,40 @@ void stack(const std::byte* const* rows, int64_t count, uint8_t flip, std::byte*
   stage({rows[0], 1, 0, count}, flip, output);
 }
 
+// Without their signs, floats are ordered as their bits are, with NaN last.
+float peak(const InputRuns& input) {
+  const auto [first, runs, stride, count] = input;
+  Ints peaks[2] = {hn::Zero(kI32), hn::Zero(kI32)};
+  for (int64_t run = 0; run < runs; ++run) {
+    const float* from = reinterpret_cast<const float*>(first) + run * stride;
+    for_each_vector(count, [&](int64_t i, int64_t part) NYBBLE_LAMBDA {
+      const Ints sizes = hn::BitCast(kI32, hn::Abs(load_up_to(kF32, from + i, part)));
+      const Ints older = peaks[0];  // Two chains hide the latency.
+      peaks[0] = peaks[1];
+      peaks[1] = hn::Max(older, sizes);
+    });
+  }
+  const int32_t bits = hn::ReduceMax(kI32, hn::Max(peaks[0], peaks[1]));
+  return std::bit_cast<float>(std::min(bits, std::bit_cast<int32_t>(kInfinity)));
+}
+
+bool all_reach(const std::array<const std::byte*, 4>& pixels, int64_t channels, float size) {
+  for (const std::byte* pixel : pixels) {
+    int64_t c = 0;
+    while (hn::AllFalse(kF32, hn::Ge(hn::Abs(load<float>(pixel + c * kLaneBytes)), splat(size)))) {
+      if ((c += kLanes) == channels) return false;
+    }
+  }
+  return true;
+}
+
+constexpr WinogradKernels kCheckedWinograd = [] {
+  WinogradKernels kernels = Winograd<FloatWinograd>::kKernels;
+  kernels.peak = peak;
+  kernels.all_reach = all_reach;
+  return kernels;
+}();
+
 }  // namespace
 
 constinit const GemmKernels kFloatGemm = {
@@ -92,7 +128,7 @@ constinit const GemmKernels kFloatGemm = {
     .depthwise = depthwise<FloatForm>,
     .stage = stage,
     .stack = stack,
-    .winograd = &Winograd<FloatWinograd>::kKernels,
+    .winograd = &kCheckedWinograd,
 };
 
 }  // namespace nybble::cpu::NYBBLE_BUILD

@@ -4,6 +4,7 @@
 // float, two int16 or four bytes, by a lane of weights and adds the result to a lane of sums.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 
@@ -85,6 +86,10 @@ struct WinogradKernels {
                 Planes planes);
   void (*weights)(const WinogradWeights& packed, Planes planes);
   void (*output)(Planes planes, int64_t pixel_bytes, int64_t row_bytes, std::byte* tile);
+  // Only for floats. The largest size among the elements, which is infinite if one is NaN; and whether each
+  // of some pixels has a channel of at least a size.
+  float (*peak)(const InputRuns& input) = nullptr;
+  bool (*all_reach)(const std::array<const std::byte*, 4>& pixels, int64_t channels, float size) = nullptr;
 };
 
 // For each of `row_count` rows, `length` bytes at each of some offsets.
