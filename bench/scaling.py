@@ -1,24 +1,28 @@
-"""Load time and memory against the number of nodes, and memory over many runs with changing shapes.
+"""Load time and memory against the number of nodes, memory over many runs with changing shapes, and
+the cost of single operators on large inputs.
 
-./dev exec python bench/scaling.py [--backend vulkan]
+./dev exec python bench/scaling.py [--backend vulkan] [--only GLOB]
 """
 
 from __future__ import annotations
 
 import argparse
+import itertools
 import multiprocessing
 import sys
 import tempfile
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
 
+import large_inputs
 import nybble
-from harness import megabytes
+from harness import megabytes, same_work
 
 T = TypeVar("T")
 
@@ -103,12 +107,36 @@ def in_new_process(function: Callable[..., T], *arguments: object) -> T:
         return pool.submit(function, *arguments).result()
 
 
+def print_large_inputs(names: list[str], path: Path, backend: str) -> None:
+    print("\nEach figure is nybble's, and then ONNX Runtime's.\n")
+    print("| Work | Size | MB | Loading and a first run, ms | A later run, ms |")
+    print("|---|--:|--:|--:|--:|")
+    for name, scale in itertools.product(names, large_inputs.SCALES):
+        large_inputs.write_model(large_inputs.WORKS[name](scale), path)
+        ours, peer = (
+            in_new_process(large_inputs.measure, name, scale, path, side)
+            for side in (backend, None)
+        )
+        same_work(peer.sample.copy, ours.sample)
+        cells = [name if scale == 1 else "", str(scale)]
+        cells.append(f"{ours.megabytes:.0f} / {peer.megabytes:.0f}")
+        cells.append(f"{ours.first_ms:.0f} / {peer.first_ms:.0f}")
+        cells.append(f"{ours.later_ms:.2f} / {peer.later_ms:.2f}")
+        print(f"| {' | '.join(cells)} |", flush=True)
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--backend", default="cpu")
-    parser.add_argument("--only", choices=[*BLOCKS, "runs"], action="append")
+    parser.add_argument("--only", metavar="GLOB", action="append", help='of rows, or "runs"')
     options = parser.parse_args()
-    wanted = options.only or [*BLOCKS, "runs"]
+    wanted = [
+        name
+        for name in [*BLOCKS, "runs", *large_inputs.WORKS]
+        if any(fnmatchcase(name, pattern) for pattern in options.only or ["*"])
+    ]
+    if not wanted:
+        parser.error("no row fits --only")
     with tempfile.TemporaryDirectory() as folder:
         small, path = Path(folder, "small.onnx"), Path(folder, "model.onnx")
         print(f"| Graph | ms at {SIZES[0]:,} nodes | At {SIZES[1]:,} | Ratio | MB | MB | Ratio |")
@@ -132,6 +160,8 @@ def main() -> int:
             print(
                 f"\n{name}, MB after each {RUNS // 10:,} runs:", *(f"{mb:.1f}" for mb in resident)
             )
+        if large := [name for name in large_inputs.WORKS if name in wanted]:
+            print_large_inputs(large, path, options.backend)
     return 0
 
 

@@ -29,6 +29,7 @@ int64_t sum_length(const Graph& graph, const Node& node, DimEvaluator& sizes) {
     return problem.frozen ? 0 : problem.elements_per_statistic();
   }
   if (const auto* pool = node.as<Pool>()) return pool->window[0].size * pool->window[1].size;
+  if (node.as<Fourier>()) return operand(2)[0];
   if (node.as<Interpolate>()) return operand(1)[0];
   if (const auto* scan = node.as<Scan>()) return operand(0)[scan->axis];
   if (!node.as<Reduce>()) return 0;

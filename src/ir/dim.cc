@@ -141,6 +141,13 @@ Dim::Bounds Dim::bounds() const {
 
 bool Dim::never_negative() const { return bounds().low >= 0; }
 
+double Dim::largest_coefficient() const {
+  double largest = std::abs(static_cast<double>(constant_));
+  for (const Term& term : terms())
+    largest = std::max(largest, std::abs(static_cast<double>(term.coefficient)));
+  return largest;
+}
+
 std::vector<Symbol> Dim::symbols() const {
   std::vector<Symbol> found;
   std::unordered_set<uint64_t> seen;

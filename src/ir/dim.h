@@ -29,6 +29,7 @@ class Dim {
 
   std::optional<int64_t> known() const { return terms_ ? std::nullopt : std::optional(constant_); }
   bool never_negative() const;
+  double largest_coefficient() const;  // By magnitude, and with the constant term.
   std::vector<Symbol> symbols() const;
   std::string to_string() const;
   uint64_t hash() const { return hash_ * 0x9e3779b97f4a7c15 + static_cast<uint64_t>(constant_); }

@@ -20,6 +20,7 @@ constexpr int32_t kLongestChain = 32;
 Stage stage_of(const Graph& graph, const Node& node) {
   // The host evaluator is too slow for products, so they go to a backend whatever their operands.
   if (node.as<Input>() || node.as<Attention>() || epilogue_of(node.op) != nullptr) return Stage::Run;
+  if (node.as<Fourier>()) return Stage::Run;
   if (node.as<HostFunction>() && node.as<HostFunction>()->is_random) return Stage::Run;
   if (node.as<Control>() || node.as<Append>()) return Stage::Run;
   if (node.as<Reshape>() && node.as<Reshape>()->each_run) return Stage::Run;
@@ -61,6 +62,7 @@ bool Condition::holds(int64_t a_value, int64_t b_value) const {
 }
 
 std::string Condition::complaint(int64_t a_value, int64_t b_value) const {
+  if (kind == Kind::Guess) return subject;
   if (kind == Kind::AtMost) return text("{} is {}, but must be at least {}", subject, b_value, a_value);
   return text("{} differ: {} and {}", subject, a_value, b_value);
 }

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <deque>
 #include <optional>
+#include <set>
 #include <span>
 #include <string>
 #include <unordered_map>
@@ -50,7 +51,8 @@ struct GraphOutput {
 
 // A relation between sizes that only concrete inputs can settle.
 struct Condition {
-  enum class Kind { Equal, AtMost, AssumedEqual };
+  // Of a Guess, b is 0, and so is a unless the guess is wrong. Then a is its number; see ir/guesses.h.
+  enum class Kind { Equal, AtMost, AssumedEqual, Guess };
   Kind kind;
   Dim a, b;
   const char* subject;  // What a and b are, for the message.
@@ -60,6 +62,8 @@ struct Condition {
   std::string complaint(int64_t a_value, int64_t b_value) const;
 };
 
+using GuessNumbers = std::set<int64_t>;
+
 // Computes one node on the host. An absent operand is a default-constructed Tensor.
 using NodeEvaluator = Tensor (*)(const Node& node, std::span<const Tensor> operands, DimEvaluator& sizes);
 
@@ -67,8 +71,10 @@ class Graph {
  public:
   // With `assume_no_broadcast`, unknown sizes that meet in a broadcast are taken to be equal, which
   // lets more fuse. Each guess becomes an AssumedEqual condition.
-  explicit Graph(NodeEvaluator evaluator, bool assume_no_broadcast = true)
-      : evaluator_(evaluator), assume_no_broadcast_(assume_no_broadcast) {}
+  explicit Graph(NodeEvaluator evaluator, bool assume_no_broadcast = true, GuessNumbers wrong_guesses = {})
+      : evaluator_(evaluator),
+        assume_no_broadcast_(assume_no_broadcast),
+        wrong_guesses_(std::move(wrong_guesses)) {}
 
   // ---- Reading. References to nodes stay valid as the graph grows.
   const Node& operator[](NodeId id) const { return nodes_[id].node; }
@@ -94,6 +100,7 @@ class Graph {
   int64_t stored_bytes() const { return stored_bytes_; }  // Of all the Constant nodes that were added.
   NodeEvaluator evaluator() const { return evaluator_; }
   bool assumes_no_broadcast() const { return assume_no_broadcast_; }
+  const GuessNumbers& wrong_guesses() const { return wrong_guesses_; }
 
   // The nodes that `roots` depend on, operands first, not looking past those that `stop` accepts.
   std::vector<NodeId> ancestors(std::span<const NodeId> roots,
@@ -142,6 +149,7 @@ class Graph {
 
   NodeEvaluator evaluator_;
   bool assume_no_broadcast_;
+  GuessNumbers wrong_guesses_;
   std::deque<Slot> nodes_;
   std::vector<NodeId> inputs_;
   std::vector<GraphOutput> outputs_;

@@ -113,6 +113,32 @@ class Inference {
     return result;
   }
 
+  TensorType operator()(const PoolArgMax& op) const {
+    expect(0, type(0).dtype, 3);
+    return {DType::I32, slide(type(0), op.window).dims};
+  }
+
+  TensorType operator()(const RoiAlign& op) const {
+    const TensorType& images = type(0);
+    expect(0, images.dtype, 4);
+    expect(1, images.dtype, 2);
+    expect(2, DType::I32, 1);
+    same_dims(1, {type(2).dims[0], 4});
+    graph_.require(Condition::Kind::AtMost, images.dims[1] * images.dims[2], INT32_MAX,
+                   "the limit on an image's pixels");
+    return {images.dtype, {type(1).dims[0], images.dims[3], op.bins[0], op.bins[1]}};
+  }
+
+  TensorType operator()(const Fourier& op) const {
+    expect(0, type(0).dtype, 3);
+    expect(1, DType::I32, 1);
+    expect(2, type(0).dtype, 1);
+    graph_.require(Condition::Kind::AtMost, op.bins, type(2).dims[0], "the transform's length");
+    graph_.require(Condition::Kind::AtMost, max(type(0).dims[1], type(2).dims[0]), 1 << 30,
+                   "the limit on a signal's length");
+    return {type(0).dtype, {type(0).dims[0], type(1).dims[0], op.bins, 2}};
+  }
+
   TensorType operator()(const Conv& op) const {
     TensorType result = slide(op.window);
     expect(kGemmWeights, weight_type(), 4);
@@ -290,7 +316,10 @@ class Inference {
 
   TensorType slide(const Window& window) const {
     expect(0, type(0).dtype, 4);
-    TensorType result = type(0);
+    return slide(type(0), window);
+  }
+
+  TensorType slide(TensorType result, const Window& window) const {
     for (int axis : {0, 1}) {
       Dim& size = result.dims[axis + 1];
       size = window[axis].output_size(size);

@@ -15,6 +15,7 @@
 #include "ir/dim.h"
 #include "ir/expression.h"
 #include "ir/gemm_ops.h"
+#include "ir/sampling_ops.h"
 
 namespace nybble {
 
@@ -99,6 +100,7 @@ struct Concat {
 struct Gather {
   static constexpr std::string_view kName = "Gather";
   int axis = 0;
+  const char* complaint = nullptr;  // If set, it is the message of that failure.
 
   bool operator==(const Gather&) const = default;
 };
@@ -157,10 +159,12 @@ struct Reduce {
   bool operator==(const Reduce&) const = default;
 };
 
-// The running sum or product along `axis`, each element included in its own.
+enum class Scanning { Sum, Product, LogSumExp };  // The last only of floats.
+
+// The running total along `axis`, each element included in its own.
 struct Scan {
   static constexpr std::string_view kName = "Scan";
-  bool product = false;
+  Scanning scanning = Scanning::Sum;
   int axis = 0;
 
   bool operator==(const Scan&) const = default;
@@ -289,7 +293,7 @@ struct QuantizeLinear : QuantizationLayout {
 using Op = std::variant<Input, Constant, ShapeValue, Iota, Reshape, Copy, Concat, Gather, Elementwise, Reduce,
                         Pool, Conv, MatMul, QuantizedMatMul, Softmax, Norm, Attention, DequantizeLinear,
                         QuantizeLinear, Scatter, Scan, TopK, HostFunction, Append, GroupNorm, BatchNorm,
-                        Control, ControlResult, Interpolate, LinearAttention>;
+                        Control, ControlResult, Interpolate, LinearAttention, PoolArgMax, RoiAlign, Fourier>;
 
 std::string_view name_of(const Op& op);
 

@@ -4,13 +4,15 @@
 #include <numeric>
 
 #include "base/error.h"
+#include "ir/guesses.h"
 #include "ir/limits.h"
 
 namespace nybble {
 namespace {
 
 constexpr int64_t kMaxSizes = 64;
-constexpr int64_t kHuge = int64_t{1} << 62;
+// Beyond this, a result may wrap around, as expressions do not. The host then computes it.
+constexpr double kLargestCoefficient = 0x1p32;
 
 bool can_hold_sizes(const TensorType& type) {
   const auto shape = known_shape(type.dims);
@@ -21,13 +23,13 @@ bool can_hold_sizes(const TensorType& type) {
 std::optional<Dim> apply_to_sizes(const Instruction& instruction, const Dims& x) {
   const bool logical = instruction.dtype == DType::Bool;
   const bool natural = std::ranges::all_of(x, &Dim::never_negative);
-  auto is_huge = [](const Dim& size) {
-    return size.known() && (size.known() > kHuge || size.known() < -kHuge);
-  };
-  const bool compares = instruction.opcode == Opcode::Less || instruction.opcode == Opcode::LessOrEqual ||
-                        instruction.opcode == Opcode::Equal;
-  if (compares && std::ranges::any_of(x, is_huge)) return {};  // A difference could overflow.
-  switch (instruction.opcode) {
+  const Opcode opcode = instruction.opcode;
+  const double largest = opcode == Opcode::Mul
+                             ? x[0].largest_coefficient() * x[1].largest_coefficient()
+                             : std::ranges::max(x, {}, &Dim::largest_coefficient).largest_coefficient();
+  const bool grows = opcode != Opcode::Cast && opcode != Opcode::Min && opcode != Opcode::Max;
+  if (grows && largest > kLargestCoefficient) return {};
+  switch (opcode) {
     case Opcode::Cast: return logical ? 1 - is_equal(x[0], 0) : x[0];
     case Opcode::Neg: return x[0] * -1;
     case Opcode::Add: return x[0] + x[1];
@@ -61,6 +63,13 @@ std::optional<Dims> fold_arithmetic(Graph& graph, const Node& node, const Expres
     const auto value = apply_to_sizes(expression.back(), arguments);
     if (!value) return {};
     result.push_back(*value);
+  }
+  if (node.type.dtype != DType::I32) return result;
+  for (const Dim& value : result) {
+    if (value.largest_coefficient() > kLargestCoefficient) return {};
+    if (!guess_ordinary(graph, is_less(value, INT32_MIN) + is_less(INT32_MAX, value),
+                        "a size overflows int32"))
+      return {};
   }
   return result;
 }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 
 #include "ir/channel_norm.h"
 
@@ -43,6 +44,14 @@ Work work_of(const Op& op, std::span<const SizedType> operands, const SizedType&
       work.flops += arity_of(instruction.opcode) > 0 ? outputs : 0;
   } else if (const auto* pool = std::get_if<Pool>(&op)) {
     work.flops = outputs * pool->window[0].size * pool->window[1].size;
+  } else if (const auto* search = std::get_if<PoolArgMax>(&op)) {
+    work.flops = outputs * search->window[0].size * search->window[1].size;
+  } else if (const auto* regions = std::get_if<RoiAlign>(&op)) {
+    const int64_t samples = regions->samples > 0 ? regions->samples : 2;  // Else the boxes decide.
+    work.flops = 8 * outputs * samples * samples;
+  } else if (std::holds_alternative<Fourier>(op)) {
+    const int64_t length = operands[2].shape[0];
+    work.flops = 5 * output.shape[0] * output.shape[1] * length * std::bit_width<uint64_t>(length);
   } else if (std::holds_alternative<Interpolate>(op)) {
     work.flops = 2 * outputs * operands[1].shape[0];
   } else if (epilogue_of(op) != nullptr) {

@@ -7,6 +7,7 @@
 #include <numeric>
 
 #include "base/cancel.h"
+#include "base/error.h"
 
 namespace nybble::onnx {
 namespace {
@@ -173,6 +174,46 @@ void find_determinants(const Tensor& matrices, Tensor& output) {
       }
     }
     output.set_real(matrix, result);
+  }
+}
+
+void pool_regions(const Tensor& images, const Tensor& boxes, float scale, Tensor& output) {
+  const Shape& shape = images.shape();
+  const int64_t rows = output.shape()[2], columns = output.shape()[3];
+  auto* next = output.mutable_data<float>();
+  for (int64_t plane = 0; plane < output.size() / (rows * columns); ++plane) {
+    throw_if_cancelled();
+    const float* box = boxes.data<float>() + plane / shape[1] * 5;
+    if (!(box[0] >= 0 && box[0] < static_cast<float>(shape[0])))
+      fail(ErrorKind::InvalidArgument, "image {} is out of range for a batch of {}", box[0], shape[0]);
+    // The pixels of a bin along the axis whose coordinates are at `slot` and two further on.
+    const auto span_of = [&](int slot, int64_t bin, int64_t bins, int64_t size) {
+      const float start = std::round(box[slot] * scale);
+      const float step = std::max(std::round(box[slot + 2] * scale) - start + 1, 1.0F) / bins;
+      const auto inside = [&](float at) {
+        return static_cast<int64_t>(std::fmin(std::fmax(at + start, 0), size));
+      };
+      return std::pair(inside(std::floor(bin * step)), inside(std::ceil((bin + 1) * step)));
+    };
+    const float* pixels = images.data<float>() +
+                          (static_cast<int64_t>(box[0]) * shape[1] + plane % shape[1]) * shape[2] * shape[3];
+    for (int64_t bin = 0; bin < rows * columns; ++bin) {
+      const auto [top, bottom] = span_of(2, bin / columns, rows, shape[2]);
+      const auto [left, right] = span_of(1, bin % columns, columns, shape[3]);
+      float largest = top < bottom && left < right ? -HUGE_VALF : 0;
+      for (int64_t y = top; y < bottom; ++y) {
+        for (int64_t x = left; x < right; ++x) largest = std::max(largest, pixels[y * shape[3] + x]);
+      }
+      *next++ = largest;
+    }
+  }
+}
+
+void find_classes(const Tensor& totals, const Tensor& draws, Tensor& output) {
+  const int64_t classes = totals.shape()[1];
+  for (int64_t i = 0; i < output.size(); ++i) {
+    const float* row = totals.data<float>() + i / output.shape()[1] * classes;
+    output.set_integer(i, std::upper_bound(row, row + classes - 1, draws.real(i) * row[classes - 1]) - row);
   }
 }
 

@@ -1,5 +1,5 @@
-// What the operators of lower/host.cc compute. This runs with the model, so unlike the lowerings it is
-// fully optimised.
+// What the operators of lower/host.cc and lower/random.cc compute. This runs with the model, so unlike the
+// lowerings it is fully optimised.
 #pragma once
 
 #include <mutex>
@@ -27,6 +27,12 @@ Shape suppress(const Tensor& boxes, const Tensor& scores, const Suppression& set
 std::pair<Shape, Shape> group_rows(const Tensor& x);
 
 void find_determinants(const Tensor& matrices, Tensor& output);
+
+// From float32 images [B,C,H,W] and boxes [R,5], the maximum of each bin of the output [R,C,h,w].
+void pool_regions(const Tensor& images, const Tensor& boxes, float scale, Tensor& output);
+
+// For each of the draws [B,N], from 0 to 1, the class in whose share of the running totals [B,C] it falls.
+void find_classes(const Tensor& totals, const Tensor& draws, Tensor& output);
 
 enum class Distribution { Normal, Uniform };
 

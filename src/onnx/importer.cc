@@ -79,7 +79,9 @@ struct Scope {
 class Importer {
  public:
   Importer(const Model& model, NodeEvaluator evaluator, const ImportOptions& options)
-      : model_(model), options_(options), graph_(evaluator, options.assume_no_broadcast) {
+      : model_(model),
+        options_(options),
+        graph_(evaluator, options.assume_no_broadcast, options.wrong_guesses) {
     for (const FunctionProto& function : model.functions) functions_[qualified_name(function)] = &function;
   }
 
@@ -253,15 +255,22 @@ class Importer {
 const Lowerings& lowerings() {
   static const Lowerings kTable = [] {
     Lowerings table;
-    for (auto add : {add_activation_lowerings,   add_arithmetic_lowerings, add_attention_lowerings,
-                     add_control_lowerings,      add_conv_lowerings,       add_einsum_lowerings,
-                     add_fused_lowerings,        add_grouped_lowerings,    add_host_lowerings,
-                     add_indexing_lowerings,     add_integer_lowerings,    add_loss_lowerings,
-                     add_matmul_lowerings,       add_norm_lowerings,       add_pool_lowerings,
-                     add_quantized_lowerings,    add_recurrent_lowerings,  add_reduce_lowerings,
-                     add_sampling_lowerings,     add_resample_lowerings,   add_rotary_lowerings,
-                     add_sequence_lowerings,     add_shape_lowerings,      add_signal_lowerings,
-                     add_trigonometric_lowerings}) {
+    for (auto add : {add_activation_lowerings,    add_arithmetic_lowerings,
+                     add_attention_lowerings,     add_control_lowerings,
+                     add_conv_lowerings,          add_einsum_lowerings,
+                     add_fused_lowerings,         add_grouped_lowerings,
+                     add_host_lowerings,          add_indexing_lowerings,
+                     add_integer_lowerings,       add_loss_lowerings,
+                     add_matmul_lowerings,        add_norm_lowerings,
+                     add_pool_lowerings,          add_quantized_lowerings,
+                     add_recurrent_lowerings,     add_reduce_lowerings,
+                     add_sampling_lowerings,      add_resample_lowerings,
+                     add_rotary_lowerings,        add_sequence_lowerings,
+                     add_shape_lowerings,         add_signal_lowerings,
+                     add_trigonometric_lowerings, add_conv_transpose_lowerings,
+                     add_legacy_lowerings,        add_packed_lowerings,
+                     add_pad_lowerings,           add_random_lowerings,
+                     add_resize_lowerings}) {
       add(table);
     }
     return table;

@@ -12,10 +12,11 @@
 namespace nybble::onnx {
 
 constexpr int64_t kOldestOpset = 7;
-constexpr int64_t kNewestOpset = 27;
+constexpr int64_t kNewestOpset = 29;
 
 struct ImportOptions {
   bool assume_no_broadcast = true;
+  GuessNumbers wrong_guesses;
   // Shapes that replace the declared ones; negative sizes vary. An initializer named here becomes an input.
   std::map<std::string, Shape> shapes;
   // Inputs that become constants.

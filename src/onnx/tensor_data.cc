@@ -42,7 +42,8 @@ std::string gather_typed_fields(const TensorProto& proto, DType dtype) {
 
 DType dtype_of(int64_t data_type) {
   if (const auto dtype = dtype_numbered(data_type)) return *dtype;
-  static const std::map<int64_t, const char*> kNames = {{8, "string"}, {14, "complex64"}, {15, "complex128"}};
+  static const std::map<int64_t, const char*> kNames = {
+      {8, "string"}, {14, "complex64"}, {15, "complex128"}, {27, "float6_e2m3fn"}, {28, "float6_e3m2fn"}};
   if (kNames.contains(data_type))
     fail(ErrorKind::Unsupported, "the type {} is not supported", kNames.at(data_type));
   fail(ErrorKind::InvalidModel, "{} is not the number of a tensor type", data_type);

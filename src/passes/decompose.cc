@@ -11,9 +11,16 @@ NodeId decompose_softmax(Graph& graph, const Softmax& op, NodeId x) {
   const std::vector<int> last = {graph.rank(x) - 1};
   const NodeId shifted = apply(graph, Opcode::Sub, {x, reduce(graph, Reduction::Max, x, last)});
   const NodeId powers = apply(graph, Opcode::Exp, {shifted});
-  const NodeId sum = reduce(graph, Reduction::Sum, powers, last);
-  if (op.logarithm) return apply(graph, Opcode::Sub, {shifted, apply(graph, Opcode::Log, {sum})});
-  return apply(graph, Opcode::Div, {powers, sum});
+  if (!op.logarithm) return apply(graph, Opcode::Div, {powers, reduce(graph, Reduction::Sum, powers, last)});
+  // The maxima's ones are summed apart, to recover what they swamp of a small rest.
+  const NodeId ones = cast(graph, apply(graph, Opcode::Equal, shifted, 0), graph.dtype(x));
+  const NodeId ties = reduce(graph, Reduction::Sum, ones, last);
+  const NodeId rest = reduce(graph, Reduction::Sum, apply(graph, Opcode::Sub, {powers, ones}), last);
+  const NodeId sum = apply(graph, Opcode::Add, {ties, rest});
+  const NodeId lost = apply(graph, Opcode::Sub, {rest, apply(graph, Opcode::Sub, {sum, ties})});
+  const NodeId logarithm =
+      apply(graph, Opcode::Add, {apply(graph, Opcode::Log, {sum}), apply(graph, Opcode::Div, {lost, sum})});
+  return apply(graph, Opcode::Sub, {shifted, logarithm});
 }
 
 NodeId decompose_norm(Graph& graph, const Norm& op, std::span<const NodeId> operands) {

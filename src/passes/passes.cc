@@ -72,6 +72,7 @@ void optimize(Graph& graph, const Target& target) {
   rewrite(graph, {match_group_norm, fold_into_channel_norm});
   rewrite(graph, {decompose_conversion});
   merge_common_nodes(graph);
+  rewrite(graph, {match_log_softmax, sample_first});
   rewrite(graph, {merge_views, sink_transpose, norm_channels_last, drop_unseen_taps});
   rewrite(graph, {merge_views, fuse_epilogue, read_quantized, write_quantized, fold_into_channel_norm});
   rewrite(graph, {join_sibling_gemms, repeat_depthwise_input});

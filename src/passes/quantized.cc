@@ -5,6 +5,7 @@
 #include <unordered_map>
 
 #include "ir/builder.h"
+#include "ir/guesses.h"
 #include "passes/magnitudes.h"
 #include "passes/match.h"
 #include "passes/rules.h"
@@ -222,12 +223,7 @@ NodeId match_integer_gemm(Graph& graph, NodeId id) {
   if ((width_varies && (conv != nullptr || !is_per_tensor(graph, weights))) || !has_ordinary_scales(input) ||
       !has_ordinary_scales(weights))
     return kAbsent;
-  // A sum whose length varies is guessed to be short enough. Inputs that break the guess get the general
-  // program.
-  const Dim is_exact = is_less(depth, kLongestExactSum + 1);
-  if (is_exact == 0 || (is_exact != 1 && !graph.assumes_no_broadcast())) return kAbsent;
-  graph.require(Condition::Kind::AssumedEqual, is_exact, 1,
-                "the found and the needed exactness of an int32 sum");
+  if (!guess_ordinary(graph, is_less(kLongestExactSum, depth), "a sum is too long for int32")) return kAbsent;
 
   (conv != nullptr ? conv->input_zero_point : matmul->input_zero_point) =
       static_cast<int32_t>(*scalar_value(graph, input.operands[2]));

@@ -29,6 +29,12 @@ NodeId skip_batch_merging(Graph& graph, NodeId id);
 NodeId merge_views(Graph& graph, NodeId id);
 NodeId sink_transpose(Graph& graph, NodeId id);
 
+// sampling.cc
+NodeId sample_first(Graph& graph, NodeId id);
+
+// log_softmax.cc
+NodeId match_log_softmax(Graph& graph, NodeId id);
+
 // composites.cc
 NodeId match_activation(Graph& graph, NodeId id);
 NodeId match_norm(Graph& graph, NodeId id);

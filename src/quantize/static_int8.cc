@@ -39,20 +39,21 @@ class StaticInt8 : public Recipe {
     for (const Layer& layer : layers) {
       for (const std::string& name : activations_of(layer)) activations_[found_.scale_owner(name)];
       const onnx::NodeProto& node = first_node(layer);
-      if (corrects_bias(node)) moments_.emplace(node.inputs[0], ChannelMoments(1));
+      if (corrects_bias(node)) moments_.try_emplace(channels_of(node), channels_of(node).second);
     }
   }
 
   std::vector<std::string> watched() const override {
     std::vector<std::string> names;
     for (const auto& [name, activation] : activations_) names.push_back(name);
-    for (const auto& [name, moments] : moments_) names.push_back(name);
+    for (const auto& [channels, moments] : moments_) names.push_back(channels.first);
     return names;
   }
 
   void observe(const std::string& name, const Tensor& values) override {
     if (activations_.contains(name)) activations_.at(name).histogram.add(values);
-    if (moments_.contains(name)) moments_.at(name).add(values);
+    for (const int axis : {-1, 1})
+      if (moments_.contains({name, axis})) moments_.at({name, axis}).add(values);
   }
 
   void prepare(size_t index) override {
@@ -125,6 +126,10 @@ class StaticInt8 : public Recipe {
     return second.op_type == "BatchNormalization" ? &second : nullptr;
   }
 
+  // The input and the axis that a product sums over.
+  static std::pair<std::string, int> channels_of(const onnx::NodeProto& node) {
+    return {node.inputs[0], node.op_type == "Conv" ? 1 : -1};
+  }
   bool corrects_bias(const onnx::NodeProto& node) const {
     return is_one_of(node, {"Conv", "Gemm"}) && integer_of(node, "transA", 0) == 0 &&
            source_.is_constant(node.inputs[1]);
@@ -153,7 +158,7 @@ class StaticInt8 : public Recipe {
   bool store_constants(const Layer& layer, StoredOperands& stored) {
     const onnx::NodeProto& node = first_node(layer);
     if (is_gemm(node) && source_.is_constant(node.inputs[1]) && !source_.is_constant(node.inputs[0])) {
-      const auto means = corrects_bias(node) ? moments_.at(node.inputs[0]).means() : std::vector<float>();
+      const auto means = corrects_bias(node) ? moments_.at(channels_of(node)).means() : std::vector<float>();
       const auto product =
           store_product(source_, node, batch_norm_of(layer),
                         static_cast<float>(activation(node.inputs[0]).scale->real(0)), means);
@@ -235,7 +240,7 @@ class StaticInt8 : public Recipe {
   const Options& options_;
   StaticLayers found_;
   std::map<std::string, Activation> activations_;
-  std::map<std::string, ChannelMoments> moments_;
+  std::map<std::pair<std::string, int>, ChannelMoments> moments_;
   std::vector<StoredOperands> stored_;  // By layer.
   std::map<std::string, StoredOperand> first_stored_;
 };

@@ -27,6 +27,8 @@ class WeightOnly : public Recipe {
       const onnx::NodeProto& node = source.nodes()[i];
       if (!is_one_of(node, {"MatMul", "Gemm", "Gather"}) || node.inputs.size() < 2) continue;
       if (source.is_constant(node.outputs[0]) || integer_of(node, "axis", 0) != 0) continue;
+      // From opset 29, A has any rank, so no one Transpose swaps its last two axes.
+      if (integer_of(node, "transA", 0) != 0 && source.model().opsets.at("") >= 29) continue;
       const std::optional<Weights> weights = source.weights(weights_of(node));
       if (!weights || weights->shape.size() != 2 || element_count(weights->shape) == 0) continue;
       if (weights->dtype != DType::F32 && weights->dtype != DType::F16) continue;

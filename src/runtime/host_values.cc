@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ir/guesses.h"
 #include "runtime/routines.h"
 
 namespace nybble {
@@ -45,7 +46,8 @@ void HostValues::check(const Condition& condition) {
   const std::string message =
       text("the inputs do not fit {}: {}", graph_.describe(condition.origin), condition.complaint(a, b));
   if (condition.kind == Condition::Kind::AssumedEqual && (a == 1 || b == 1))
-    throw BrokenAssumption(ErrorKind::InvalidArgument, message);
+    throw BrokenAssumption(kNoBroadcastGuess, message);
+  if (condition.kind == Condition::Kind::Guess) throw BrokenAssumption(a, message);
   throw Error(ErrorKind::InvalidArgument, message);
 }
 

@@ -9,10 +9,13 @@
 
 namespace nybble {
 
-// Thrown for inputs that break a guess of Graph's `assume_no_broadcast`.
+// Thrown for inputs that prove one of the graph's guesses wrong.
 class BrokenAssumption : public Error {
  public:
-  using Error::Error;
+  BrokenAssumption(int64_t number, const std::string& message)
+      : Error(ErrorKind::InvalidArgument, message), guess(number) {}
+
+  int64_t guess;
 };
 
 using TensorsByNode = std::unordered_map<NodeId, Tensor>;

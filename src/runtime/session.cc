@@ -8,6 +8,7 @@
 #include "backends/reference/evaluate.h"
 #include "backends/registry.h"
 #include "device/tensors.h"
+#include "ir/guesses.h"
 #include "passes/passes.h"
 
 namespace nybble {
@@ -16,6 +17,7 @@ namespace {
 // They share their packed weights, but each has its own graph and arena.
 constexpr size_t kMaxVariants = 16;
 constexpr size_t kMaxRememberedShapes = 1024;
+constexpr int kMaxRetries = 32;  // Each with one guess changed.
 
 bool same_contents(const Tensor& a, const Tensor& b) {
   return a.shape() == b.shape() && (a.size() == 0 || a.data() != nullptr) &&
@@ -178,18 +180,18 @@ Session::Variant Session::compile(onnx::ImportOptions assumptions) const {
 }
 
 std::shared_ptr<const Program> Session::program_for(const Feeds& feeds, const onnx::Lengths& lengths,
-                                                    bool assume_no_broadcast) const {
+                                                    const GuessNumbers& wrong_guesses) const {
   const std::scoped_lock lock(mutex_);
   reopen_inherited_device();
   const auto found = std::ranges::find_if(variants_, [&](const Variant& variant) {
-    return variant.assumptions.assume_no_broadcast == assume_no_broadcast &&
+    return variant.assumptions.wrong_guesses == wrong_guesses &&
            variant.assumptions.lengths.value_or(lengths) == lengths && serves(variant, feeds);
   });
   if (found != variants_.end()) {
     variants_.splice(variants_.begin(), variants_, found);
     return found->program;
   }
-  onnx::ImportOptions assumptions{assume_no_broadcast};
+  onnx::ImportOptions assumptions{!wrong_guesses.contains(kNoBroadcastGuess), wrong_guesses};
   if (!lengths.empty()) assumptions.lengths = lengths;
   for (const auto& [name, tensor] : feeds) {
     const bool is_piece = !input_positions_.contains(name);
@@ -218,16 +220,18 @@ std::shared_ptr<const Program> Session::program_for(const Feeds& feeds, const on
   }
 }
 
-bool Session::is_known_to_broadcast(const Feeds& feeds) const {
+GuessNumbers Session::recall_wrong_guesses(const Feeds& feeds) const {
   const std::scoped_lock lock(mutex_);
-  return !broadcasting_feeds_.empty() && broadcasting_feeds_.contains(joined_shapes(feeds));
+  if (wrong_guesses_.empty()) return {};
+  const auto found = wrong_guesses_.find(joined_shapes(feeds));
+  return found == wrong_guesses_.end() ? GuessNumbers() : found->second;
 }
 
 // Whole shapes are kept, so that other inputs get the more fused program whatever ran before them.
-void Session::remember_broadcast(const Feeds& feeds) const {
+void Session::remember_wrong_guesses(const Feeds& feeds, const GuessNumbers& wrong) const {
   const std::scoped_lock lock(mutex_);
-  if (broadcasting_feeds_.size() == kMaxRememberedShapes) broadcasting_feeds_.clear();
-  broadcasting_feeds_.insert(joined_shapes(feeds));
+  if (wrong_guesses_.size() == kMaxRememberedShapes) wrong_guesses_.clear();
+  wrong_guesses_[joined_shapes(feeds)] = wrong;
 }
 
 void Session::check_places(const Feeds& feeds, std::span<const Tensor> destinations) const {
@@ -247,19 +251,22 @@ void Session::check_places(const Feeds& feeds, std::span<const Tensor> destinati
 
 template <class Use>
 auto Session::with_program(const Feeds& feeds, const onnx::Lengths& lengths, const Use& use) const {
-  auto use_with = [&](bool assume_no_broadcast) {
-    const std::shared_ptr<const Program> program = program_for(feeds, lengths, assume_no_broadcast);
+  auto use_with = [&](const GuessNumbers& wrong) {
+    const std::shared_ptr<const Program> program = program_for(feeds, lengths, wrong);
     std::vector<Tensor> inputs;
     for (NodeId id : program->graph().inputs())
       inputs.push_back(feeds.at(program->graph()[id].as<Input>()->name));
     return use(*program, inputs);
   };
-  if (is_known_to_broadcast(feeds)) return use_with(false);
-  try {
-    return use_with(true);
-  } catch (const BrokenAssumption&) {
-    remember_broadcast(feeds);
-    return use_with(false);
+  GuessNumbers wrong = recall_wrong_guesses(feeds);
+  for (int retries = 0;; ++retries) {
+    try {
+      return use_with(wrong);
+    } catch (const BrokenAssumption& broken) {
+      if (retries == kMaxRetries) throw;
+      if (wrong.erase(broken.guess) == 0) wrong.insert(broken.guess);
+      remember_wrong_guesses(feeds, wrong);
+    }
   }
 }
 

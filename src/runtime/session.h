@@ -70,9 +70,9 @@ class Session {
   bool serves(const Variant& variant, const Feeds& feeds) const;
   Variant compile(onnx::ImportOptions assumptions) const;
   std::shared_ptr<const Program> program_for(const Feeds& feeds, const onnx::Lengths& lengths,
-                                             bool assume_no_broadcast) const;
-  bool is_known_to_broadcast(const Feeds& feeds) const;
-  void remember_broadcast(const Feeds& feeds) const;
+                                             const GuessNumbers& wrong_guesses) const;
+  GuessNumbers recall_wrong_guesses(const Feeds& feeds) const;
+  void remember_wrong_guesses(const Feeds& feeds, const GuessNumbers& wrong) const;
   void reopen_inherited_device() const;
 
   onnx::Model model_;
@@ -87,7 +87,7 @@ class Session {
   mutable std::mutex mutex_;
   mutable std::list<Variant> variants_;  // Most recently used first.
   mutable std::shared_ptr<Backend> backend_;
-  mutable std::set<Shape> broadcasting_feeds_;  // The shapes, end to end, of feeds that broke the guess.
+  mutable std::map<Shape, GuessNumbers> wrong_guesses_;  // By the shapes of the feeds, end to end.
 };
 
 // "float32[batch,3,224,224]"

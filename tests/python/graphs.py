@@ -22,6 +22,19 @@ def make_model(graph, opset=21, **initializers):
     return model
 
 
+def model_for(body, feeds, outputs="y", opset=21, varying=True, **initializers):
+    """With inputs declared after `feeds`, and outputs of no declared type."""
+    model = make_model(f"() => () {{ {body} }}", opset, **initializers)
+    for name, x in feeds.items():
+        code, sizes = (
+            onnx.helper.np_dtype_to_tensor_dtype(x.dtype),
+            [None] * x.ndim if varying else x.shape,
+        )
+        model.graph.input.append(onnx.helper.make_tensor_value_info(name, code, sizes))
+    model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in outputs.split())
+    return model
+
+
 def session_for(model, backend="cpu", **options):
     return nybble.Session(model.SerializeToString(), backend=backend, **options)
 
@@ -61,6 +74,19 @@ def assert_matches_onnxruntime(model, session, feeds, tolerance=1e-5):
             assert relative_error(actual, wanted) <= tolerance
         else:
             np.testing.assert_array_equal(actual, wanted, strict=True)
+
+
+def assert_gives(backend, body, feeds, expected=None, tolerance=1e-5, strict=True, **options):
+    """Element by element, with NaNs in the same places. ONNX Runtime is the default judge."""
+    model = model_for(body, feeds, **options)
+    expected = literal_session(model).run(None, feeds) if expected is None else expected
+    session = session_for(model, backend, strict=strict)
+    for actual, wanted in zip(session.run(None, feeds), expected, strict=True):
+        if wanted.dtype.kind == "f":
+            np.testing.assert_allclose(actual, wanted, tolerance, tolerance, strict=True)
+        else:
+            np.testing.assert_array_equal(actual, wanted, strict=True)
+    return session
 
 
 def fused_operators(session):

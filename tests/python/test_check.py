@@ -7,7 +7,6 @@ import shutil
 import subprocess
 import time
 from html.parser import HTMLParser
-from pathlib import Path
 
 import junitparser
 import numpy as np
@@ -15,8 +14,8 @@ import onnx
 import pytest
 
 from graphs import make_model, normal
+from onnx_cases import node_cases, write_case
 
-ONNX_CASES = Path(onnx.__file__).parent / "backend/test/data/node"
 SCHEMES = ["", "_static_int8", "_dynamic_int8", "_int4"]
 STATIC_OPERATORS = {"Conv", "MatMul", "Gemm", "Add", "Mul", "Concat", "MaxPool", "AveragePool"} | {
     "GlobalAveragePool", "Relu", "Clip", "Sigmoid", "Tanh", "HardSwish", "LeakyRelu", "Gelu"
@@ -208,7 +207,7 @@ def test_model_check_on_a_sound_backend(backend, tmp_path):
 def test_onnx_cases_are_held_to_their_stored_outputs_and_can_be_rerun(tmp_path):
     cases = tmp_path / "my cases"
     for name in ("test_add", "test_sub", "test_reshape_one_dim", "test_sequence_insert_at_back"):
-        shutil.copytree(ONNX_CASES / name, cases / name)
+        write_case(node_cases()[name], cases)
     shutil.copy(cases / "test_add/test_data_set_0/output_0.pb", cases / "test_sub/test_data_set_0")
     report = tmp_path / "report.csv"
     result = run("nybble", "check", "--onnx-cases", cases, "--backend", "cpu", "--report", report)

@@ -2,9 +2,9 @@
 
 import io
 import pickle
+import re
 import subprocess
 import warnings
-from pathlib import Path
 
 import numpy as np
 import onnx.parser
@@ -13,6 +13,7 @@ import torch
 
 import nybble
 from graphs import literal_session, normal, session_for
+from onnx_cases import node_cases
 
 
 def parse(graph):
@@ -43,28 +44,15 @@ def assert_follows(model, backend, *feeds):
     return session
 
 
-def stored_data(folder, stem, infos):
-    readers = {
-        "tensor_type": (onnx.TensorProto, onnx.numpy_helper.to_array),
-        "sequence_type": (onnx.SequenceProto, onnx.numpy_helper.to_list),
-        "optional_type": (onnx.OptionalProto, onnx.numpy_helper.to_optional),
-    }
-    for i, info in enumerate(infos):
-        proto, convert = readers[info.type.WhichOneof("value")]
-        yield convert(proto.FromString((folder / f"test_data_set_0/{stem}_{i}.pb").read_bytes()))
-
-
 @pytest.mark.filterwarnings("ignore::nybble.FallbackWarning")
 def test_onnx_cases_whole(any_backend):
     """ONNX's runner would pass a sequence that is too short."""
-    cases = Path(onnx.__file__).parent / "backend/test/data/node"
-    folders = [*cases.glob("*seq*"), *cases.glob("*_opt"), *cases.glob("test_optional_*")]
-    assert len(folders) > 30
-    for folder in folders:
-        model = onnx.load(folder / "model.onnx")
-        inputs = list(stored_data(folder, "input", model.graph.input))
-        outputs = nybble.backend.run_model(model, inputs, backend=any_backend)
-        assert_same(list(outputs), list(stored_data(folder, "output", model.graph.output)))
+    names = [name for name in node_cases() if re.search("seq|_opt$|^test_optional_", name)]
+    assert len(names) > 30
+    for name in names:
+        [(inputs, expected)] = node_cases()[name].data_sets
+        outputs = nybble.backend.run_model(node_cases()[name].model, inputs, backend=any_backend)
+        assert_same(list(outputs), list(expected))
 
 
 MAP = """(seq(float[N,3]) rows, float[3] bias) => (seq(float) y, float[3] z, seq(int64) sizes) {

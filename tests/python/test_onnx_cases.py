@@ -3,6 +3,7 @@
 import contextlib
 import fnmatch
 import os
+import re
 import unittest
 import warnings
 from pathlib import Path
@@ -11,6 +12,7 @@ import onnx.backend.test
 import pytest
 
 import nybble
+from onnx_cases import node_cases
 
 LINES = Path(__file__).with_name("onnx_refusals.txt").read_text().splitlines()
 REFUSALS = [line.split(None, 1) for line in LINES if line and not line.startswith("#")]
@@ -18,7 +20,7 @@ REFUSALS = [line.split(None, 1) for line in LINES if line and not line.startswit
 # Software Vulkan spends most of a second on each model's shaders, so it gets a sample by default.
 VULKAN_STRIDE = 1 if os.environ.get("NYBBLE_TEST_ALL") == "1" else 12
 
-CASES = sorted(case.name for case in onnx.backend.test.loader.load_model_tests(kind="node"))
+CASES = sorted(node_cases())
 
 
 class OnBackend:
@@ -65,7 +67,11 @@ def test_node_case(backend, case):
         try:
             run()
         except AssertionError as error:
-            assert "Mismatched elements" in str(error)  # The type and the shape are right.
+            # The type and the shape are right.
+            assert re.search("Mismatched elements|nan location", str(error))
+    elif reason == "(invalid)":
+        with pytest.raises(nybble.InvalidModelError):
+            run()
     elif reason == "(the runner fails)":
         with pytest.raises(TypeError, match="Unable to compare"):
             run()
@@ -77,13 +83,37 @@ def test_node_case(backend, case):
 @pytest.mark.skipif(VULKAN_STRIDE > 1, reason="it needs NYBBLE_TEST_ALL=1")
 def test_vulkan_takes_all_nodes_of_a_thousand_cases():
     delegated = 0
-    for case in onnx.backend.test.loader.load_model_tests(kind="node"):
+    for case in node_cases().values():
         if refusal_of(case.name) in (None, "(passes)"):
             with contextlib.suppress(nybble.UnsupportedError, nybble.InvalidArgumentError):
-                session = nybble.Session(f"{case.model_dir}/model.onnx", "vulkan", strict=True)
+                session = nybble.Session(case.model.SerializeToString(), "vulkan", strict=True)
                 delegated += any(not node["folded"] for node in session.placement())
     print(f"{delegated} cases run on vulkan alone")
     assert delegated >= 1000
+
+
+def test_every_attribute_may_be_spelled_out():
+    """Exporters write defaults that bear on nothing, which must not count as unread."""
+    tried = set()
+    for case in node_cases().values():
+        if len(case.model.graph.node) > 1 or refusal_of(case.name):
+            continue
+        model = onnx.ModelProto.FromString(case.model.SerializeToString())
+        [node] = model.graph.node
+        given = {attribute.name for attribute in node.attribute}
+        schema = onnx.defs.get_schema(node.op_type, model.opset_import[0].version, node.domain)
+        for name, attribute in schema.attributes.items():
+            if name not in given and attribute.default_value.name:
+                node.attribute.append(attribute.default_value)
+                tried.add((node.op_type, name))
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", nybble.FallbackWarning)
+            inputs = [
+                onnx.numpy_helper.to_array(x) if isinstance(x, onnx.TensorProto) else x
+                for x in case.data_sets[0][0]
+            ]
+            nybble.backend.run_model(model, inputs)
+    assert len(tried) > 150
 
 
 def test_every_refusal_names_a_case():

@@ -2,7 +2,6 @@
 
 import subprocess
 from collections import Counter
-from pathlib import Path
 
 import numpy as np
 import onnx
@@ -18,6 +17,7 @@ from graphs import (
     relative_error,
     with_functions,
 )
+from onnx_cases import node_cases
 
 SCHEMES = ["static_int8", "dynamic_int8", "int4"]
 LEAST_SNR = {"static_int8": 27, "dynamic_int8": 35, "int4": 16}
@@ -204,14 +204,29 @@ def test_forms_of_a_product(scheme, nodes, output):
     assert report.layers and snr(model, output, [{"x": samples[0]}]) > LEAST_SNR[scheme]
 
 
-def onnx_case(folder, constants):
+@pytest.mark.parametrize("scheme", SCHEMES)
+@pytest.mark.parametrize("transposed", [0, 1])
+@pytest.mark.parametrize("shape", [(40,), (40, 40, 40)])
+def test_gemm_of_any_rank(scheme, transposed, shape, output):
+    sizes = ",".join(map(str, shape))
+    graph = f"(float[{sizes}] x) => (float y) {{ y = Gemm<transA={transposed}>(x, w, b) }}"
+    x, w, b = normal(*shape), normal(40, 24), normal(24)
+    report = quantized(typed_model(graph, 29, w=w, b=b), output, scheme, [x])
+    assert report.layers or transposed
+    [y] = nybble.Session(output, "cpu").run(None, {"x": x})
+    expected = (x.swapaxes(1, 2) if transposed and x.ndim > 1 else x) @ w + b
+    assert -20 * np.log10(relative_error(y, expected) + 1e-20) > LEAST_SNR[scheme]
+
+
+def onnx_case(case, constants):
     """One of ONNX's operator cases. With `constants`, all inputs but the first become weights."""
-    model = onnx.load(folder / "model.onnx")
-    tensors = [onnx.load_tensor(path) for path in sorted(folder.glob("*_0/input_*.pb"))]
-    while constants and len(tensors) > 1:
-        model.graph.initializer.append(tensors.pop())
-        model.graph.initializer[-1].name = model.graph.input.pop().name
-    arrays = map(onnx.numpy_helper.to_array, tensors)
+    model = onnx.ModelProto.FromString(case.model.SerializeToString())
+    model.opset_import[0].version = min(model.opset_import[0].version, 26)  # For ONNX Runtime.
+    model.ir_version = min(model.ir_version, 13)
+    arrays = [np.asarray(array) for array in case.data_sets[0][0]]
+    while constants and len(arrays) > 1:
+        name = model.graph.input.pop().name
+        model.graph.initializer.append(onnx.numpy_helper.from_array(arrays.pop(), name))
     return model, {info.name: array for info, array in zip(model.graph.input, arrays, strict=True)}
 
 
@@ -219,16 +234,18 @@ def onnx_case(folder, constants):
 def test_onnx_operator_cases_still_run_in_optimised_onnxruntime(constants, output):
     covered = "add mul concat conv_ matmul_ gemm maxpool_2d averagepool_2d global relu clip prelu"
     covered += " leakyrelu sigmoid tanh hardswish gelu elu softplus"
-    cases = Path(onnx.__file__).parent / "backend/test/data/node"
+    stems = tuple(f"test_{stem}" for stem in covered.split())
     count = 0
-    for folder in (path for stem in covered.split() for path in cases.glob(f"test_{stem}*")):
-        model, feeds = onnx_case(folder, constants)
+    for case in (case for name, case in node_cases().items() if name.startswith(stems)):
+        model, feeds = onnx_case(case, constants)
         if len(model.graph.node) > 1 or len(model.graph.output) > 1:
             continue
+        if case.name.startswith(("test_gemm_linear", "test_gemm_high_rank")):
+            continue  # Only opset 29 has these.
         for scheme in SCHEMES:
             if quantized(model, output, scheme, [feeds], method="minmax").layers:
                 onnxruntime.InferenceSession(output).run(None, feeds)
-                assert snr(model, output, [feeds]) > LEAST_SNR[scheme], (folder.name, scheme)
+                assert snr(model, output, [feeds]) > LEAST_SNR[scheme], (case.name, scheme)
                 count += 1
     assert count > 90  # The schemes leave the rest untouched.
 

@@ -6,7 +6,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import nybble
-from graphs import assert_matches_onnxruntime, fused_operators, make_model, normal, session_for
+from graphs import (
+    assert_gives,
+    assert_matches_onnxruntime,
+    fused_operators,
+    make_model,
+    model_for,
+    normal,
+    session_for,
+)
 
 i64 = np.int64
 
@@ -141,3 +149,104 @@ def test_an_index_out_of_range_is_an_error_and_the_session_survives(any_backend)
         with pytest.raises(nybble.InvalidArgumentError, match="out of range"):
             session.run(None, {"i": i64([0, index])})
     np.testing.assert_array_equal(session.run(None, {"i": i64([4, -5])})[0], normal(5, 3)[[4, 0]])
+
+
+def assert_follows(model, *runs, backend="cpu"):
+    session = session_for(model, backend)
+    for feeds in [*runs, *runs]:
+        assert_matches_onnxruntime(model, session, feeds)
+
+
+@pytest.mark.parametrize(
+    ("code", "dtype", "factor"), [(6, np.int32, 1103515245), (7, i64, 6364136223846793005)]
+)
+def test_arithmetic_on_sizes_wraps_as_its_type_does(code, dtype, factor):
+    body = f"s = Shape(x) t = Cast<to={code}>(s) h = Mul(t, a) y = Div(h, b) z = Less(h, b)"
+    model = model_for(body, {"x": normal(1)}, "y z", a=dtype([factor]), b=dtype([65536]))
+    assert_follows(model, *({"x": normal(size)} for size in (1, 3, 2, 4)))
+
+
+def test_a_computed_size_may_be_minus_one(backend):
+    body = """n = Shape<end=1>(x) e = Equal(n, one) r = Where(e, one, minus)
+        s = Concat<axis=0>(r, two) a = Reshape(x, s) y = Neg(a)"""
+    model = model_for(body, {"x": normal(1, 2)}, one=[1], minus=[-1], two=[2])
+    assert_follows(model, {"x": normal(1, 2)}, {"x": normal(3, 6)}, backend=backend)
+
+
+def test_a_computed_size_may_be_zero():
+    model = model_for(
+        "n = Shape(x) s = Gather(n, i) y = Reshape(x, s)", {"x": normal(1, 1)}, i=[1, 1]
+    )
+    assert_follows(model, *({"x": normal(*shape)} for shape in [(2, 2), (3, 0), (0, 0)]))
+
+
+def test_a_deep_graph_survives_an_unusual_size():
+    layer = """n{i} = Shape(x{i}) c{i} = Cast<to=6>(n{i}) w{i} = Cast<to=7>(c{i})
+        s{i} = Gather(w{i}, swap) x{j} = Reshape(x{i}, s{i})"""
+    body = " ".join(layer.format(i=i, j=i + 1) for i in range(150))
+    model = model_for(body, {"x0": normal(1, 1)}, "x150", swap=[1, 1])
+    assert_follows(model, {"x0": normal(3, 3)}, {"x0": normal(3, 0)})
+
+
+@pytest.mark.filterwarnings("ignore::nybble.FallbackWarning")
+def test_squeeze_without_axes_follows_the_data(backend):
+    body = "p = NonZero(x) q = Squeeze(p) y = Gather(x, q) o = NonZero(other) z = Squeeze(o)"
+    model = model_for(body, {"x": normal(3), "other": normal(3)}, "y z", varying=False)
+    masks = np.float32([[1, 2, 0], [0, 3, 0], [0, 0, 0]])
+    assert_follows(
+        model, *({"x": x, "other": other} for x in masks for other in masks), backend=backend
+    )
+
+
+def test_a_quantized_sum_may_grow_past_int32(backend):
+    body = "p = DequantizeLinear(a, s) q = DequantizeLinear(b, s) y = MatMul(p, q)"
+    runs = [
+        {"a": np.full((1, k), 255, np.uint8), "b": np.full((k, 1), -128, np.int8)}
+        for k in (9, 70000)
+    ]
+    session = session_for(model_for(body, runs[0], s=np.float32(1)), backend, strict=True)
+    for feeds in runs:
+        np.testing.assert_allclose(
+            session.run(None, feeds)[0], [[-255 * 128 * feeds["a"].size]], 1e-3
+        )
+
+
+@pytest.mark.parametrize("steps", [4, 40])
+def test_a_loops_counter_has_the_rank_that_its_body_declares(steps):
+    body = """y = Loop<body = b (int64[1] i, bool[1] go) => (bool[1] more, float[1,3] row) {
+        row = Gather(x, i) more = Identity(go) }>(n, yes)"""
+    assert_gives("cpu", body, {"x": normal(steps, 3)}, opset=11, n=[steps], yes=[True])
+
+
+@pytest.mark.parametrize("count", ["n", '""'])
+def test_a_loop_without_a_first_condition_ends_on_its_bodys(count):
+    body = f"""y = Loop<body = b (int64 i, bool go) => (bool more, int64 o) {{
+        more = Less(i, last) o = Identity(i) }}>({count}, "")"""
+    assert_gives("cpu", body, {"last": np.array(2)}, n=5)
+    assert_gives("cpu", body, {}, n=5, last=2)
+
+
+@pytest.mark.parametrize("varying", [False, True])
+@pytest.mark.parametrize(("a", "b"), [((3, 1), (4, 2)), ((3, 4), (1, 2))])
+def test_einsum_broadcasts_a_summed_axis(a, b, varying):
+    feeds = {"a": normal(*a), "b": normal(*b)}
+    assert_gives("cpu", 'y = Einsum<equation="ij,jk->ik">(a, b)', feeds, varying=varying)
+
+
+def test_batch_norm_of_a_vector(backend):
+    assert_gives(
+        backend,
+        "y = BatchNormalization(x, a, b, b, a)",
+        {"x": normal(5)},
+        a=np.float32([4]),
+        b=np.float32([1]),
+    )
+
+
+@pytest.mark.parametrize("pads", [[-4, 2], [3, -5], [-1, 2], [-2, -1]])
+def test_cropping_may_pass_the_other_end(pads):
+    x = np.float32([1, 2, 3])
+    expected = np.pad(x, 9, constant_values=7)[9 - pads[0] : 12 + pads[1]]
+    assert_gives(
+        "cpu", "y = Pad(x, pads, fill)", {"x": x, "pads": i64(pads)}, [expected], fill=np.float32(7)
+    )

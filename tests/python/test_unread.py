@@ -14,6 +14,11 @@ REFUSED = {
     "y = ReduceSum<axes=[0]>(x, one)": "attribute 'axes' is not supported",
     "y = com.microsoft.FusedGemm<transB=1, transC=1>(x, x)": "attribute 'transC' is not supported",
     "y, z = Split<num_outputs=3>(x)": "num_outputs is 3, but there are 2",
+    "y = Conv<ceil_mode=1>(image, image)": "attribute 'ceil_mode' is not supported",
+    'y = Conv<auto_pad="VALID", pads=[1,1]>(image, image)': "both auto_pad and pads are given",
+    "y = RMSNormalization(x, x, x)": "input 2",
+    "y = RandomUniform<shape=[2]>(x)": "input 0",
+    'y = RNN(image, image, image, "", "", image, image)': "input 6",
     "z, y = Relu(x)": r"output 1 \('y'\) is not supported",
     "y = Shape(x)": r"node 'y' \(Shape\): 'y' is int64, but the file declares float32",
     "y = SequenceConstruct(x)": "'y' is a sequence, but the file declares otherwise",
@@ -24,7 +29,9 @@ REFUSED = {
 
 @pytest.mark.parametrize("node", REFUSED)
 def test_what_is_not_read_is_refused(node):
-    model = make_model(f"(float[2,3] x) => (float y) {{ {node} }}", one=[1], yes=True)
+    model = make_model(
+        f"(float[2,3] x) => (float y) {{ {node} }}", one=[1], yes=True, image=normal(1, 1, 1)
+    )
     with pytest.raises(nybble.Error, match=REFUSED[node]):
         session_for(model)
 

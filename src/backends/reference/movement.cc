@@ -123,7 +123,7 @@ void compute(const Gather& op, Operands operands, Tensor& output) {
   std::byte* next = output.mutable_data();
   for (int64_t outer = 0; outer < span_of(x.shape, 0, op.axis); ++outer) {
     for (int64_t index : indices) {
-      const int64_t row = outer * size + checked_index(index, size);
+      const int64_t row = outer * size + checked_index(index, size, op.complaint);
       next = std::copy_n(static_cast<const std::byte*>(x.data) + row * bytes, bytes, next);
     }
   }

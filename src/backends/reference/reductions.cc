@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "backends/indices.h"
+#include "backends/log_add_exp.h"
 #include "backends/reference/kernels.h"
 #include "base/cancel.h"
 
@@ -33,9 +34,10 @@ T reduce_values(Reduction reduction, const std::vector<T>& values, T lowest, T h
 void softmax(std::span<double> row, bool logarithm) {
   const double largest =
       std::reduce(row.begin(), row.end(), -HUGE_VAL, [](double a, double b) { return std::max(a, b); });
-  double sum = 0;
-  for (double x : row) sum += std::exp(x - largest);
-  for (double& x : row) x = logarithm ? x - largest - std::log(sum) : std::exp(x - largest) / sum;
+  double ties = -1, rest = 0;  // The sum is 1 more than these, which would swamp a small rest.
+  for (double x : row) (x - largest == 0 ? ties : rest) += std::exp(x - largest);
+  for (double& x : row)
+    x = logarithm ? x - largest - std::log1p(ties + rest) : std::exp(x - largest) / (1 + ties + rest);
 }
 
 template <class Transform>
@@ -90,16 +92,18 @@ void compute(const Scan& op, Operands operands, Tensor& output) {
   const Operand& x = operands[0];
   const int64_t size = x.shape[op.axis];
   const int64_t inner = span_of(x.shape, op.axis + 1);
+  const bool product = op.scanning == Scanning::Product;
   for (int64_t line = 0; line < output.size() / size; ++line) {
-    double real = op.product ? 1 : 0;
-    uint64_t integer = op.product ? 1 : 0;
+    double real = product ? 1 : op.scanning == Scanning::Sum ? 0 : -HUGE_VAL;
+    uint64_t integer = product ? 1 : 0;
     for (int64_t k = 0, i = line / inner * size * inner + line % inner; k < size; ++k, i += inner) {
       if (is_float(x.dtype)) {
-        real = apply_real(op.product ? Opcode::Mul : Opcode::Add, real, load_real(x.dtype, x.data, i));
+        const double next = load_real(x.dtype, x.data, i);
+        real = product ? real * next : op.scanning == Scanning::Sum ? real + next : log_add_exp(real, next);
         output.set_real(i, real);
       } else {
         const uint64_t next = load_integer(x.dtype, x.data, i);
-        integer = op.product ? integer * next : integer + next;
+        integer = product ? integer * next : integer + next;
         output.set_integer(i, static_cast<int64_t>(integer));
       }
     }

@@ -33,6 +33,7 @@ struct Task {
 struct IndexCheck {
   Range report;
   int64_t axis_size = 0;
+  const char* complaint = nullptr;
 };
 
 class Encoder {

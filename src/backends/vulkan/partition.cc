@@ -146,7 +146,7 @@ class VulkanRecording : public Recording {
       std::array<int64_t, 2> report{};
       check.report.buffer->read(0, report.data(), sizeof(report));
       if (report[1] == 0) continue;
-      if (!first) first = index_error(report[0], check.axis_size).within(describe(node));
+      if (!first) first = index_error(report[0], check.axis_size, check.complaint).within(describe(node));
       report = {};
       check.report.buffer->write(0, report.data(), sizeof(report));
     }

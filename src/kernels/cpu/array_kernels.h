@@ -66,6 +66,16 @@ struct Interpolation {
   int64_t taps, tap_stride;
   int64_t slices, inner;
   float* output;
+  bool largest = false;  // The largest term, in place of the sum.
+};
+
+// One output row of PoolArgMax.
+struct WindowRow {
+  const float* plane;
+  int64_t first, rows, row_stride;  // The positions of the input rows that the windows meet.
+  int64_t width, size, stride, dilation, pad;
+  int64_t outputs;
+  int32_t* positions;
 };
 
 struct ReductionKernels {
@@ -79,6 +89,7 @@ struct ReductionKernels {
   PoolKernel average_pool, average_pool_of_levels, max_pool, max_pool_u8, max_pool_i8;
   void (*quantize)(const float* input, int64_t count, Levels levels, uint8_t* output);
   void (*interpolate)(const Interpolation& work);
+  void (*pool_arg_max)(const WindowRow& row);
 };
 
 }  // namespace nybble::cpu

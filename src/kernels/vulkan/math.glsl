@@ -15,9 +15,23 @@ float with_sign_of(float x, float sign) {
 }
 float keep_nan(float x, float result) { return is_nan(x) ? x : result; }
 
-// The 24 significant bits and the biased exponent of a normal float.
-uint mantissa_of(float x) { return (floatBitsToUint(x) & 0x7FFFFF) | 0x800000; }
-int exponent_of(float x) { return int(magnitude_bits(x) >> 23); }
+// A device may take a subnormal float for zero, so what must tell the two apart goes by the bits.
+bool is_ordinary(float x) { return magnitude_bits(x) - 1 < 0x7F7FFFFFu; }  // Finite, and not zero.
+int order_of(float x) { return floatBitsToInt(x) < 0 ? -int(magnitude_bits(x)) : floatBitsToInt(x); }
+bool is_below(float a, float b) { return order_of(a) < order_of(b) && !is_nan(a) && !is_nan(b); }
+
+// The 24 significant bits and the biased exponent of an ordinary float. A subnormal one's is below 1.
+int missing_bits(float x) { return max(23 - findMSB(magnitude_bits(x)), 0); }
+uint mantissa_of(float x) { return (floatBitsToUint(x) << missing_bits(x) & 0x7FFFFF) | 0x800000; }
+int exponent_of(float x) { return max(int(magnitude_bits(x) >> 23), 1) - missing_bits(x); }
+
+// The reverse, to the nearest for a subnormal result.
+float from_parts(uint mantissa, int exponent) {
+  if (exponent > 254) return INFINITY;
+  int lost = min(1 - exponent, 26);
+  if (lost > 0) return uintBitsToFloat((mantissa + (1u << (lost - 1)) - 1 + (mantissa >> lost & 1)) >> lost);
+  return uintBitsToFloat(uint((exponent - 1) << 23) + mantissa);
+}
 
 // Correctly rounded, where the device's own division may be 2.5 units off and so miss a tie. The
 // estimate's remainder is small, so 32-bit arithmetic that wraps gives it exactly.
@@ -29,33 +43,44 @@ float divide(float x, float y) {
   int twice_remainder = 2 * ((a << shift) - digits * b);
   digits += int(twice_remainder > b) - int(twice_remainder < -b);
   int exponent = exponent_of(x) - exponent_of(y) + 150 - shift;
-  if (!is_normal(x) || !is_normal(y) || exponent < 1 || exponent > 254) return x / y;
   uint sign = (floatBitsToUint(x) ^ floatBitsToUint(y)) & SIGN_BIT;
-  return uintBitsToFloat(uint(((exponent - 1) << 23) + digits) | sign);
+  if (is_ordinary(x) && is_ordinary(y))
+    return uintBitsToFloat(floatBitsToUint(from_parts(digits, exponent)) | sign);
+  return (is_ordinary(x) ? with_sign_of(1.0, x) : x) / (is_ordinary(y) ? with_sign_of(1.0, y) : y);
 }
 
 // C's fmod, exactly, by long division of the mantissas.
 float remainder_of(float x, float y) {
-  if (!is_finite(x) || is_nan(y) || magnitude_bits(y) < 0x00800000u) return NAN;
+  if (!is_finite(x) || is_nan(y) || magnitude_bits(y) == 0) return NAN;
   if (magnitude_bits(x) < magnitude_bits(y)) return x;
   uint rest = mantissa_of(x) % mantissa_of(y);
   for (int gap = exponent_of(x) - exponent_of(y); gap > 0; gap -= 8) {
     rest = (rest << min(gap, 8)) % mantissa_of(y);
   }
-  return with_sign_of(float(rest) * exp2(-23.0) * uintBitsToFloat(exponent_of(y) << 23), x);
+  int missing = 23 - findMSB(rest);
+  return with_sign_of(rest == 0 ? 0.0 : from_parts(rest << missing, exponent_of(y) - missing), x);
 }
 
 // For x <= 0, or NaN.
 float decay(float x) { return keep_nan(x, x < -87.3 ? 0.0 : exp(x)); }
 vec4 decay(vec4 x) { return vec4(decay(x.x), decay(x.y), decay(x.z), decay(x.w)); }
 
-float exponential(float x) { return x > 88.72283 ? INFINITY : decay(x); }
+float exponential(float x) {
+  // A subnormal result is put together from its bits. The factor is 2^149 / e^64.
+  if (x < -104.0) return 0.0;
+  if (x < -87.3) return uintBitsToFloat(uint(roundEven(exp(x + 64.0) * 1.14451770e+17)));
+  return x > 88.72283 ? INFINITY : decay(x);
+}
 
-float square_root(float x) { return x < 0.0 ? NAN : is_finite(x) ? sqrt(x) : x; }
+float square_root(float x) {
+  if (order_of(x) < 0) return NAN;
+  if (is_normal(x)) return sqrt(x);
+  return is_ordinary(x) ? sqrt(float(2 * magnitude_bits(x))) * exp2(-75.0) : x;
+}
 
 float logarithm(float x) {
-  if (x < 0.0) return NAN;
-  if (!is_normal(x)) return is_finite(x) ? -INFINITY : x;
+  if (order_of(x) < 0) return NAN;
+  if (!is_ordinary(x)) return is_finite(x) ? -INFINITY : x;
   bool high = mantissa_of(x) > 0xB504F3;  // The square root of 2.
   float m = float(mantissa_of(x)) * (high ? exp2(-24.0) : exp2(-23.0));
   // log(m) = 2 atanh(s)
@@ -64,15 +89,31 @@ float logarithm(float x) {
   return float(exponent_of(x) - 127 + int(high)) * 0.693147181 + s * series;
 }
 
-// sin(x + quarters * pi/2). The parts of pi/2 are short, so their multiples are exact.
+// |x| modulo pi/2, from -pi/4 to pi/4, and the quadrant, for any finite |x| from 0.5 (Payne and Hanek). Only
+// 96 bits of 2/pi matter: earlier ones give whole turns, and later ones nothing that a float can hold.
+float reduce_angle(float x, out int quadrant) {
+  const uint TWO_OVER_PI[8] = {0,           0xA2F9836Eu, 0x4E441529u, 0xFC2757D1u,
+                               0xF534DDC0u, 0xDB629599u, 0x3C439041u, 0xFE5163ABu};
+  int first = clamp(exponent_of(x) - 120, 0, 134);
+  uvec3 window, high, low;
+  UNROLL for (int i = 0; i < 3; ++i) {
+    window[i] =
+        TWO_OVER_PI[first / 32 + i] << first % 32 | TWO_OVER_PI[first / 32 + i + 1] >> 1 >> (31 - first % 32);
+  }
+  umulExtended(window, uvec3(mantissa_of(x)), high, low);
+  uint carry, bottom = uaddCarry(low.y, high.z, carry), top = low.x + high.y + carry;
+  quadrant = int((top + 0x20000000u) >> 30);
+  return (float(int(top << 2 | bottom >> 30)) + float(bottom << 2) * exp2(-32.0)) *
+         (1.570796327 * exp2(-32.0));
+}
+
+// sin(x + quarters * pi/2), for 0 or 1 quarter.
 float sine(float x, int quarters) {
   if (!is_finite(x)) return NAN;
-  float turns = roundEven(x * 0.636619772);
-  float high = trunc(turns / 4096.0) * 4096.0, low = turns - high;
-  precise float r = x - high * 1.5703125 - low * 1.5703125;
-  r = r - high * 4.837512969970703125e-4 - low * 4.837512969970703125e-4 - turns * 7.54978995e-8;
-  r = clamp(r, -2.0, 2.0);  // Beyond ten million the result is only bounded.
-  int quadrant = int(turns - 4.0 * floor(turns / 4.0)) + quarters;
+  if (!is_normal(x)) return quarters == 0 ? x : 1.0;
+  int quadrant = 0;
+  float r = abs(x) < 0.5 ? abs(x) : reduce_angle(x, quadrant);
+  quadrant += quarters == 0 && x < 0.0 ? 2 : quarters;
   float z = r * r;
   float odd = r + r * z * (-1.0 / 6 + z * (1.0 / 120 + z * (-1.0 / 5040 + z * (1.0 / 362880))));
   float even = 1.0 + z * (-0.5 + z * (1.0 / 24 + z * (-1.0 / 720 + z * (1.0 / 40320 - z / 3628800))));
@@ -92,8 +133,8 @@ float power(float x, float y) {
     }
     return y < 0.0 ? divide(1.0, result) : result;
   }
-  if (x < 0.0 && is_finite(x) && !whole) return NAN;
-  float size = abs(x) == 1.0 ? 1.0 : exponential(y * logarithm(abs(x)));
+  if (order_of(x) < 0 && is_finite(x) && !whole) return NAN;
+  float size = abs(x) == 1.0 ? 1.0 : exponential(y * logarithm(uintBitsToFloat(magnitude_bits(x))));
   return whole && is_finite(y) && fract(y * 0.5) != 0.0 ? with_sign_of(size, x) : size;
 }
 

@@ -45,6 +45,9 @@ struct EpilogueParameters {
   std::array<uint8_t, 4> zero_points{};
 };
 
+// As in fourier.comp.
+enum class FourierPass { Read, Stage, Filter, Write };
+
 // How a QuantizedMatMul's zero points are stored.
 enum class ZeroPoints { Absent, Bytes, Floats };
 

@@ -131,7 +131,7 @@ uvec2 dequantize(uint type, uvec2 level, float scale, float zero_point) {
 bool is_nan(uint type, uvec2 a) { return is_float(type) && is_nan(real(a)); }
 
 bool is_less(uint type, uvec2 a, uvec2 b) {
-  return is_float(type) ? real(a) < real(b) && !is_nan(type, a) && !is_nan(type, b) : is_less64(type, a, b);
+  return is_float(type) ? is_below(real(a), real(b)) : is_less64(type, a, b);
 }
 
 bool is_equal(uint type, uvec2 a, uvec2 b) {

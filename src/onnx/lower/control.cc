@@ -51,7 +51,15 @@ Value first_condition(const Lowering& loop) {
   return loop.has(1) ? loop.input(1) : Value(loop.graph(), add_scalar(loop.graph(), DType::Bool, 1));
 }
 
-std::vector<Binding> call_body(const Lowering& loop, const std::vector<Binding>& arguments, Subgraph* body) {
+std::vector<Binding> call_body(const Lowering& loop, std::vector<Binding> arguments, Subgraph* body) {
+  // The step's number and the condition are scalars, or vectors of one, as the body declares.
+  const Attribute* attribute = loop.attribute("body");
+  for (size_t i = 0; i < 2 && attribute != nullptr && attribute->graph && i < attribute->graph->inputs.size();
+       ++i) {
+    const Value given = tensor_of(body != nullptr ? body->graph() : loop.graph(), arguments[i]);
+    if (const auto& shape = attribute->graph->inputs[i].shape)
+      arguments[i] = {given.reshape(Dims(shape->size(), 1)).id()};
+  }
   std::vector<Binding> results = loop.call("body", arguments, body);
   if (results.size() <= std::max(carried_count(loop), loop.output_count()))
     fail(ErrorKind::InvalidModel, "the body has too few outputs");
@@ -71,8 +79,8 @@ bool unroll_loop(Lowering& node, bool must) {
   std::vector<std::vector<Value>> stacks;
   for (int64_t step = 0; step < limit; ++step) {
     const Value condition = tensor_of(graph, arguments[1]);
-    if (!must && (step == kFewSteps || (node.has(1) && !condition.is_constant()))) return false;
-    if (node.has(1) && !is_true(condition)) break;
+    if (!must && (step == kFewSteps || !condition.is_constant())) return false;
+    if (!is_true(condition)) break;
     if (step == kMaxUnrolledSteps) fail(ErrorKind::Unsupported, "cannot unroll over {} steps", step);
     arguments[0] = {size_scalar(graph, step).id()};
     const std::vector<Binding> results = call_body(node, arguments, nullptr);
@@ -143,8 +151,6 @@ void keep_loop(Lowering& node) {
   for (size_t i = carried_count(node); i < node.output_count(); ++i) order.push_back(i);
   auto is_list = [&](size_t k) { return k >= carried && k < carried + lists.size(); };
 
-  loop.stops_early = node.has(1);
-  if (!node.has(0) && !node.has(1)) fail(ErrorKind::InvalidModel, "the loop has no way to end");
   const std::vector<Value> results =
       add_loop(node, loop, [&](Subgraph* body, Value number, const std::vector<Value>& values) {
         std::vector<Binding> arguments = {{number.id()}, {values[0].id()}};
@@ -153,6 +159,10 @@ void keep_loop(Lowering& node) {
         for (const size_t i : unchanged) arguments[2 + i] = body->capture(node.binding(2 + i), "");
         const std::vector<Binding> outputs = call_body(node, arguments, body);
         std::vector<Value> next = {tensor_of(body->graph(), outputs[0]).reshape(values[0].dims())};
+        // The body's condition counts even without a first one, as in ONNX Runtime and ONNX's reference.
+        const bool stays_true = next[0].is_constant() ? is_true(next[0]) : next[0].id() == values[0].id();
+        loop.stops_early = node.has(1) || !stays_true;
+        if (!node.has(0) && !loop.stops_early) fail(ErrorKind::InvalidModel, "the loop has no way to end");
         for (size_t k = 0; k < order.size(); ++k) {
           const Binding& output = outputs[1 + order[k]];
           next.push_back(is_list(k) ? appended_piece(*body, output) : tensor_of(body->graph(), output));
@@ -178,7 +188,7 @@ void lower_loop(Lowering& node) {
 }
 
 void lower_scan(Lowering& node) {
-  if (node.opset() < 9) fail(ErrorKind::Unsupported, "the batched form of opset 8 is not supported");
+  if (node.opset() < 9) return lower_batched_scan(node);
   node.ignore({"scan_output_axes", "scan_output_directions"});  // There may be no such output.
   const int64_t count = node.integer("num_scan_inputs");
   if (count < 1 || std::cmp_greater(count, node.input_count()))

@@ -79,6 +79,14 @@ Labelled contract(Labelled a, Labelled b, const std::string& needed) {
   const std::string batch =
       those(a.labels, [&](char label) { return has(b.labels, label) && has(needed, label); });
   const std::string inner = those(a.labels, [&](char label) { return !has(needed, label); });
+  for (const char label : inner) {
+    const Dim size = broadcast_dims(a.value.graph(), a.sizes({label}), b.sizes({label}))[0];
+    for (Labelled* x : {&a, &b}) {
+      Dims dims = x->value.dims();
+      dims[x->labels.find(label)] = size;
+      x->value = x->value.expand(dims);
+    }
+  }
   const std::string rows = those(a.labels, [&](char label) { return !has(b.labels, label); });
   const std::string columns = those(b.labels, [&](char label) { return !has(a.labels, label); });
   auto matrices = [&](const Labelled& x, const std::string& down, const std::string& across) {
@@ -106,7 +114,8 @@ void lower_einsum(Lowering& node) {
   const std::string terms = equation.substr(0, arrow) + ",";
   for (size_t start = 0; start < terms.size(); start = terms.find(',', start) + 1) {
     const std::string term = terms.substr(start, terms.find(',', start) - start);
-    const Value x = node.input(operands.size()).widened();
+    Value x = node.input(operands.size()).widened();
+    if (is_8bit(x.dtype())) x = x.cast(DType::I32);
     const std::string labels = spell_out(term, x.rank() + 3 - std::ssize(term));
     if (std::ssize(labels) != x.rank() || has(labels, '.') || bits_of(x.dtype()) <= 8) fail_equation();
     all += labels;

@@ -1,8 +1,9 @@
 // Operators of ONNX Runtime's optimisers and quantizers that are a few others in a row.
+#include <algorithm>
 #include <array>
 
 #include "base/arithmetic.h"
-#include "onnx/lower/lowering.h"
+#include "onnx/lower/activation.h"
 
 namespace nybble::onnx {
 namespace {
@@ -19,29 +20,32 @@ Value dequantized(const Lowering& node, Value levels, size_t scale_slot, size_t 
          node.input(scale_slot).reshape({}).cast(DType::F32);
 }
 
-// With the activation that the node names, whose parameters are those of the operator of that name.
-Value activated(const Lowering& node, Value x, const std::vector<float>& parameters) {
-  const std::string name = node.string("activation", "");
-  if (name.empty()) return x;
-  if (name == "Clip" && parameters.size() == 2) return clamp(x, parameters[0], parameters[1]);
-  if (name != "Relu" && name != "Tanh" && name != "Sigmoid" && name != "LeakyRelu" && name != "HardSigmoid")
-    fail(ErrorKind::Unsupported, "the activation {} is not supported", name);
-  std::vector<Attribute> attributes;
-  for (size_t i = 0; i < std::min<size_t>(parameters.size(), 2); ++i)
-    attributes.push_back({.name = i == 0 ? "alpha" : "beta", .reals = {parameters[i]}});
-  return node.lower_as(name, {{x.id()}}, attributes)[0];
-}
-
 void lower_fused_conv(Lowering& node) {
-  const Value y = node.lower_as("Conv", first_inputs(node, 3))[0];
-  node.output(activated(node, node.has(3) ? y + node.input(3) : y, node.reals("activation_params")));
+  Value y = node.lower_as("Conv", first_inputs(node, 3))[0];
+  if (node.has(3)) y = y + node.input(3);
+  const std::string name = node.string("activation", "");
+  if (name.empty()) return node.output(y);
+  const std::vector<float> given = node.reals("activation_params");
+  if (name == "Clip" && given.size() == 2) return node.output(clamp(y, given[0], given[1]));
+  if (name == "HardSwish") return node.output(y.apply(Opcode::HardSwish));
+  NamedActivation activation = activation_named(name);
+  std::copy_n(given.begin(), std::min(given.size(), activation.parameters.size()),
+              activation.parameters.begin());
+  node.output(activation(y));
 }
 
 void lower_fused_gemm(Lowering& node) {
-  node.ignore({"activation_gamma"});  // None of the activations has a third parameter.
-  const float default_slope = node.string("activation", "") == "LeakyRelu" ? 0.01F : 0.2F;
-  node.output(activated(node, node.lower_as("Gemm", first_inputs(node, 3))[0],
-                        {node.real("activation_alpha", default_slope), node.real("activation_beta", 0.5F)}));
+  const Value y = node.lower_as("Gemm", first_inputs(node, 3))[0];
+  const std::string name = node.string("activation", "");
+  node.ignore({"activation_alpha", "activation_beta", "activation_gamma"});  // Those that it has no use for.
+  if (name.empty()) return node.output(y);
+  NamedActivation activation = activation_named(name);
+  for (size_t i = 0; float& parameter : activation.parameters)
+    parameter = node.real(i++ == 0         ? "activation_alpha"
+                          : name == "Selu" ? "activation_gamma"
+                                           : "activation_beta",
+                          parameter);
+  node.output(activation(y));
 }
 
 void lower_fused_matmul(Lowering& node) {
@@ -83,6 +87,7 @@ void lower_quantized_embedding(Lowering& node) {
   Value x = part(2, node.input_of_rank(2, 2).gather(0, ids)) +
             part(3, node.input_of_rank(3, 2).gather(0, iota(node.graph(), ids.dims()[1])));
   if (node.has(1)) x = x + part(4, node.input_of_rank(4, 2).gather(0, node.input(1)));
+  for (const size_t i : {10, 15}) node.ignore_input(i);  // Without segments, they convert nothing.
   const Attribute epsilon{.name = "epsilon", .reals = {node.real("epsilon", 1e-12F)}};
   node.output(node.lower_as("LayerNormalization",
                             {{x.id()}, {part(5, node.input(5)).id()}, {part(6, node.input(6)).id()}},
@@ -129,7 +134,7 @@ void lower_matmul_bnb4(Lowering& node) {
   const int64_t blocks = ceil_div(count, block);
   const Value bytes = node.input(1).reshape({ceil_div(count, 2)});
   const Value whole = bytes.pad(0, 0, Dim(blocks) * (block / 2) - bytes.dims()[0], bytes.scalar(0));
-  const Value levels = Value(graph, add_constant(graph, pairs)).gather(0, whole.cast(DType::I32));
+  const Value levels = constant_of(graph, pairs).gather(0, whole.cast(DType::I32));
   const Value weights =
       (levels.reshape({blocks, block}) * node.input(2).cast(DType::F32).reshape({blocks, 1}))
           .reshape({Dim(blocks) * block})
@@ -158,7 +163,7 @@ void add_fused_lowerings(Lowerings& table) {
   table["com.microsoft.DynamicQuantizeLSTM"] = lower_quantized_lstm;
   table["com.microsoft.FusedConv"] = lower_fused_conv;
   table["com.microsoft.FusedGemm"] = lower_fused_gemm;
-  table["com.microsoft.FusedMatMul"] = lower_fused_matmul;
+  table["com.microsoft.FusedMatMul"] = table["com.microsoft.TransposeMatMul"] = lower_fused_matmul;
   table["com.microsoft.MatMulBnb4"] = lower_matmul_bnb4;
   table["com.microsoft.QAttention"] = lower_quantized_attention;
   table["com.microsoft.QEmbedLayerNormalization"] = lower_quantized_embedding;

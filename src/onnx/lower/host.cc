@@ -4,19 +4,12 @@
 
 #include "ir/size_folding.h"
 #include "onnx/host_functions.h"
-#include "onnx/lower/lowering.h"
+#include "onnx/lower/window.h"
 
 namespace nybble::onnx {
 namespace {
 
 using Tensors = std::span<const Tensor>;
-
-Value on_host(const std::vector<Value>& operands, TensorType type, decltype(HostFunction::compute) compute) {
-  std::vector<NodeId> ids;
-  for (const Value& operand : operands) ids.push_back(operand.id());
-  return {operands[0].graph(),
-          operands[0].graph().add(HostFunction{std::move(type), std::move(compute)}, ids)};
-}
 
 // A list whose length only the data decides. `find` gives at most `capacity` numbers.
 Value found_on_host(const std::vector<Value>& operands, const Dim& capacity,
@@ -114,24 +107,18 @@ void lower_bit_cast(Lowering& node) {
   }));
 }
 
-// Fresh values each run, from a stream that the `seed` attribute starts.
-Value random_values(const Lowering& node, Distribution distribution, const Dims& dims) {
-  // The steps of an unrolled loop are nodes with one seed, which must not all draw the same.
-  const auto stream = std::make_shared<RandomStream>(
-      node.attribute("seed") != nullptr ? std::hash<float>()(node.real("seed", 0)) + node.graph().size()
-                                        : std::random_device()());
-  auto draw = [=](Tensors, Tensor& output) { stream->fill(distribution, output); };
-  return {node.graph(), node.graph().add(HostFunction{{DType::F32, dims}, draw, true}, {})};
-}
-
-DType requested_type(const Lowering& node) {
-  return node.attribute("dtype") != nullptr ? dtype_of(node.integer("dtype"))
-         : node.has(0)                      ? node.input(0).dtype()
-                                            : DType::F32;
-}
-
-Dims requested_dims(const Lowering& node) {
-  return node.has(0) ? node.input(0).dims() : to_dims(node.integers("shape"));
+void lower_max_roi_pool(Lowering& node) {
+  const Value x = node.input_of_rank(0, 4);
+  const Value boxes = node.input_of_rank(1, 2).cast(DType::F32);
+  node.graph().require(Condition::Kind::Equal, boxes.dims()[1], 5,
+                       "the numbers of coordinates given and needed");
+  const Shape bins = per_axis(node, "pooled_shape", {0, 0}, 1);
+  node.output(on_host({x.cast(DType::F32), boxes},
+                      {DType::F32, {boxes.dims()[0], x.dims()[1], bins[0], bins[1]}},
+                      [scale = node.real("spatial_scale", 1)](Tensors operands, Tensor& output) {
+                        pool_regions(operands[0], operands[1], scale, output);
+                      })
+                  .cast(node.float_input(0).dtype()));
 }
 
 }  // namespace
@@ -146,21 +133,7 @@ void add_host_lowerings(Lowerings& table) {
   table["Unique"] = lower_unique;
   table["Det"] = lower_det;
   table["BitCast"] = lower_bit_cast;
-
-  using enum Distribution;
-  table["RandomNormal"] = table["RandomNormalLike"] = [](Lowering& node) {
-    const Value values = random_values(node, Normal, requested_dims(node));
-    node.output((values * node.real("scale", 1) + node.real("mean", 0)).cast(requested_type(node)));
-  };
-  table["RandomUniform"] = table["RandomUniformLike"] = [](Lowering& node) {
-    const float low = node.real("low", 0);
-    node.output((random_values(node, Uniform, requested_dims(node)) * (node.real("high", 1) - low) + low)
-                    .cast(requested_type(node)));
-  };
-  table["Bernoulli"] = [](Lowering& node) {
-    node.output((random_values(node, Uniform, requested_dims(node)) < node.input(0).cast(DType::F32))
-                    .cast(requested_type(node)));
-  };
+  table["MaxRoiPool"] = lower_max_roi_pool;
 }
 
 }  // namespace nybble::onnx

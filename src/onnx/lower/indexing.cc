@@ -1,4 +1,6 @@
 // Operators that pick elements by position.
+#include <algorithm>
+
 #include "ir/size_folding.h"
 #include "onnx/lower/lowering.h"
 
@@ -20,7 +22,13 @@ void lower_gather(Lowering& node) {
 
 // Positions on one axis, checked against its size and with negative ones counted from the end.
 Value checked_positions(Value indices, const Dim& size) {
-  return iota(indices.graph(), size).gather(0, indices);
+  constexpr int64_t kLongestTable = 1 << 16;
+  Graph& graph = indices.graph();
+  if (size.known().value_or(INT64_MAX) <= kLongestTable) return iota(graph, size).gather(0, indices);
+  const Value check =
+      zeros(graph, DType::U8, {size}).gather(0, indices).cast(DType::I64);  // An eighth the size.
+  const Value wide = indices.cast(DType::I64);
+  return select(wide < 0, wide + size_scalar(graph, size), wide) + check;
 }
 
 // Positions in the leading axes of a tensor, as one row-major number.
@@ -28,6 +36,7 @@ struct FlatPositions {
   Value rows;
   int axes;
 
+  FlatPositions(Value whole_rows, int leading_axes) : rows(whole_rows), axes(leading_axes) {}
   FlatPositions(Value x, const std::vector<Value>& positions)
       : rows(positions[0]), axes(static_cast<int>(positions.size())) {
     for (int axis = 1; axis < axes; ++axis)
@@ -53,6 +62,7 @@ struct FlatPositions {
 FlatPositions element_positions(Value x, Value indices, int axis) {
   if (indices.rank() != x.rank())
     fail(ErrorKind::InvalidModel, "data and indices have ranks {} and {}", x.rank(), indices.rank());
+  if (x.rank() == 1) return {indices, 1};  // Gather and Scatter check them.
   std::vector<Value> positions;
   for (int other = 0; other < x.rank(); ++other) {
     if (other != axis)
@@ -65,15 +75,17 @@ FlatPositions element_positions(Value x, Value indices, int axis) {
 }
 
 // The last axis of input 1 holds coordinates.
-FlatPositions tuple_positions(const Lowering& node) {
+FlatPositions tuple_positions(const Lowering& node, int64_t batch_dims) {
   const Value x = node.input(0);
   const Value indices = node.input(1, 1);
   const int last = indices.rank() - 1;
-  const int batch_axes = checked_axis(node.integer("batch_dims", 0), indices.rank());
+  const int batch_axes = checked_axis(batch_dims, indices.rank());
   const int64_t depth = fixed(node.graph(), indices.dims()[last], "the number of coordinates");
-  if (depth < 1 || batch_axes + depth > x.rank())
+  if (batch_axes + depth > x.rank() || (depth == 0 && batch_axes > 0))
     fail(ErrorKind::InvalidModel, "indices {} do not fit data of rank {}", to_string(indices.dims()),
          x.rank());
+  if (depth == 0)
+    return {zeros(node.graph(), DType::I64, {indices.dims().begin(), indices.dims().end() - 1}), 0};
   std::vector<Value> positions;
   for (int axis = 0; axis < batch_axes; ++axis) {
     node.graph().require(Condition::Kind::Equal, indices.dims()[axis], x.dims()[axis],
@@ -85,16 +97,41 @@ FlatPositions tuple_positions(const Lowering& node) {
   return {x, positions};
 }
 
-Combining combining_of(const Lowering& node) {
-  const std::string name = node.string("reduction", "none");
-  for (auto [known, combining] : {std::pair{"none", Combining::Replace},
-                                  {"add", Combining::Add},
-                                  {"mul", Combining::Mul},
-                                  {"max", Combining::Max},
-                                  {"min", Combining::Min}}) {
-    if (name == known) return combining;
-  }
-  fail(ErrorKind::InvalidModel, "'{}' is not a reduction", name);
+// The mean of each element and its updates. Integers round down.
+Value scatter_mean(const FlatPositions& positions, Value x, Value updates) {
+  const DType wide = is_float(x.dtype())       ? x.widened().dtype()
+                     : x.dtype() == DType::U64 ? DType::U64
+                                               : DType::I64;
+  const Value sums = positions.scatter(x.cast(wide), updates.cast(wide), Combining::Add);
+  const Value ones = size_scalar(x.graph(), 1);
+  Dims by_row = x.dims();
+  std::fill(by_row.begin() + positions.axes, by_row.end(), 1);
+  const Value counts =
+      positions.scatter(ones.expand(by_row), ones.expand(positions.rows.dims()), Combining::Add).cast(wide);
+  const Value mean = sums / counts;
+  return (wide == DType::I64 ? mean - (sums < mean * counts).cast(wide) : mean).cast(x.dtype());
+}
+
+// Input 2 goes into input 0, and must have the sizes `dims`.
+void output_scattered(Lowering& node, const FlatPositions& positions, const Dims& dims) {
+  const Value x = node.input(0);
+  const Value updates = node.input_of_rank(2, static_cast<int>(dims.size()));
+  for (size_t i = 0; i < dims.size(); ++i)
+    node.graph().require(Condition::Kind::Equal, dims[i], updates.dims()[i],
+                         "the sizes of indices and updates");
+  const std::vector<std::string> names = {"none", "add", "mul", "max", "min", "mean"};  // As in Combining.
+  const std::string name = node.choice("reduction", names);
+  node.output(name == "mean"
+                  ? scatter_mean(positions, x, updates)
+                  : positions.scatter(
+                        x, updates, static_cast<Combining>(std::ranges::find(names, name) - names.begin())));
+}
+
+void lower_scatter_nd(Lowering& node) {
+  const FlatPositions positions = tuple_positions(node, 0);
+  Dims dims(node.input(1).dims().begin(), node.input(1).dims().end() - 1);
+  dims.insert(dims.end(), node.input(0).dims().begin() + positions.axes, node.input(0).dims().end());
+  output_scattered(node, positions, dims);
 }
 
 void lower_tensor_scatter(Lowering& node) {
@@ -131,75 +168,20 @@ void lower_reverse_sequence(Lowering& node) {
   if (checked_axis(node.integer("batch_axis", 1), 2) == time_axis)
     fail(ErrorKind::InvalidModel, "batch_axis and time_axis are both {}", time_axis);
   const Value time = iota(node.graph(), x.dims()[time_axis]).along_axis(time_axis, 2);
-  const Value lengths = node.input(1).along_axis(1 - time_axis, 2);
+  const Value given = node.input(1).reshape({x.dims()[1 - time_axis]}).along_axis(1 - time_axis, 2);
+  const Value lengths = checked(given, given < 0, "a sequence's length is negative");
   std::vector<Value> positions(2, iota(node.graph(), x.dims()[1 - time_axis]).along_axis(1 - time_axis, 2));
   positions[time_axis] =
       checked_positions(select(time < lengths, lengths - time - 1, time), x.dims()[time_axis]);
   node.output(FlatPositions(x, positions).gather(x));
 }
 
-// Negative amounts crop.
-Value crop(Value x, int axis, const Dim& before, const Dim& after) {
-  const Dim kept = x.dims()[axis] + min(before, 0) + min(after, 0);
-  x.graph().require(Condition::Kind::AtMost, 0, kept, "the size left after cropping");
-  return x.slice(axis, max(before * -1, 0), kept);
-}
-
-void lower_center_crop_pad(Lowering& node) {
-  Value x = node.input(0);
-  const Dims sizes = node.sizes(1);
-  const std::vector<int> axes = node.attribute("axes") != nullptr
-                                    ? checked_axes(node.integers("axes"), x.rank())
-                                    : axes_between(0, x.rank());
-  if (sizes.size() != axes.size())
-    fail(ErrorKind::InvalidModel, "{} sizes are given for {} axes", sizes.size(), axes.size());
-  for (size_t i = 0; i < axes.size(); ++i) {
-    const Dim excess = max(x.dims()[axes[i]] - sizes[i], 0);
-    const Dim lack = max(sizes[i] - x.dims()[axes[i]], 0);
-    x = crop(x, axes[i], floor_div(excess, 2) * -1, floor_div(excess, 2) - excess)
-            .pad(axes[i], floor_div(lack, 2), lack - floor_div(lack, 2), x.scalar(0));
-  }
-  node.output(x);
-}
-
-Value pad_by_gathering(Value x, int axis, const Dim& before, const Dim& after, const std::string& mode) {
-  Graph& graph = x.graph();
-  const Dim& size = x.dims()[axis];
-  const Value position = iota(graph, before + size + after) - size_scalar(graph, before);
-  const Value last = size_scalar(graph, size - 1);
-  if (mode == "edge") return x.gather(axis, position.apply(Max, 0).apply(Min, last));
-  if (mode == "wrap") return x.gather(axis, position.apply(Remainder, last + 1));
-  if (mode != "reflect") fail(ErrorKind::InvalidModel, "'{}' is not a padding mode", mode);
-  return x.gather(axis, last - (position.apply(Abs).apply(Remainder, last * 2) - last).apply(Abs));
-}
-
-void lower_pad(Lowering& node) {
-  Value x = node.input(0);
-  const Dims pads = node.opset() >= 11 ? node.sizes(1) : to_dims(node.integers("pads"));
-  const std::vector<int> axes =
-      node.has(3) ? checked_axes(node.axes(3), x.rank()) : axes_between(0, x.rank());
-  if (pads.size() != 2 * axes.size())
-    fail(ErrorKind::InvalidModel, "{} pads are given for {} axes", pads.size(), axes.size());
-  const std::string mode = node.string("mode", "constant");
-  const Value fill = node.has(2) && product(node.input(2).dims()) != 0 ? node.input(2).reshape({})
-                                                                       : x.scalar(node.real("value", 0));
-  for (size_t i = 0; i < axes.size(); ++i) {
-    const Dim& before = pads[i];
-    const Dim& after = pads[axes.size() + i];
-    if (before == 0 && after == 0) continue;
-    x = crop(x, axes[i], before, after);
-    x = mode == "constant" ? x.pad(axes[i], max(before, 0), max(after, 0), fill)
-                           : pad_by_gathering(x, axes[i], max(before, 0), max(after, 0), mode);
-  }
-  node.output(x);
-}
-
 void lower_trilu(Lowering& node) {
   const Value x = node.input(0, 2);
   const Value rows = iota(node.graph(), x.dims()[x.rank() - 2]).along_axis(0, 2);
-  const Value diagonal = iota(node.graph(), x.dims().back()) - rows;
-  const Value k = node.has(1) ? node.input(1).reshape({}) : diagonal.scalar(0);
-  node.output(select(node.flag("upper", true) ? diagonal < k : k < diagonal, x.scalar(0), x));
+  const Value columns = iota(node.graph(), x.dims().back());
+  const Value edge = node.has(1) ? rows + clamp(node.input(1).reshape({}), -0x1p48, 0x1p48) : rows;
+  node.output(select(node.flag("upper", true) ? columns < edge : edge < columns, x.scalar(0), x));
 }
 
 }  // namespace
@@ -209,11 +191,6 @@ Value gather_elements(Value x, Value indices, int axis) {
 }
 
 Value scatter_elements(Value x, Value indices, Value updates, int axis, Combining combining) {
-  if (updates.rank() != indices.rank())
-    fail(ErrorKind::InvalidModel, "indices and updates have ranks {} and {}", indices.rank(), updates.rank());
-  for (int i = 0; i < indices.rank(); ++i)
-    x.graph().require(Condition::Kind::Equal, indices.dims()[i], updates.dims()[i],
-                      "the sizes of indices and updates");
   return element_positions(x, indices, axis).scatter(x, updates, combining);
 }
 
@@ -224,20 +201,17 @@ void add_indexing_lowerings(Lowerings& table) {
                                 checked_axis(node.integer("axis", 0), node.input(0).rank())));
   };
   table["Scatter"] = table["ScatterElements"] = [](Lowering& node) {
-    node.output(scatter_elements(node.input(0), node.input(1), node.input(2),
-                                 checked_axis(node.integer("axis", 0), node.input(0).rank()),
-                                 combining_of(node)));
+    const int axis = checked_axis(node.integer("axis", 0), node.input(0).rank());
+    output_scattered(node, element_positions(node.input(0), node.input(1), axis), node.input(1).dims());
   };
-  table["GatherND"] = [](Lowering& node) { node.output(tuple_positions(node).gather(node.input(0))); };
-  table["ScatterND"] = [](Lowering& node) {
-    node.output(tuple_positions(node).scatter(node.input(0), node.input(2), combining_of(node)));
+  table["GatherND"] = table["com.microsoft.GatherND"] = [](Lowering& node) {
+    node.output(tuple_positions(node, node.integer("batch_dims", 0)).gather(node.input(0)));
   };
+  table["ScatterND"] = lower_scatter_nd;
   table["TensorScatter"] = lower_tensor_scatter;
   table["OneHot"] = lower_one_hot;
   table["ReverseSequence"] = lower_reverse_sequence;
-  table["CenterCropPad"] = lower_center_crop_pad;
-  table["Pad"] = lower_pad;
-  table["Trilu"] = lower_trilu;
+  table["Trilu"] = table["com.microsoft.Trilu"] = lower_trilu;
 }
 
 }  // namespace nybble::onnx

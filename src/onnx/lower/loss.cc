@@ -8,7 +8,12 @@ void output_negative_log_likelihood(Lowering& node, Value log_odds) {
   const bool ignores = node.attribute("ignore_index") != nullptr;
   const Value ignored = ignores ? labels.apply(Equal, size_scalar(node.graph(), node.integer("ignore_index")))
                                 : zeros(node.graph(), DType::Bool, labels.dims());
-  const Value classes = select(ignored, labels.scalar(0), labels);
+  const Value counted = select(ignored, labels.scalar(0), labels);
+  // Gather would count these from the end.
+  const Value wraps =
+      (counted < 0)
+          .apply(And, size_scalar(node.graph(), log_odds.dims()[1] * -1).apply(LessOrEqual, counted));
+  const Value classes = checked(counted, wraps, "a label is negative");
   const Value zero = log_odds.scalar(0);
   const Value weights = select(
       ignored, zero, node.has(2) ? node.input_of_rank(2, 1).widened().gather(0, classes) : zero.scalar(1));

@@ -131,21 +131,27 @@ void add_arithmetic_lowerings(Lowerings& table);
 void add_attention_lowerings(Lowerings& table);
 void add_control_lowerings(Lowerings& table);
 void add_conv_lowerings(Lowerings& table);
+void add_conv_transpose_lowerings(Lowerings& table);
 void add_einsum_lowerings(Lowerings& table);
 void add_fused_lowerings(Lowerings& table);
 void add_grouped_lowerings(Lowerings& table);
 void add_host_lowerings(Lowerings& table);
 void add_indexing_lowerings(Lowerings& table);
 void add_integer_lowerings(Lowerings& table);
+void add_legacy_lowerings(Lowerings& table);
 void add_loss_lowerings(Lowerings& table);
 void add_matmul_lowerings(Lowerings& table);
 void add_norm_lowerings(Lowerings& table);
+void add_packed_lowerings(Lowerings& table);
+void add_pad_lowerings(Lowerings& table);
 void add_pool_lowerings(Lowerings& table);
 void add_quantized_lowerings(Lowerings& table);
+void add_random_lowerings(Lowerings& table);
 void add_recurrent_lowerings(Lowerings& table);
 void add_reduce_lowerings(Lowerings& table);
 void add_sampling_lowerings(Lowerings& table);
 void add_resample_lowerings(Lowerings& table);
+void add_resize_lowerings(Lowerings& table);
 void add_rotary_lowerings(Lowerings& table);
 void add_sequence_lowerings(Lowerings& table);
 void add_shape_lowerings(Lowerings& table);
@@ -157,11 +163,20 @@ void add_trigonometric_lowerings(Lowerings& table);
 struct Tap {
   Value index, weight;
 };
+// A tap outside the image has no weight, and reads a pixel inside, which must not count even if it is NaN.
+inline Value weighted(Value pixels, Value weight) {
+  return select(weight.apply(Equal, 0), pixels.scalar(0), pixels * weight);
+}
 // Cast, with the node's `saturate`.
 Value convert_type(const Lowering& node, Value x, DType dtype);
 Value gather_elements(Value x, Value indices, int axis);
 Value scatter_elements(Value x, Value indices, Value updates, int axis, Combining combining);
 Value log1p(Value x);
+Value expm1(Value x);
+// Integers, of which a zero makes the run fail.
+Value checked_divisor(Value divisor);
+// Scan as opset 8 has it, with a batch axis.
+void lower_batched_scan(Lowering& node);
 Value softmax(Value x, int axis, bool logarithm = false);
 // Rotates pairs among the first 2R features of x [B,S,H,D], by the angles in cos and sin [B,S,R].
 Value rotate(Value x, Value cos, Value sin, bool interleaved);

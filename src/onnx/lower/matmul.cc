@@ -21,6 +21,31 @@ void lower_gemm(Lowering& node) {
   node.output(y.cast(node.input(0).dtype()));
 }
 
+// Few tokens gather their groups' weights. Many meet every group's, and keep the products that they chose.
+void lower_grouped_matmul(Lowering& node) {
+  Graph& graph = node.graph();
+  require_same_type(node.float_input(0), node.input(1));
+  const Value x = node.input_of_rank(0, 2).widened();
+  const Value weights = node.input_of_rank(1, 3).widened();
+  const Value given = node.input_of_rank(2, 2).cast(DType::I64);
+  const Dim tokens = x.dims()[0], groups = weights.dims()[0];
+  graph.require(Condition::Kind::Equal, given.dims()[0], tokens,
+                "the numbers of tokens and of their choices");
+  const Value chosen =
+      checked(given, (given < 0).apply(Or, size_scalar(graph, groups).apply(LessOrEqual, given)),
+              "a group's index is out of range");
+  const MatMul op{.transposed_weights = node.flag("transB")};
+  const std::optional<int64_t> choices = product(chosen.dims()).known();
+  const Value y =
+      choices && choices < groups.known()
+          ? matrix_product(x.unsqueeze(1).unsqueeze(1), weights.gather(0, chosen), op).pick(2, 0)
+          : matrix_product(x, weights, op)
+                .flatten(2)
+                .gather(0, chosen * size_scalar(graph, tokens) + iota(graph, tokens).unsqueeze(1));
+  node.output((node.has(3) ? y + node.input_of_rank(3, 2).widened().gather(0, chosen) : y)
+                  .cast(node.input(0).dtype()));
+}
+
 }  // namespace
 
 Value matrix_product(Value a, Value b, MatMul op, NodeId zero_points) {
@@ -50,10 +75,10 @@ Value matrix_product(Value a, Value b, MatMul op, NodeId zero_points) {
 }
 
 Value general_matrix_product(const Lowering& node, Value a, Value b, std::optional<Value> c, float beta) {
-  if (a.rank() != 2 || b.rank() != 2)
+  if ((a.rank() != 2 && node.opset() < 29) || b.rank() != 2)
     fail(ErrorKind::InvalidModel, "the matrices have ranks {} and {}, not 2", a.rank(), b.rank());
-  Value y = matrix_product(node.flag("transA") ? a.transpose({1, 0}) : a, b,
-                           {.transposed_weights = node.flag("transB")});
+  Value y = matrix_product(node.flag("transA") && a.rank() > 1 ? a.move_axis(a.rank() - 1, a.rank() - 2) : a,
+                           b, {.transposed_weights = node.flag("transB")});
   const float alpha = node.real("alpha", 1);
   if (!is_float(y.dtype()) && (alpha != std::floor(alpha) || (c && beta != std::floor(beta))))
     fail(ErrorKind::Unsupported, "alpha and beta must be whole numbers in a product of integers");
@@ -64,6 +89,12 @@ Value general_matrix_product(const Lowering& node, Value a, Value b, std::option
 
 void add_matmul_lowerings(Lowerings& table) {
   table["Gemm"] = lower_gemm;
+  table["GroupedMatMul"] = lower_grouped_matmul;
+  table["com.microsoft.MatMulInteger16"] = [](Lowering& node) {
+    const bool has_sign = is_signed(node.input(0).dtype()) || is_signed(node.input(1).dtype());
+    const DType dtype = has_sign ? DType::I32 : DType::U32;
+    node.output(matrix_product(node.input(0).cast(dtype), node.input(1).cast(dtype)));
+  };
   table["MatMul"] = [](Lowering& node) {
     require_same_type(node.input(0), node.input(1));
     node.output(matrix_product(node.input(0).widened(), node.input(1).widened()).cast(node.input(0).dtype()));

@@ -19,24 +19,26 @@ Value parameter(const Lowering& node, size_t i, Value x) { return node.input(i).
 void output_statistics(Lowering& node, Value x, int axis, Normalization normalization, float default_epsilon,
                        size_t deviation_slot) {
   const std::vector<int> axes = axes_between(axis, x.rank());
+  const DType dtype = dtype_of(node.integer("stash_type", 1));  // The sums are never narrower than float32.
   if (normalization == Normalization::Layer && (node.wants(1) || node.wants(2))) {
     const Value mean = x.reduce(Reduction::Mean, axes);
-    node.output(1, mean.cast(DType::F32));
+    node.output(1, mean.cast(dtype));
     x = x - mean;
   }
   if (!node.wants(deviation_slot)) return;
   const Value variance = (x * x).reduce(Reduction::Mean, axes) + node.real("epsilon", default_epsilon);
-  node.output(deviation_slot, (x.scalar(1) / variance.apply(Sqrt)).cast(DType::F32));
+  node.output(deviation_slot, (x.scalar(1) / variance.apply(Sqrt)).cast(dtype));
 }
 
 void lower_layer_norm(Lowering& node, Normalization normalization) {
-  node.ignore({"stash_type"});  // Sums are never narrower than float32.
   const Value x = node.float_input(0).widened();
   const int axis = checked_axis(node.integer("axis", -1), x.rank());
   Value y = normalize(node, x, axis, normalization) * parameter(node, 1, x);
-  if (node.has(2)) y = y + parameter(node, 2, x);
-  node.output(y.cast(node.input(normalization == Normalization::Rms ? 1 : 0).dtype()));
-  output_statistics(node, x, axis, normalization, 1e-5F, normalization == Normalization::Rms ? 1 : 2);
+  const bool is_layer = normalization == Normalization::Layer;
+  if (is_layer && node.has(2)) y = y + parameter(node, 2, x);
+  // Before opset 17 the operator is ONNX Runtime's, whose result has the scale's type.
+  node.output(y.cast(node.input(is_layer && node.opset() >= 17 ? 0 : 1).dtype()));
+  output_statistics(node, x, axis, normalization, 1e-5F, is_layer ? 2 : 1);
 }
 
 void lower_skip_norm(Lowering& node, Normalization normalization) {
@@ -67,8 +69,11 @@ Value channel_norm_input(const Lowering& node, int least_rank) {
 ChannelNorm channel_norm_attributes(const Lowering& node) { return {.epsilon = node.real("epsilon", 1e-5F)}; }
 
 void lower_batch_norm(Lowering& node) {
-  if (node.integer("spatial", 1) != 1) fail(ErrorKind::Unsupported, "spatial=0 is not supported");
-  const Value x = channel_norm_input(node, 2);
+  const Value given = channel_norm_input(node, 1);
+  // Without `spatial`, each position may have parameters of its own.
+  const bool by_position =
+      !node.flag("spatial", true) && given.rank() > 2 && product(node.input(1).dims()) != given.dims()[1];
+  const Value x = given.rank() == 1 || by_position ? given.flatten(1) : given;
   // `slots` are the inputs that the mode reads.
   const auto add = [&](BatchNormMode mode, std::initializer_list<size_t> slots) {
     std::vector<NodeId> operands = {x.id(), kAbsent, kAbsent, kAbsent, kAbsent};
@@ -77,9 +82,10 @@ void lower_batch_norm(Lowering& node) {
     return Value(x.graph(), x.graph().add(op, operands));
   };
   const DType dtype = node.input(0).dtype();
-  if (!node.flag("training_mode"))
-    return node.output(add(BatchNormMode::Inference, {1, 2, 3, 4}).cast(dtype));
-  node.output(add(BatchNormMode::Training, {1, 2}).cast(dtype));
+  const bool trains = node.flag("training_mode");
+  const Value y = trains ? add(BatchNormMode::Training, {1, 2}) : add(BatchNormMode::Inference, {1, 2, 3, 4});
+  node.output(y.reshape(given.dims()).cast(dtype));
+  if (!trains) return;
   node.output(1, add(BatchNormMode::NewMean, {3}).cast(node.input(3).dtype()));
   node.output(2, add(BatchNormMode::NewVariance, {4}).cast(node.input(4).dtype()));
 }
@@ -136,10 +142,15 @@ void lower_embed_layer_norm(Lowering& node) {
 
 void lower_mean_variance_norm(Lowering& node) {
   const Value x = node.float_input(0).widened();
-  const std::vector<int> axes = checked_axes(node.integers("axes", {0, 2, 3}), x.rank());
-  const Value centred = x - x.reduce(Reduction::Mean, axes);
-  node.output((centred / ((centred * centred).reduce(Reduction::Mean, axes).apply(Sqrt) + 1e-9))
-                  .cast(node.input(0).dtype()));
+  const bool is_old = node.opset() < 9;
+  const Shape usual = is_old && node.flag("across_channels") ? Shape() : Shape{0, 2, 3};
+  std::vector<int> axes =
+      checked_axes(node.attribute("axes") != nullptr ? node.integers("axes") : usual, x.rank());
+  if (axes.empty()) axes = axes_between(0, x.rank());
+  Value y = x - x.reduce(Reduction::Mean, axes);
+  if (!is_old || node.flag("normalize_variance", true))
+    y = y / ((y * y).reduce(Reduction::Mean, axes).apply(Sqrt) + node.real("epsilon", 1e-9F));
+  node.output(y.cast(node.input(0).dtype()));
 }
 
 void lower_local_response_norm(Lowering& node) {

@@ -1,6 +1,7 @@
 // The QLinear operators become dequantize, float operator, quantize, so that they and QDQ files
 // reach the integer kernels by one path.
-#include "onnx/lower/lowering.h"
+#include "ir/narrowing.h"
+#include "onnx/lower/window.h"
 
 namespace nybble::onnx {
 namespace {
@@ -36,7 +37,7 @@ Value convert(Value x, Value scale, Value zero_point, int64_t axis, int64_t bloc
   return {graph, graph.add(op, {x.id(), scale.cast(DType::F32).reshape(dims).id(), zero_point.id()})};
 }
 
-// Each element's scale, for small floats, which have no zero point and round in a cast.
+// Each element's scale, for small floats, which round in a cast. It spreads their zero points too.
 Value spread_scales(Value x, Value scale, int64_t axis, int64_t block_size) {
   if (product(scale.dims()) == 1) return scale.cast(DType::F32).reshape({});
   return convert<DequantizeLinear>(x.scalar(1).cast(DType::U8).expand(x.dims()), scale,
@@ -49,7 +50,8 @@ Value dequantize(Value x, Value scale, Value zero_point, int64_t axis = 0, int64
          name_of(zero_point.dtype()));
   }
   if (!is_float(x.dtype())) return convert<DequantizeLinear>(x, scale, zero_point, axis, block_size);
-  return x.cast(DType::F32) * spread_scales(x, scale, axis, block_size);
+  return (x.cast(DType::F32) - spread_scales(x, zero_point, axis, block_size)) *
+         spread_scales(x, scale, axis, block_size);
 }
 
 // Input `i`, with its scale and zero point in the next two.
@@ -78,12 +80,26 @@ void lower_quantize(Lowering& node) {
   const Value scale = node.input(1);
   const Value zero_point =
       node.has(2) ? node.input(2) : zeros_like(scale, output_type != 0 ? dtype_of(output_type) : DType::U8);
+  if (output_type != 0 && dtype_of(output_type) != zero_point.dtype())
+    fail(ErrorKind::InvalidModel, "output_dtype is not the zero point's type, {}",
+         name_of(zero_point.dtype()));
   const Value x = node.input(0).cast(DType::F32);
   const int64_t axis = node.integer("axis", 1);
   const int64_t block_size = node.integer("block_size", 0);
-  if (!is_float(zero_point.dtype()))
+  const int64_t given = node.integer("precision", 0);
+  const DType precision = given != 0 && is_half(dtype_of(given)) ? dtype_of(given) : DType::F32;
+  if (!is_float(zero_point.dtype()) && precision == DType::F32)
     return node.output(convert<QuantizeLinear>(x, scale, zero_point, axis, block_size));
-  node.output(convert_type(node, x / spread_scales(x, scale, axis, block_size), zero_point.dtype()));
+
+  auto rounded = [&](Value y) { return Value(y.graph(), cast(y.graph(), y.id(), precision)).widened(); };
+  const Value steps = rounded(rounded(x) / rounded(spread_scales(x, scale, axis, block_size)));
+  if (!is_float(zero_point.dtype()))
+    return node.output(
+        convert<QuantizeLinear>(steps, steps.scalar(1).expand(scale.dims()), zero_point, axis, block_size));
+  // Subtracting a negated zero keeps the sign of a zero.
+  const Value offset = spread_scales(x, zero_point, axis, block_size);
+  node.output(
+      convert_type(node, node.has(2) ? steps - (offset.scalar(0) - offset) : steps, zero_point.dtype()));
 }
 
 void lower_dequantize(Lowering& node) {
@@ -95,9 +111,11 @@ void lower_dequantize(Lowering& node) {
 }
 
 void lower_qlinear_conv(Lowering& node) {
-  Value y = convolve(node, dequantized_input(node, 0), dequantized_input(node, 3));
+  const bool is_turned = node.flag("channels_last");
+  const Value x = dequantized_input(node, 0);
+  Value y = convolve(node, is_turned ? channels_first(x) : x, dequantized_input(node, 3));
   if (node.has(8)) y = y + dequantized_bias(node, 8).along_axis(1, y.rank());
-  output_quantized(node, y, 6, node.input(0).dtype());
+  output_quantized(node, is_turned ? channels_last(y) : y, 6, node.input(0).dtype());
 }
 
 void lower_qgemm(Lowering& node) {
@@ -120,7 +138,7 @@ void lower_qlinear_concat(Lowering& node) {
 void add_quantized_lowerings(Lowerings& table) {
   table["QuantizeLinear"] = table["com.microsoft.QuantizeLinear"] = lower_quantize;
   table["DequantizeLinear"] = table["com.microsoft.DequantizeLinear"] = lower_dequantize;
-  table["QLinearConv"] = lower_qlinear_conv;
+  table["QLinearConv"] = table["com.microsoft.QLinearConv"] = lower_qlinear_conv;
   table["QLinearMatMul"] = [](Lowering& node) {
     output_quantized(node, matrix_product(dequantized_input(node, 0, -2), dequantized_input(node, 3, -1)), 6,
                      node.input(0).dtype());

@@ -1,8 +1,9 @@
 // Recurrent layers, as scans whose input products are taken for all steps at once.
 #include <algorithm>
-#include <cctype>
+#include <array>
 #include <cmath>
 
+#include "onnx/lower/activation.h"
 #include "onnx/lower/subgraph.h"
 
 namespace nybble::onnx {
@@ -20,6 +21,25 @@ Value parameter(const Lowering& node, size_t i, int rank, int direction) {
   return node.input_of_rank(i, rank).pick(0, direction).widened();
 }
 
+// Those of one direction. Each takes the next alpha, and the next beta, if it has a use for one.
+std::vector<NamedActivation> activations_of(const Lowering& node, size_t direction,
+                                            const std::vector<std::string>& defaults) {
+  const std::vector<std::string> names = node.strings("activations");
+  std::array<std::vector<float>, 2> unused = {node.reals("activation_alpha"), node.reals("activation_beta")};
+  std::vector<NamedActivation> all;
+  for (size_t i = 0; i < (direction + 1) * defaults.size(); ++i) {
+    if (!names.empty() && i >= names.size()) fail(ErrorKind::InvalidModel, "too few activations are given");
+    NamedActivation& added =
+        all.emplace_back(activation_named(names.empty() ? defaults[i % defaults.size()] : names[i]));
+    for (size_t k = 0; k < added.parameters.size(); ++k) {
+      if (unused[k].empty()) continue;
+      added.parameters[k] = unused[k].front();
+      unused[k].erase(unused[k].begin());
+    }
+  }
+  return {all.end() - std::ssize(defaults), all.end()};
+}
+
 // One step in one direction of RNN, GRU or LSTM.
 class Layer {
  public:
@@ -30,13 +50,7 @@ class Layer {
         body_(body),
         recurrence_(weights(2, 3)),
         size_(recurrence_.dims()[1]),
-        activations_(default_activations) {
-    const Attribute* given = node.attribute("activations");
-    for (size_t i = 0, at = direction * activations_.size();
-         given != nullptr && i < activations_.size() && at < given->strings.size(); ++i) {
-      activations_[i] = given->strings[at++];
-    }
-  }
+        activations_(activations_of(node, direction, default_activations)) {}
 
   State plain(Value x, const State& state) const {
     return {activate(0, x + recur(state.hidden)), state.cell};
@@ -78,12 +92,7 @@ class Layer {
 
   Value activate(size_t index, Value x, bool clips = true) const {
     if (const float limit = node_.real("clip", 0); clips && limit > 0) x = clamp(x, -limit, limit);
-    std::string name = activations_[index];
-    std::ranges::transform(name, name.begin(), [](unsigned char letter) { return std::tolower(letter); });
-    if (name == "relu") return x.apply(Max, 0);
-    if (name != "tanh" && name != "sigmoid")
-      fail(ErrorKind::Unsupported, "the activation {} is not supported", activations_[index]);
-    return x.apply(name == "tanh" ? Tanh : Sigmoid);
+    return activations_[index](x);
   }
 
   const Lowering& node_;
@@ -91,13 +100,15 @@ class Layer {
   Subgraph* body_;
   Value recurrence_;
   Dim size_;
-  std::vector<std::string> activations_;
+  std::vector<NamedActivation> activations_;
 };
 
 struct Kind {
   State (Layer::*step)(Value, const State&) const;
   int gates;
   std::vector<std::string> activations;
+
+  bool has_cell() const { return step == &Layer::long_short_term; }
 };
 
 // Gives the last hidden state, the last cell, and every step's hidden state. All are time-first.
@@ -107,13 +118,17 @@ std::vector<Value> run_direction(const Lowering& node, const Kind& kind, int dir
   Value projected = times_transposed(in_order(x), parameter(node, 1, 3, direction));
   if (node.has(3)) projected = projected + parameter(node, 3, 2, direction).slice(0, 0, projected.dims()[2]);
   std::vector<Value> scanned = {projected};
-  if (node.has(4)) {
-    const Value times = in_order(iota(node.graph(), x.dims()[0])).along_axis(0, 3);
-    scanned.push_back(times < node.input(4).cast(DType::I64).reshape({x.dims()[1], 1}));
-  }
-  const bool has_cell = kind.step == &Layer::long_short_term;
+  const bool has_cell = kind.has_cell();
   std::vector<Value> carried = {initial.hidden};
   if (has_cell) carried.push_back(initial.cell);
+  if (node.has(4)) {
+    const Value given = node.input(4).cast(DType::I64).reshape({x.dims()[1], 1});
+    const Value lengths =
+        checked(given, (given < 0).apply(Or, size_scalar(node.graph(), x.dims()[0]) < given),
+                "a sequence's length is out of range");
+    scanned.push_back(in_order(iota(node.graph(), x.dims()[0])).along_axis(0, 3) < lengths);
+    for (Value& state : carried) state = select(lengths < 1, state.scalar(0), state);  // As in ONNX Runtime.
+  }
   std::vector<Value> results =
       add_scan(node, carried, scanned, [&](Subgraph* body, Value, const std::vector<Value>& values) {
         const State state{values[0], values[has_cell ? 1 : 0]};
@@ -153,7 +168,7 @@ void lower_recurrent(Lowering& node, const Kind& kind) {
   require_shape(1, {directions, width, x.dims()[2]});
   require_shape(2, {directions, width, state_dims[1]});
   require_shape(3, {directions, width * 2});
-  require_shape(7, {directions, state_dims[1] * 3});
+  if (kind.has_cell()) require_shape(7, {directions, state_dims[1] * 3});
 
   std::vector<Value> hiddens, cells, sequences;
   for (int d = 0; d < directions; ++d) {
@@ -163,15 +178,15 @@ void lower_recurrent(Lowering& node, const Kind& kind) {
           time_first(node.input_of_rank(i, 3)).reshape({directions, state_dims[0], state_dims[1]});
       return all.pick(0, d).widened();
     };
-    const std::vector<Value> results =
-        run_direction(node, kind, d, d == 1 || direction == "reverse", x, {initial(5), initial(6)});
+    const std::vector<Value> results = run_direction(node, kind, d, d == 1 || direction == "reverse", x,
+                                                     {initial(5), initial(kind.has_cell() ? 6 : 5)});
     hiddens.push_back(results[0]);
     cells.push_back(results[1]);
     sequences.push_back(time_first(results[2]));
   }
   node.output(0, stack(sequences, batch_first ? 2 : 1).cast(dtype));
   node.output(1, stack(hiddens, batch_first ? 1 : 0).cast(dtype));
-  node.output(2, stack(cells, batch_first ? 1 : 0).cast(dtype));
+  if (kind.has_cell()) node.output(2, stack(cells, batch_first ? 1 : 0).cast(dtype));
 }
 
 }  // namespace

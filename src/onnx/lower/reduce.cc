@@ -18,6 +18,19 @@ Value without_kept_axes(const Lowering& node, Value reduced, Axes axes) {
 
 Value as_real(Value x) { return is_float(x.dtype()) ? x : x.cast(DType::F64); }
 
+// Truncated once. The sum of 64-bit numbers may overflow, so quotients and remainders are summed apart.
+Value integer_mean(Value x, Axes axes) {
+  Dims sizes;
+  for (const int axis : axes) sizes.push_back(x.dims()[axis]);
+  const Value wide = x.dtype() == DType::U64 ? x : x.cast(DType::I64);
+  const Value count = size_scalar(x.graph(), product(sizes)).cast(wide.dtype());
+  if (bits_of(x.dtype()) < 64) return wide.reduce(Reduction::Sum, axes) / count;
+  const Value rests = wide.apply(Remainder, count).reduce(Reduction::Sum, axes);
+  const Value whole = (wide / count).reduce(Reduction::Sum, axes) + rests / count;
+  const Value sign = whole.apply(Sign);
+  return select(sign * rests.apply(Remainder, count) < 0, whole - sign, whole);
+}
+
 Value log_sum_exp(Value x, Axes axes) {
   x = as_real(x);
   // An infinite shift would turn an infinite result into NaN.
@@ -54,7 +67,8 @@ void lower_cumulative(Lowering& node, bool product) {
   const int axis = checked_axis(node.constant_integer(1), x.rank());
   if (node.flag("reverse")) x = x.reversed(axis);
   if (node.flag("exclusive")) x = x.pad(axis, 1, 0, x.scalar(product ? 1 : 0)).slice(axis, 0, x.dims()[axis]);
-  x = Value(node.graph(), node.graph().add(Scan{product, axis}, {x.id()})).cast(node.input(0).dtype());
+  x = Value(node.graph(), node.graph().add(Scan{product ? Scanning::Product : Scanning::Sum, axis}, {x.id()}))
+          .cast(node.input(0).dtype());
   node.output(node.flag("reverse") ? x.reversed(axis) : x);
 }
 
@@ -89,17 +103,19 @@ void add_reduce_lowerings(Lowerings& table) {
   };
   add("ReduceSum", [](Value x, Axes axes) { return x.reduce(Reduction::Sum, axes); });
   add("ReduceMean", [](Value x, Axes axes) {
-    // Means of means would truncate integers more than once.
-    return (axes.size() > 1 ? as_real(x) : x).reduce(Reduction::Mean, axes);
+    const bool is_direct = is_float(x.dtype()) || (axes.size() == 1 && bits_of(x.dtype()) < 64);
+    return is_direct ? x.reduce(Reduction::Mean, axes) : integer_mean(x, axes);
   });
   add("ReduceProd", [](Value x, Axes axes) { return x.reduce(Reduction::Product, axes); });
   add("ReduceMax", [](Value x, Axes axes) { return x.reduce(Reduction::Max, axes); });
   add("ReduceMin", [](Value x, Axes axes) { return x.reduce(Reduction::Min, axes); });
   add("ReduceL1", [](Value x, Axes axes) { return x.apply(Abs).reduce(Reduction::Sum, axes); });
-  add("ReduceL2",
-      [](Value x, Axes axes) { return as_real((x * x).reduce(Reduction::Sum, axes)).apply(Sqrt); });
+  add("ReduceL2", [](Value x, Axes axes) {
+    x = as_real(x);
+    return (x * x).reduce(Reduction::Sum, axes).apply(Sqrt);
+  });
   add("ReduceSumSquare", [](Value x, Axes axes) { return (x * x).reduce(Reduction::Sum, axes); });
-  add("ReduceLogSum", [](Value x, Axes axes) { return as_real(x.reduce(Reduction::Sum, axes)).apply(Log); });
+  add("ReduceLogSum", [](Value x, Axes axes) { return as_real(x).reduce(Reduction::Sum, axes).apply(Log); });
   add("ReduceLogSumExp", log_sum_exp);
 
   for (auto [name, reduction] :
@@ -120,6 +136,11 @@ void add_reduce_lowerings(Lowerings& table) {
   table["Hardmax"] = [](Lowering& node) { lower_on_rows(node, hardmax); };
   table["CumSum"] = [](Lowering& node) { lower_cumulative(node, false); };
   table["CumProd"] = [](Lowering& node) { lower_cumulative(node, true); };
+  table["LogCumSumExp"] = [](Lowering& node) {
+    const Value x = node.float_input(0, 1);
+    const Scan op{Scanning::LogSumExp, checked_axis(node.integer("axis", 0), x.rank())};
+    node.output(Value(node.graph(), node.graph().add(op, {x.widened().id()})).cast(x.dtype()));
+  };
   table["TopK"] = lower_top_k;
   table["GlobalLpPool"] = [](Lowering& node) {
     const Value x = node.float_input(0, 2);

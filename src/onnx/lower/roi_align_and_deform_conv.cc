@@ -1,13 +1,12 @@
-// Operators that sample an image at positions which the data decides, as gathers of whole pixels.
+// Operators that sample an image at positions which the data decides.
 #include <array>
 
-#include "ir/size_folding.h"
 #include "onnx/lower/window.h"
 
 namespace nybble::onnx {
 namespace {
 
-constexpr int64_t kMaxSeparateSamples = 4;
+constexpr int64_t kMaxSamplingRatio = 128;
 
 // The two neighbours of `position`. One that is outside the image has no weight.
 std::array<Tap, 2> neighbours(Value position, const Dim& size) {
@@ -20,76 +19,26 @@ std::array<Tap, 2> neighbours(Value position, const Dim& size) {
   return {tap(low, low + 1 - position), tap(low + 1, position - low)};
 }
 
-// For the bins of each region along one axis, each of the form [regions, bins, samples]. A few samples
-// get taps of their own, which keeps the gathered tensors small.
-std::vector<Tap> region_taps(const Lowering& node, Value start, Value end, int64_t bins, const Dim& size) {
-  Graph& graph = node.graph();
-  const bool centred =
-      (node.opset() >= 16 || node.attribute("coordinate_transformation_mode") != nullptr) &&
-      node.choice("coordinate_transformation_mode", {"half_pixel", "output_half_pixel"}) == "half_pixel";
-  auto scaled = [&](Value x) {
-    return x.along_axis(0, 3) * node.real("spatial_scale", 1) - (centred ? 0.5 : 0);
-  };
-  const Value extent = scaled(end) - scaled(start);
-  const Value bin = (centred ? extent : extent.apply(Max, 1)) / static_cast<double>(bins);
-  const int64_t ratio = node.integer("sampling_ratio", 0);
-  const Value count = ratio > 0 ? bin.scalar(static_cast<double>(ratio)) : bin.apply(Ceil);
-
-  std::vector<Value> samples;
-  if (ratio <= 0) {
-    const Value most = count.pad(0, 0, 1, count.scalar(1)).reduce(Reduction::Max, {0}).cast(DType::I64);
-    samples = {iota(graph, max(elements_as_dims(graph, most.id())[0], 1)).cast(bin.dtype())};
-  } else if (ratio > kMaxSeparateSamples) {
-    samples = {iota(graph, ratio).cast(bin.dtype())};
-  } else {
-    for (int64_t i = 0; i < ratio; ++i) samples.push_back(bin.scalar(static_cast<double>(i)));
-  }
-  const bool averages = node.string("mode", "avg") == "avg";
-  const Value length = size_scalar(graph, size).cast(bin.dtype());
-  std::vector<Tap> taps;
-  for (const Value& given : samples) {
-    // A region that has fewer samples than others repeats its last, which changes no maximum.
-    const Value sample = averages ? given : given.apply(Min, (count - 1).apply(Max, 0));
-    const Value position = scaled(start) + iota(graph, bins).cast(bin.dtype()).along_axis(1, 3) * bin +
-                           (sample + 0.5) * bin / count.apply(Max, 1);
-    const Value counts = (sample < count).apply(And, (position < -1).apply(Or, length < position).apply(Not));
-    const Value share = select(counts, averages ? bin.scalar(1) / count : bin.scalar(1), bin.scalar(0));
-    for (const Tap& tap : neighbours(position.apply(Max, 0).apply(Min, length - 1), size))
-      taps.push_back({tap.index, tap.weight * share});
-  }
-  return taps;
-}
-
 void lower_roi_align(Lowering& node) {
   Graph& graph = node.graph();
   const Value x = node.input_of_rank(0, 4).cast(node.float_input(0).widened().dtype());
   const Value boxes = node.input_of_rank(1, 2).cast(x.dtype());
-  const Dim& regions = boxes.dims()[0];
-  graph.require(Condition::Kind::Equal, boxes.dims()[1], 4, "the numbers of coordinates given and needed");
-  const std::string mode = node.choice("mode", {"avg", "max"});
-  const int64_t height = per_axis(node, "output_height", {1}, 1)[0];
-  const int64_t width = per_axis(node, "output_width", {1}, 1)[0];
-
-  // Terms are [regions, height, width, samples, samples, channels].
-  const Value pixels = channels_last(x).flatten(3);
-  const Value first_row =
-      node.input(2).cast(DType::I64).reshape({regions, 1, 1}) * size_scalar(graph, x.dims()[2]);
-  auto down = [](Value y) { return y.unsqueeze(2).unsqueeze(4); };
-  auto across = [](Value y) { return y.unsqueeze(1).unsqueeze(3); };
-  const auto columns = region_taps(node, boxes.pick(1, 0), boxes.pick(1, 2), width, x.dims()[3]);
-  std::optional<Value> total;
-  for (const Tap& row : region_taps(node, boxes.pick(1, 1), boxes.pick(1, 3), height, x.dims()[2])) {
-    for (const Tap& column : columns) {
-      const Value index =
-          down(first_row + row.index) * size_scalar(graph, x.dims()[3]) + across(column.index);
-      const Value term = pixels.gather(0, index) * (down(row.weight) * across(column.weight)).unsqueeze(5);
-      total = total ? total->apply(mode == "avg" ? Add : Max, term) : term;
-    }
-  }
-  if (total->dims()[3] != 1 || total->dims()[4] != 1)
-    total = total->reduce(mode == "avg" ? Reduction::Sum : Reduction::Max, {3, 4});
-  node.output(
-      channels_first(total->reshape({regions, height, width, x.dims()[1]})).cast(node.input(0).dtype()));
+  const Value given = node.input(2).cast(DType::I64).reshape({boxes.dims()[0]});
+  const Value images =
+      checked(given, (given < 0).apply(Or, size_scalar(graph, x.dims()[0]).apply(LessOrEqual, given)),
+              "an image's index is out of range");
+  const RoiAlign op{
+      .bins = {per_axis(node, "output_height", {1}, 1)[0], per_axis(node, "output_width", {1}, 1)[0]},
+      .samples = std::max<int64_t>(node.integer("sampling_ratio", 0), 0),
+      .scale = node.real("spatial_scale", 1),
+      .centred =
+          (node.opset() >= 16 || node.attribute("coordinate_transformation_mode") != nullptr) &&
+          node.choice("coordinate_transformation_mode", {"half_pixel", "output_half_pixel"}) == "half_pixel",
+      .largest = node.choice("mode", {"avg", "max"}) == "max"};
+  if (op.samples > kMaxSamplingRatio)
+    fail(ErrorKind::Unsupported, "sampling_ratio is {}, over the limit of {}", op.samples, kMaxSamplingRatio);
+  const Value y(graph, graph.add(op, {channels_last(x).id(), boxes.id(), images.cast(DType::I32).id()}));
+  node.output(y.cast(node.input(0).dtype()));
 }
 
 // Gathers each window's displaced pixels side by side, which leaves a 1x1 convolution.
@@ -128,8 +77,8 @@ void lower_deform_conv(Lowering& node) {
       const Value pixel = (first_row + row.index) * size_scalar(graph, x.dims()[3]) + column.index;
       const Value weight =
           node.has(4) ? row.weight * column.weight * by_position(4, 1, 0) : row.weight * column.weight;
-      const Value term =
-          pieces.gather(0, pixel * size_scalar(graph, sets) + iota(graph, sets)) * weight.unsqueeze(6);
+      const Value term = weighted(pieces.gather(0, pixel * size_scalar(graph, sets) + iota(graph, sets)),
+                                  weight.unsqueeze(6));
       sampled = sampled ? *sampled + term : term;
     }
   }

@@ -1,6 +1,7 @@
 // Operators that make tensors from sizes, or rearrange them without reading indices.
 #include <algorithm>
 
+#include "ir/guesses.h"
 #include "ir/limits.h"
 #include "ir/size_folding.h"
 #include "onnx/lower/lowering.h"
@@ -14,13 +15,12 @@ void lower_constant(Lowering& node) {
     return node.output({graph, add_stored_tensor(graph, *value->tensor)});
   }
   for (const std::string name : {"value_int", "value_ints", "value_float", "value_floats"}) {
-    const Attribute* value = node.attribute(name);
-    if (value == nullptr) continue;
-    const std::vector<double> reals(value->reals.begin(), value->reals.end());
-    const Tensor list = name.starts_with("value_int")
-                            ? Tensor::of_integers(DType::I64, {std::ssize(value->integers)}, value->integers)
-                            : Tensor::of_reals(DType::F32, {std::ssize(reals)}, reals);
-    const Value result(graph, add_constant(graph, list));
+    if (node.attribute(name) == nullptr) continue;
+    const Shape integers = name.starts_with("value_int") ? node.integers(name) : Shape();
+    const Value result =
+        name.starts_with("value_int")
+            ? constant_of(graph, Tensor::of_integers(DType::I64, {std::ssize(integers)}, integers))
+            : real_list(graph, node.reals(name));
     return node.output(name.ends_with('s') ? result : result.reshape({}));
   }
   fail(ErrorKind::Unsupported, "string and sparse constants are not supported");
@@ -38,8 +38,9 @@ Dims checked_sizes(const Lowering& node, size_t i) {
 void lower_constant_of_shape(Lowering& node) {
   Graph& graph = node.graph();
   const Attribute* value = node.attribute("value");
-  const Value fill(graph, value != nullptr && value->tensor ? add_stored_tensor(graph, *value->tensor)
-                                                            : add_scalar(graph, DType::F32, 0));
+  if (value != nullptr && !value->tensor) fail(ErrorKind::InvalidModel, "attribute 'value' must be a tensor");
+  const Value fill(
+      graph, value != nullptr ? add_stored_tensor(graph, *value->tensor) : add_scalar(graph, DType::F32, 0));
   node.output(fill.reshape({}).expand(checked_sizes(node, 0)));
 }
 
@@ -53,8 +54,9 @@ void lower_expand(Lowering& node) {
 
 void lower_eye_like(Lowering& node) {
   const Value x = node.input_of_rank(0, 2);
-  const Value diagonal = iota(node.graph(), x.dims()[1]) - iota(node.graph(), x.dims()[0]).along_axis(0, 2);
-  const Value ones = diagonal.apply(Opcode::Equal, static_cast<double>(node.integer("k", 0)));
+  const Value rows = iota(node.graph(), x.dims()[0]).along_axis(0, 2);
+  const Value ones = iota(node.graph(), x.dims()[1])
+                         .apply(Opcode::Equal, rows + size_scalar(node.graph(), node.integer("k", 0)));
   node.output(ones.cast(node.attribute("dtype") != nullptr ? dtype_of(node.integer("dtype")) : x.dtype()));
 }
 
@@ -74,13 +76,15 @@ void lower_range(Lowering& node) {
   Graph& graph = node.graph();
   node.ignore({"stash_type"});  // float32 holds every value that the result can tell apart.
   const Value start = node.input(0).reshape({}).widened();
-  const Value delta = node.input(2).reshape({}).widened();
+  const Value delta = node.has(2) ? node.input(2).reshape({}).widened() : start.scalar(1);
   Dim count;
   if (is_float(start.dtype())) {
     const Value steps = (node.input(1).reshape({}).widened() - start) / delta;
     count = elements_as_dims(graph, steps.apply(Opcode::Ceil).cast(DType::I64).id())[0];
   } else {
-    count = floor_div(node.size(0) - node.size(1), node.size(2)) * -1;
+    const Dim step = node.has(2) ? node.size(2) : 1;
+    graph.require(Condition::Kind::AtMost, 1, max(step, step * -1), "the length of a step");
+    count = floor_div(node.size(0) - node.size(1), step) * -1;
   }
   node.output((iota(graph, max(count, 0)).cast(start.dtype()) * delta + start).cast(node.input(0).dtype()));
 }
@@ -90,12 +94,20 @@ void lower_reshape(Lowering& node) {
   const Dims asked = node.sizes(1);
   Dims dims = asked;
   check_rank(std::ssize(dims));
-  // A size computed from other sizes is taken as it is; one read from data may be 0 or -1 too.
-  const bool from_data = node.graph()[node.input(1).id()].stage == Stage::Run;
-  auto equals = [&](const Dim& size, int64_t special) {
-    return from_data ? is_equal(max(min(size, 1), -2), special) : Dim(size == special);
-  };
   const bool copies_zeros = !node.flag("allowzero");
+  // Any size may be 0 or -1. One that follows from other sizes is first guessed to mean just what it says.
+  const bool from_data = node.graph()[node.input(1).id()].stage == Stage::Run;
+  bool may_be_special = from_data;
+  for (size_t axis = 0; axis < asked.size() && !may_be_special; ++axis) {
+    const Dim& size = asked[axis];
+    const bool may_copy = copies_zeros && axis < x.dims().size() && size != x.dims()[axis];
+    const Dim is_special = is_less(size, 0) + (may_copy ? is_equal(size, 0) * is_less(0, x.dims()[axis]) : 0);
+    may_be_special =
+        !size.known() && !guess_ordinary(node.graph(), is_special, "a computed size is 0 or negative");
+  }
+  auto equals = [&](const Dim& size, int64_t special) {
+    return may_be_special ? is_equal(max(min(size, 1), -2), special) : Dim(size == special);
+  };
   Dims inferred;
   Dim given = 1;
   for (size_t axis = 0; axis < dims.size(); ++axis) {
@@ -103,14 +115,18 @@ void lower_reshape(Lowering& node) {
       dims[axis] = dims[axis] + equals(dims[axis], 0) * x.dims()[axis];
     inferred.push_back(equals(asked[axis], -1));
     // max keeps a product of several such sums to one term.
-    given = given * (from_data ? max(dims[axis] + inferred[axis] * 2, 0) : dims[axis] + inferred[axis] * 2);
+    given =
+        given * (may_be_special ? max(dims[axis] + inferred[axis] * 2, 0) : dims[axis] + inferred[axis] * 2);
   }
   if (std::ranges::count(inferred, 1) > 1) fail(ErrorKind::InvalidModel, "more than one size is -1");
   const Dim rest = floor_div(product(x.dims()), given);
   for (size_t axis = 0; axis < dims.size(); ++axis) {
     dims[axis] = dims[axis] + inferred[axis] * (rest + 1);
-    if (!from_data) continue;
+    if (!may_be_special) continue;
     node.graph().require(Condition::Kind::AtMost, 0, dims[axis], "a size");
+    // As a symbol of its own, it does not make the expressions grow from layer to layer.
+    if (!from_data && !dims[axis].known())
+      dims[axis] = node.graph().element_as_dim(size_scalar(node.graph(), dims[axis]).id(), 0);
     dims[axis] = max(dims[axis], 0);
   }
   node.output(x.reshape(dims));
@@ -122,21 +138,14 @@ void lower_flatten(Lowering& node) {
   node.output(x.flatten(axis == x.rank() ? x.rank() : checked_axis(axis, x.rank())));
 }
 
-// It decides a rank. A varying size is first guessed not to be 1; once it has been, it must be known.
-bool is_single(Graph& graph, const Dim& size) {
-  if (size.known() || !graph.assumes_no_broadcast())
-    return fixed(graph, size, "the size of an axis that may be squeezed") == 1;
-  graph.require(Condition::Kind::AssumedEqual, is_equal(size, 1), 0, "the numbers of squeezed axes");
-  return false;
-}
-
 void lower_squeeze(Lowering& node) {
   const Value x = node.input(0);
   const std::vector<int> axes = checked_axes(node.axes(1), x.rank());
   Dims dims;
   for (int axis = 0; axis < x.rank(); ++axis) {
     const Dim& size = x.dims()[axis];
-    if (axes.empty() ? !is_single(node.graph(), size) : std::ranges::count(axes, axis) == 0) {
+    if (axes.empty() ? !guess_single(node.graph(), size, node.is_nested() ? node.origin().name : "")
+                     : std::ranges::count(axes, axis) == 0) {
       dims.push_back(size);
     } else {
       node.graph().require(Condition::Kind::Equal, size, 1,
@@ -255,8 +264,9 @@ void lower_space_to_depth(Lowering& node) {
   const auto [block, dims] = blocks_of(node);
   const Dim height = floor_div(dims[2], block);
   const Dim width = floor_div(dims[3], block);
-  const Value moved =
-      node.input(0).reshape({dims[0], dims[1], height, block, width, block}).transpose({0, 3, 5, 1, 2, 4});
+  const Value blocks = node.input(0).reshape({dims[0], dims[1], height, block, width, block});
+  const Value moved = node.choice("mode", {"DCR", "CRD"}) == "DCR" ? blocks.transpose({0, 3, 5, 1, 2, 4})
+                                                                   : blocks.transpose({0, 1, 3, 5, 2, 4});
   node.output(moved.reshape({dims[0], dims[1] * block * block, height, width}));
 }
 
@@ -270,11 +280,11 @@ void add_shape_lowerings(Lowerings& table) {
     node.output(size_scalar(node.graph(), product(node.input(0).dims())));
   };
   table["EyeLike"] = lower_eye_like;
-  table["Range"] = lower_range;
+  table["Range"] = table["com.microsoft.Range"] = lower_range;
   table["Reshape"] = lower_reshape;
   table["Flatten"] = lower_flatten;
   table["Squeeze"] = lower_squeeze;
-  table["Unsqueeze"] = lower_unsqueeze;
+  table["Unsqueeze"] = table["com.microsoft.ExpandDims"] = lower_unsqueeze;
   table["Transpose"] = lower_transpose;
   table["Slice"] = lower_slice;
   table["Split"] = lower_split;

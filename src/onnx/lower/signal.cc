@@ -1,4 +1,4 @@
-// Window functions, and Fourier transforms as products with a matrix that depends only on the length.
+// Window functions, Fourier transforms and mel filters.
 #include <numbers>
 
 #include "onnx/lower/lowering.h"
@@ -19,27 +19,17 @@ void lower_window(Lowering& node, std::initializer_list<double> coefficients) {
   node.output(sum.cast(dtype_of(node.integer("output_datatype", 1))));
 }
 
-// Transforms [..., samples, 1 or 2] to [..., bins, 2], over a period of `length`.
-Value fourier(Value x, const Dim& length, const Dim& bins, bool inverse) {
-  Graph& graph = x.graph();
-  const int rank = x.rank();
-  const int64_t parts = fixed(graph, x.dims().back(), "the number of components");
+void lower_hamming_window(Lowering& node) {
+  if (node.opset() < 29) return lower_window(node, {25.0 / 46, -21.0 / 46});
+  lower_window(node, {node.real("alpha", 0.54F), -node.real("beta", 0.46F)});
+}
+
+// [B, samples, 1 or 2] to [B, frames, bins, 2].
+Value fourier(Value signal, Value starts, Value window, const Dim& bins, bool inverse = false) {
+  Graph& graph = signal.graph();
+  const int64_t parts = fixed(graph, signal.dims().back(), "the number of components");
   if (parts != 1 && parts != 2) fail(ErrorKind::InvalidModel, "the last axis has size {}, not 1 or 2", parts);
-  const Dim samples = min(x.dims()[rank - 2], length);
-  const Value period = size_scalar(graph, length);
-  const Value steps = (iota(graph, samples).along_axis(0, 2) * iota(graph, bins)).apply(Remainder, period);
-  const Value angle = steps.cast(DType::F64) * (inverse ? kTurn : -kTurn) / period.cast(DType::F64);
-  const Value from_real = stack({angle.apply(Cos), angle.apply(Sin)}, 2);
-  Value matrix = parts == 1
-                     ? from_real
-                     : stack({from_real, stack({angle.apply(Sin).apply(Neg), angle.apply(Cos)}, 2)}, 1);
-  if (inverse) matrix = matrix / period.cast(DType::F64);
-  Dims dims = x.dims();
-  dims[rank - 2] = bins;
-  dims[rank - 1] = 2;
-  return matrix_product(x.slice(rank - 2, 0, samples).flatten(rank - 2),
-                        matrix.cast(x.dtype()).reshape({samples * parts, bins * 2}))
-      .reshape(dims);
+  return {graph, graph.add(Fourier{bins, inverse}, {signal.id(), starts.cast(DType::I32).id(), window.id()})};
 }
 
 void lower_dft(Lowering& node) {
@@ -64,7 +54,14 @@ void lower_dft(Lowering& node) {
                                .apply(Equal, 0);
     x = x * select(is_alone, x.scalar(1), x.scalar(2)).along_axis(0, 2);
   }
-  const Value y = fourier(x, length, node.flag("onesided") && !inverse ? half : length, inverse);
+  const Value factor =
+      inverse ? x.scalar(1) / size_scalar(node.graph(), length).cast(x.dtype()) : x.scalar(1);
+  const Dim bins = node.flag("onesided") && !inverse ? half : length;
+  Dims dims = x.dims();
+  x = x.reshape({x.flatten(last - 1).dims()[0], dims[last - 1], dims[last]});
+  dims[last - 1] = bins;
+  dims[last] = 2;
+  const Value y = fourier(x, iota(node.graph(), 1), factor.expand({length}), bins, inverse).reshape(dims);
   node.output((to_real ? y.slice(last, 0, 1) : y).move_axis(last - 1, axis).cast(node.input(0).dtype()));
 }
 
@@ -76,20 +73,39 @@ void lower_stft(Lowering& node) {
                          : node.has(2) ? node.input_of_rank(2, 1).dims()[0]
                                        : signal.dims()[1],
                          0);
-  const Dim frames = max(floor_div(signal.dims()[1] - length, node.size(1)) + 1, 0);
-  Value x = signal.widened().gather(
-      1, iota(graph, frames).along_axis(0, 2) * size_scalar(graph, node.size(1)) + iota(graph, length));
-  if (node.has(2)) x = x * node.input(2).widened().along_axis(0, 2);
-  node.output(fourier(x, length, node.flag("onesided", true) ? floor_div(length, 2) + 1 : length, false)
-                  .cast(signal.dtype()));
+  const Dim hop = node.size(1);
+  graph.require(Condition::Kind::AtMost, 1, hop, "frame_step");
+  const Dim frames = max(floor_div(signal.dims()[1] - length, hop) + 1, 0);
+  const Value x = signal.widened();
+  const Value window =
+      node.has(2) ? node.input(2).cast(x.dtype()).reshape({length}) : x.scalar(1).expand({length});
+  const Dim bins = node.flag("onesided", true) ? floor_div(length, 2) + 1 : length;
+  node.output(fourier(x, iota(graph, frames) * size_scalar(graph, hop), window, bins).cast(signal.dtype()));
+}
+
+// Triangles whose corners are whole bins, evenly spaced on the mel scale.
+void lower_mel_weight_matrix(Lowering& node) {
+  Graph& graph = node.graph();
+  auto real = [&](size_t i) { return node.preferably_constant(i).reshape({}).cast(DType::F64); };
+  const Dim filters = max(node.size(0), 0);
+  const Value low = log1p(real(3) / 700), high = log1p(real(4) / 700);
+  const Value mels = iota(graph, filters + 2).cast(DType::F64) * ((high - low) / (real(0) + 2)) + low;
+  const Value corners = ((real(1) + 1) * expm1(mels) * 700 / real(2)).apply(Floor);
+  const Value left = corners.slice(0, 0, filters), peak = corners.slice(0, 1, filters),
+              right = corners.slice(0, 2, filters);
+  const Value bin = iota(graph, max(floor_div(node.size(1), 2) + 1, 0)).cast(DType::F64).along_axis(0, 2);
+  const Value slope = select(bin < peak, (bin - left) / (peak - left), (right - bin) / (right - peak));
+  node.output(select(bin.apply(Equal, peak), bin.scalar(1), slope.apply(Max, 0))
+                  .cast(dtype_of(node.integer("output_datatype", 1))));
 }
 
 }  // namespace
 
 void add_signal_lowerings(Lowerings& table) {
   table["HannWindow"] = [](Lowering& node) { lower_window(node, {0.5, -0.5}); };
-  table["HammingWindow"] = [](Lowering& node) { lower_window(node, {25.0 / 46, -21.0 / 46}); };
+  table["HammingWindow"] = lower_hamming_window;
   table["BlackmanWindow"] = [](Lowering& node) { lower_window(node, {0.42, -0.5, 0.08}); };
+  table["MelWeightMatrix"] = lower_mel_weight_matrix;
   table["DFT"] = lower_dft;
   table["STFT"] = lower_stft;
 }

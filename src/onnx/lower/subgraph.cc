@@ -9,7 +9,7 @@ namespace nybble::onnx {
 Subgraph::Subgraph(const Lowering& node, std::vector<NodeId>& operands)
     : outer_(node.graph()),
       operands_(operands),
-      body_{Graph(outer_.evaluator(), outer_.assumes_no_broadcast())} {
+      body_{Graph(outer_.evaluator(), outer_.assumes_no_broadcast(), outer_.wrong_guesses())} {
   graph().set_origin(graph().add_origin(node.origin()));
 }
 

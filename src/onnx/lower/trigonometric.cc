@@ -45,6 +45,12 @@ Value log1p(Value x) {
   return select(sum.apply(Equal, 1), x, sum.apply(Log) * select(x < kLarge, x / (sum - 1), x.scalar(1)));
 }
 
+// Near zero, the hyperbolic tangent has the digits that subtracting 1 would lose.
+Value expm1(Value x) {
+  const Value power = x.apply(Exp);
+  return select(x.apply(Abs) < 1e-17, x, select(x < 1, (x * 0.5).apply(Tanh) * (power + 1), power - 1));
+}
+
 void add_trigonometric_lowerings(Lowerings& table) {
   auto add = [&](const char* name, Value (*function)(Value)) {
     table[name] = [function](Lowering& node) {
@@ -55,6 +61,8 @@ void add_trigonometric_lowerings(Lowerings& table) {
   add("Atan", [](Value x) { return angle_of(clamp(x, -1e30, 1e30), x.scalar(1)); });
   add("Asin", [](Value x) { return angle_of(x, (one_minus(x) * (x + 1)).apply(Sqrt)); });
   add("Acos", [](Value x) { return angle_of(one_minus(x).apply(Sqrt), (x + 1).apply(Sqrt)) * 2; });
+  add("Log1p", log1p);
+  add("Expm1", expm1);
   add("Cosh", cosh);
   add("Sinh", [](Value x) { return x.apply(Tanh) * cosh(x); });
   add("Asinh", asinh);

@@ -1,5 +1,6 @@
 #include "onnx/lower/value.h"
 
+#include <algorithm>
 #include <numeric>
 #include <unordered_set>
 #include <utility>
@@ -148,12 +149,35 @@ Value zeros(Graph& graph, DType dtype, const Dims& dims) {
   return Value(graph, add_scalar(graph, dtype, 0)).expand(dims);
 }
 
+Value constant_of(Graph& graph, const Tensor& tensor) { return {graph, add_constant(graph, tensor)}; }
+
+Value real_list(Graph& graph, const std::vector<float>& values) {
+  Tensor list(DType::F32, {std::ssize(values)});
+  std::ranges::copy(values, list.mutable_data<float>());
+  return constant_of(graph, list);
+}
+
+// Every backend reports an index out of range, so `is_bad` looks up a table of one zero.
+Value checked(Value x, Value is_bad, const char* complaint) {
+  const std::vector<NodeId> operands = {x.scalar(0).reshape({1}).id(), is_bad.cast(DType::I32).id()};
+  return x + Value(x.graph(), x.graph().add(Gather{0, complaint}, operands));
+}
+
+Value on_host(const std::vector<Value>& operands, TensorType type, decltype(HostFunction::compute) compute) {
+  std::vector<NodeId> ids;
+  for (const Value& operand : operands) ids.push_back(operand.id());
+  Graph& graph = operands[0].graph();
+  return {graph, graph.add(HostFunction{std::move(type), std::move(compute)}, ids)};
+}
+
 int64_t fixed(Graph& graph, const Dim& size, const std::string& subject) {
   return size.known() ? *size.known() : size_scalar(graph, size).constant(subject).integer(0);
 }
 
 Value iota(Graph& graph, const Dim& count) { return {graph, graph.add(Iota{count}, {})}; }
 Value size_scalar(Graph& graph, const Dim& size) { return {graph, add_sizes(graph, DType::I64, {}, {size})}; }
+
+Value real_size(Graph& graph, const Dim& size, DType dtype) { return size_scalar(graph, size).cast(dtype); }
 
 std::vector<int> axes_between(int begin, int end) {
   std::vector<int> axes(std::max(end - begin, 0));

@@ -75,9 +75,16 @@ Value clamp(Value x, double low, double high);
 Value concat(const std::vector<Value>& pieces, int axis);
 Value stack(std::vector<Value> pieces, int axis);
 Value zeros(Graph& graph, DType dtype, const Dims& dims);
+Value constant_of(Graph& graph, const Tensor& tensor);
+Value real_list(Graph& graph, const std::vector<float>& values);
+// The integers `x`, unless any of `is_bad` is true. Then the run fails with `complaint`.
+Value checked(Value x, Value is_bad, const char* complaint);
+// Unless all operands are constants or follow from sizes, a device cannot run it.
+Value on_host(const std::vector<Value>& operands, TensorType type, decltype(HostFunction::compute) compute);
 int64_t fixed(Graph& graph, const Dim& size, const std::string& subject);  // As Value::constant.
 Value iota(Graph& graph, const Dim& count);
 Value size_scalar(Graph& graph, const Dim& size);  // int64.
+Value real_size(Graph& graph, const Dim& size, DType dtype = DType::F64);
 std::vector<int> axes_between(int begin, int end);
 
 }  // namespace nybble::onnx

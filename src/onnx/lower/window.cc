@@ -22,22 +22,20 @@ Windows read_windows(const Lowering& node, const Shape& default_sizes) {
   const Shape sizes = per_axis(node, "kernel_shape", default_sizes, 1);
   const Shape strides = per_axis(node, "strides", Shape(count, 1), 1);
   const Shape dilations = per_axis(node, "dilations", Shape(count, 1), 1);
-  const std::string mode = node.string("auto_pad", "NOTSET");
-  const bool is_explicit = mode == "NOTSET" || mode.empty();
-  const Shape pads = is_explicit ? per_axis(node, "pads", Shape(2 * count, 0), 0) : Shape(2 * count, 0);
-  node.ignore({"pads", "ceil_mode"});  // auto_pad overrides them.
-  Padding padding = Padding::Explicit;
-  if (mode == "SAME_UPPER") {
-    padding = Padding::SameUpper;
-  } else if (mode == "SAME_LOWER") {
-    padding = Padding::SameLower;
-  } else if (!is_explicit && mode != "VALID") {
-    fail(ErrorKind::InvalidModel, "'{}' is not a value of auto_pad", mode);
-  }
+  const Shape pads = per_axis(node, "pads", Shape(2 * count, 0), 0);
   Windows windows;
   for (size_t i = 0; i < count; ++i)
-    windows.push_back({sizes[i], strides[i], dilations[i], pads[i], pads[count + i], padding,
-                       is_explicit && node.flag("ceil_mode")});
+    windows.push_back({sizes[i], strides[i], dilations[i], pads[i], pads[count + i]});
+  return windows;
+}
+
+Windows with_auto_pad(const Lowering& node, Windows windows) {
+  const std::string mode = node.choice("auto_pad", {"NOTSET", "SAME_UPPER", "SAME_LOWER", "VALID", ""});
+  if (mode == "NOTSET" || mode.empty()) return windows;
+  const Padding padding = mode == "VALID"        ? Padding::Explicit
+                          : mode == "SAME_UPPER" ? Padding::SameUpper
+                                                 : Padding::SameLower;
+  for (WindowAxis& window : windows) window = {window.size, window.stride, window.dilation, 0, 0, padding};
   return windows;
 }
 

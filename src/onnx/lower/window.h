@@ -10,6 +10,16 @@ using Windows = std::vector<WindowAxis>;
 // An attribute with as many values as `fallback`, none below `least`.
 Shape per_axis(const Lowering& node, const char* name, Shape fallback, int64_t least);
 Windows read_windows(const Lowering& node, const Shape& default_sizes);
+// auto_pad overrides the pads, which some exporters write beside it.
+Windows with_auto_pad(const Lowering& node, Windows windows);
+
+// ---- Of convolutions.
+Windows convolution_windows(const Lowering& node, Value x, Value weights);
+int64_t groups_of(const Lowering& node);
+// Input, weights and result are channels-last.
+Value slide(Conv op, std::span<const WindowAxis> windows, Value x, Value weights,
+            NodeId zero_points = kAbsent);
+void output_with_bias(Lowering& node, Value y);
 
 inline Value channels_last(Value x) { return x.move_axis(1, x.rank() - 1); }
 inline Value channels_first(Value x) { return x.move_axis(x.rank() - 1, 1); }

@@ -40,8 +40,10 @@ TEST(ScatterScanTopK, Scan) {
   Random random(2);
   for (DType dtype : kTypes) {
     for (int axis = 0; axis < 3; ++axis) {
-      for (bool product : {false, true})
-        EXPECT_TRUE(runs_as_reference(Scan{product, axis}, {random_tensor(random, dtype, {3, 17, 301})}));
+      for (const Scanning scanning : {Scanning::Sum, Scanning::Product, Scanning::LogSumExp}) {
+        if (scanning == Scanning::LogSumExp && !is_float(dtype)) continue;
+        EXPECT_TRUE(runs_as_reference(Scan{scanning, axis}, {random_tensor(random, dtype, {3, 17, 301})}));
+      }
     }
   }
 }

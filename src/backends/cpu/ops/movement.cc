@@ -1,5 +1,6 @@
 // Copy, Concat, Append and Gather.
 #include <algorithm>
+#include <bit>
 
 #include "backends/cpu/operator.h"
 #include "backends/cpu/ops/strided_loops.h"
@@ -120,14 +121,15 @@ Kernel bind_narrow_concat(const Shape& starts, int64_t rows) {
           }};
 }
 
-// For rows of one word, which a call of memcpy each would dwarf.
+// For rows of one word or one pixel, which a call of memcpy each would dwarf.
 template <int64_t kBytes, class Index>
 void gather_words(const Call& call, int64_t outer, int64_t size, int64_t count) {
-  for_each_part(call.pool, outer, count * kBytes, [&](int64_t row, int64_t begin, int64_t end) {
+  constexpr int64_t kUnit = std::bit_ceil<uint64_t>(kBytes);  // It divides a task.
+  for_each_part(call.pool, outer, count * kUnit, [&](int64_t row, int64_t begin, int64_t end) {
     const auto* indices = call.operand<Index>(1);
     const std::byte* source = call.operands[0] + row * size * kBytes;
     std::byte* target = call.output + row * count * kBytes;
-    for (int64_t i = begin / kBytes; i < end / kBytes; ++i) {
+    for (int64_t i = begin / kUnit; i < end / kUnit; ++i) {
       const int64_t index = indices[i];
       std::memcpy(target + i * kBytes, source + (index < 0 ? index + size : index) * kBytes, kBytes);
     }
@@ -135,13 +137,16 @@ void gather_words(const Call& call, int64_t outer, int64_t size, int64_t count) 
 }
 
 template <class Index>
-void gather(const Call& call, int64_t outer, int64_t size, int64_t count, int64_t bytes) {
+void gather(const Call& call, int64_t outer, int64_t size, int64_t count, int64_t bytes,
+            const char* complaint) {
   const auto* indices = call.operand<Index>(1);
-  for (const int64_t index : std::span(indices, count)) checked_index(index, size);
+  for (const int64_t index : std::span(indices, count)) checked_index(index, size, complaint);
   if (bytes == 1) return gather_words<1, Index>(call, outer, size, count);
   if (bytes == 2) return gather_words<2, Index>(call, outer, size, count);
+  if (bytes == 3) return gather_words<3, Index>(call, outer, size, count);
   if (bytes == 4) return gather_words<4, Index>(call, outer, size, count);
   if (bytes == 8) return gather_words<8, Index>(call, outer, size, count);
+  if (bytes == 12) return gather_words<12, Index>(call, outer, size, count);
   for_each_part(call.pool, outer * count, bytes, [&](int64_t row, int64_t begin, int64_t end) {
     const int64_t index = indices[row % count];
     const int64_t source = row / count * size + (index < 0 ? index + size : index);
@@ -224,13 +229,14 @@ Binder compile_append(Compilation& context) {
 }
 
 Binder compile_gather(Compilation& context) {
-  return [axis = context.node.as<Gather>()->axis](const Step& step) -> Kernel {
+  return [axis = context.node.as<Gather>()->axis,
+          complaint = context.node.as<Gather>()->complaint](const Step& step) -> Kernel {
     const TensorRef& data = step.operands[0];
     const TensorRef& indices = step.operands[1];
-    return {"gather", [run = indices.dtype == DType::I32 ? gather<int32_t> : gather<int64_t>,
+    return {"gather", [complaint, run = indices.dtype == DType::I32 ? gather<int32_t> : gather<int64_t>,
                        outer = element_count(std::span(data.shape).first(axis)), size = data.shape[axis],
                        count = element_count(indices.shape), bytes = bytes_from(data, axis + 1)](
-                          const Call& call) { run(call, outer, size, count, bytes); }};
+                          const Call& call) { run(call, outer, size, count, bytes, complaint); }};
   };
 }
 

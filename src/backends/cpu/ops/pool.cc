@@ -139,4 +139,22 @@ Binder compile_pool(Compilation& context) {
   };
 }
 
+Binder compile_pool_arg_max(Compilation& context) {
+  return [window = context.node.as<PoolArgMax>()->window,
+          kernel = context.isa.reductions.pool_arg_max](const Step& step) {
+    const int64_t height = step.operands[0].shape[1], width = step.operands[0].shape[2];
+    const auto run =
+        [=, shape = step.output.shape, across = window[1].resolved(width),
+         down = taps_along(window[0], height, step.output.shape[1], Pooling::Max)](const Call& call) {
+          call.pool.for_each(shape[0] * shape[1], [&](int64_t row) {
+            const Taps& y = down[row % shape[1]];
+            kernel({call.operand<float>(0) + row / shape[1] * height * width, y.first * width, y.inside,
+                    window[0].dilation * width, width, across.size, across.stride, across.dilation,
+                    across.pad_before, shape[2], reinterpret_cast<int32_t*>(call.output) + row * shape[2]});
+          });
+        };
+    return Kernel{"pool_arg_max", run};
+  };
+}
+
 }  // namespace nybble::cpu

@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "backends/indices.h"
+#include "backends/log_add_exp.h"
 
 namespace nybble::cpu {
 namespace {
@@ -44,7 +45,8 @@ void combine_row(Combining combining, std::byte* row, const std::byte* update, i
 }
 
 template <class T>
-void scan(const Call& call, bool product, int64_t outer, int64_t size, int64_t inner) {
+void scan(const Call& call, Scanning scanning, int64_t outer, int64_t size, int64_t inner) {
+  const bool product = scanning == Scanning::Product;
   const int64_t blocks = ceil_div(inner, kScanColumns);
   call.pool.for_each(outer * blocks, [&](int64_t task) {
     const int64_t column = task % blocks * kScanColumns;
@@ -54,7 +56,11 @@ void scan(const Call& call, bool product, int64_t outer, int64_t size, int64_t i
     for (int64_t k = 0, at = task / blocks * size * inner + column; k < size; ++k, at += inner) {
       for (int64_t i = 0; i < width; ++i) {
         const auto next = static_cast<Wide<T>>(call.operand<T>(0)[at + i]);
-        totals[i] = product ? totals[i] * next : totals[i] + next;
+        if (std::is_floating_point_v<T> && scanning == Scanning::LogSumExp) {
+          totals[i] = k == 0 ? next : log_add_exp(totals[i], next);
+        } else {
+          totals[i] = product ? totals[i] * next : totals[i] + next;
+        }
         reinterpret_cast<T*>(call.output)[at + i] = static_cast<T>(totals[i]);
       }
     }
@@ -112,7 +118,7 @@ Binder compile_scan(Compilation& context) {
     const std::span<const int64_t> shape = step.output.shape;
     return {"scan", [run, op, outer = element_count(shape.first(op.axis)), size = shape[op.axis],
                      inner = element_count(shape.subspan(op.axis + 1))](const Call& call) {
-              run(call, op.product, outer, size, inner);
+              run(call, op.scanning, outer, size, inner);
             }};
   };
 }

@@ -114,6 +114,7 @@ void encode_gather(const Task& task, Encoder& encoder) {
                     {task.output.range.size / piece, slice_bytes / piece, indices.size(), data.shape[axis]},
                     {task.output.range, data.range, indices.range, encoder.index_check(data.shape[axis])},
                     0b1001});
+  encoder.check->complaint = std::get<Gather>(task.op).complaint;
 }
 
 }  // namespace nybble::vulkan

@@ -150,9 +150,28 @@ ElementKernel with_type(DType dtype, Visit visit) {
   }
 }
 
+// A caller's true may be any byte but 0.
+ElementKernel logical_function(Function function) {
+  using T = uint8_t;
+  switch (function) {
+    case Function::Not: return map<T, [](T a) -> T { return a == 0; }>;
+    case Function::And:
+    case Function::Mul:
+    case Function::Min: return map<T, [](T a, T b) -> T { return std::min(a, b) != 0; }>;
+    case Function::Or:
+    case Function::Add:
+    case Function::Max: return map<T, [](T a, T b) -> T { return (a | b) != 0; }>;
+    case Function::Xor:
+    case Function::Sub: return map<T, [](T a, T b) -> T { return (a == 0) != (b == 0); }>;
+    case Function::Equal: return map<T, [](T a, T b) -> T { return (a == 0) == (b == 0); }>;
+    case Function::Less: return map<T, [](T a, T b) -> T { return T{a != 0} < T{b != 0}; }>;
+    case Function::LessOrEqual: return map<T, [](T a, T b) -> T { return T{a != 0} <= T{b != 0}; }>;
+    default: return integer_function<T>(function);
+  }
+}
+
 ElementKernel find_function(Function function, DType arguments) {
-  if (arguments == DType::Bool && function == Function::Not)
-    return map<uint8_t, [](uint8_t a) -> uint8_t { return a == 0; }>;
+  if (arguments == DType::Bool) return logical_function(function);
   return with_type(arguments, [&]<class T>(T) {
     if constexpr (std::is_integral_v<T>) {
       return integer_function<T>(function);
@@ -189,6 +208,10 @@ ElementKernel find_conversion(DType from, DType to) {
   if (from == DType::U4 && to == DType::I8) return map<uint8_t, [](uint8_t a) -> int8_t { return a & 15; }>;
   if (from == DType::I4 && to == DType::I8)
     return map<uint8_t, [](uint8_t a) -> int8_t { return ((a & 15) ^ 8) - 8; }>;
+  if (from == DType::Bool)
+    return with_type(to, []<class To>(To) -> ElementKernel {
+      return map<uint8_t, [](uint8_t a) -> To { return a != 0; }>;
+    });
   return with_type(from, [&]<class From>(From) -> ElementKernel {
     if (to == DType::Bool) return map<From, [](From a) -> uint8_t { return a != 0; }>;
     return with_type(to, []<class To>(To) -> ElementKernel {

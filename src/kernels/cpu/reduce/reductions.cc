@@ -138,14 +138,19 @@ void find_positions(const float* input, int64_t rows, int64_t stride, int64_t co
 
 void softmax(const float* input, int64_t count, bool logarithm, float* output) {
   const Floats largest = splat(reduce_row<Max<float>>(input, {}, count));
+  int64_t ties =
+      0;  // For the logarithm, the maxima's ones are counted apart, or they would swamp a small rest.
   const double sum = fold<Sum<float>>(count, [&](int64_t i, int64_t part) NYBBLE_LAMBDA {
     const Floats shifted = hn::Sub(load_up_to(kF32, input + i, part), largest);
     const Floats power = exp_of_negative(shifted);
     store_up_to(logarithm ? shifted : power, output + i, part);
-    return power;
+    if (!logarithm) return power;
+    const auto is_largest = hn::And(hn::Eq(shifted, splat(0)), hn::FirstN(kF32, part));
+    ties += hn::CountTrue(kF32, is_largest);
+    return hn::IfThenZeroElse(is_largest, power);
   });
   const Floats factor = splat(logarithm ? 1 : 1 / sum);
-  const Floats shift = splat(logarithm ? -std::log(sum) : 0);
+  const Floats shift = splat(logarithm ? -std::log1p(ties - 1 + sum) : 0);
   for_each_vector(count, [&](int64_t i, int64_t part) NYBBLE_LAMBDA {
     store_up_to(hn::MulAdd(load_up_to(kF32, output + i, part), factor, shift), output + i, part);
   });
@@ -199,35 +204,64 @@ void pool(const PoolWindow& window, void* output) {
   });
 }
 
+void pool_arg_max(const WindowRow& row) {
+  constexpr Full<uint32_t> kU32;
+  const auto [plane, first, rows, row_stride, width, size, stride, dilation, pad, outputs, positions] = row;
+  const Ints steps = hn::Mul(hn::Iota(kI32, 0), hn::Set(kI32, stride));
+  for_each_vector(outputs, [&](int64_t i, int64_t part) NYBBLE_LAMBDA {
+    Floats best = splat(0);
+    Ints winner = hn::Set(kI32, -1);
+    for (int64_t start = first; start < first + rows * row_stride; start += row_stride) {
+      for (int64_t k = 0, x = i * stride - pad; k < size && x < width; ++k, x += dilation) {
+        const Ints column = hn::Add(steps, hn::Set(kI32, x));
+        const auto inside = hn::RebindMask(kI32, hn::Lt(hn::BitCast(kU32, column), hn::Set(kU32, width)));
+        const Floats value = stride == 1 && x >= 0 && x + kLanes <= width
+                                 ? load<float>(plane + start + x)
+                                 : hn::GatherIndex(kF32, plane + start, hn::IfThenElseZero(inside, column));
+        const auto stays = hn::RebindMask(kI32, hn::Or(hn::Le(value, best), hn::IsNaN(best)));
+        const auto wins = hn::AndNot(hn::AndNot(hn::IsNegative(winner), stays), inside);
+        best = hn::IfThenElse(hn::RebindMask(kF32, wins), value, best);
+        winner = hn::IfThenElse(wins, hn::Add(column, hn::Set(kI32, start)), winner);
+      }
+    }
+    store_up_to(hn::Max(winner, hn::Zero(kI32)), positions + i, part);
+  });
+}
+
 // kTaps is 0 for any number.
-template <int kTaps>
+template <int kTaps, bool kLargest = false>
 void interpolate_taps(const Interpolation& work) {
-  const auto [input, positions, weights, given_taps, tap_stride, slices, inner, output] = work;
+  const auto [input, positions, weights, given_taps, tap_stride, slices, inner, output, largest] = work;
   const int64_t taps = kTaps > 0 ? kTaps : given_taps;
+  const Floats identity = splat(kLargest ? -kInfinity : 0);
+  const auto add = [](Floats total, Floats x, Floats weight) NYBBLE_LAMBDA {
+    return kLargest ? larger(total, hn::Mul(x, weight)) : hn::MulAdd(x, weight, total);
+  };
   if (inner == 1) {
     for_each_vector(slices, [&](int64_t n, int64_t part) NYBBLE_LAMBDA {
-      Floats sum = splat(0);
+      Floats total = identity;
       for (int64_t t = n; t < taps * tap_stride; t += tap_stride) {
         const Floats x = hn::GatherIndex(kF32, input, load_up_to(kI32, positions + t, part));
-        sum = hn::MulAdd(x, load_up_to(kF32, weights + t, part), sum);
+        total = add(total, x, load_up_to(kF32, weights + t, part));
       }
-      store_up_to(sum, output + n, part);
+      store_up_to(total, output + n, part);
     });
     return;
   }
   for (int64_t n = 0; n < slices; ++n) {
     for_each_vector(inner, [&](int64_t i, int64_t part) NYBBLE_LAMBDA {
-      Floats sum = splat(0);
+      Floats total = identity;
       for (int64_t t = 0; t < taps; ++t) {
         const Floats x = load_up_to(kF32, input + positions[t * tap_stride + n] * inner + i, part);
-        sum = hn::MulAdd(x, splat(weights[t * tap_stride + n]), sum);
+        total = add(total, x, splat(weights[t * tap_stride + n]));
       }
-      store_up_to(sum, output + n * inner + i, part);
+      store_up_to(total, output + n * inner + i, part);
     });
   }
 }
 
 void interpolate(const Interpolation& work) {
+  if (work.largest) return interpolate_taps<0, true>(work);
   work.taps == 2 ? interpolate_taps<2>(work) : interpolate_taps<0>(work);
 }
 
@@ -250,6 +284,7 @@ constinit const ReductionKernels kReductions = {
     .max_pool_i8 = pool<Max, int8_t>,
     .quantize = quantize,
     .interpolate = interpolate,
+    .pool_arg_max = pool_arg_max,
 };
 
 }  // namespace nybble::cpu::NYBBLE_BUILD

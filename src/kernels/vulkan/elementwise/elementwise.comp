@@ -85,9 +85,9 @@ void locate(uint index, out uint offsets[6]) {
 float float_result(uint opcode, float a, float b) {
   if (IS(Neg)) return uintBitsToFloat(floatBitsToUint(a) ^ SIGN_BIT);
   if (IS(Abs)) return uintBitsToFloat(magnitude_bits(a));
-  if (IS(Sign)) return keep_nan(a, sign(a));
-  if (IS(Floor)) return floor(a);
-  if (IS(Ceil)) return ceil(a);
+  if (IS(Sign)) return magnitude_bits(a) == 0 || is_nan(a) ? a : with_sign_of(1.0, a);
+  if (IS(Floor)) return floor(is_normal(a) || !is_ordinary(a) ? a : with_sign_of(0.5, a));
+  if (IS(Ceil)) return ceil(is_normal(a) || !is_ordinary(a) ? a : with_sign_of(0.5, a));
   if (IS(Round)) return roundEven(a);
   if (IS(Sqrt)) return square_root(a);
   if (IS(Exp)) return exponential(a);
