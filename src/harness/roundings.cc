@@ -49,7 +49,7 @@ bool has_smaller_windows_at_edges(const Node& node) {
   const auto* pool = node.as<Pool>();
   return pool != nullptr && pool->pooling == Pooling::Average &&
          std::ranges::any_of(pool->window, [](const WindowAxis& axis) {
-           return axis != WindowAxis{axis.size, axis.stride, axis.dilation};
+           return axis.pad_before + axis.pad_after > 0 || axis.padding != Padding::Explicit || axis.ceil_mode;
          });
 }
 

@@ -20,7 +20,7 @@ struct Describer {
   }
 
   std::optional<Key> operator()(const Gather& op) const {
-    const auto& [axis] = op;
+    const auto& [axis, complaint] = op;
     return Key(axis);
   }
 

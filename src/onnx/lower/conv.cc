@@ -6,8 +6,6 @@ namespace {
 
 constexpr int64_t kMaxDepthTaps = 256;
 
-}
-
 }  // namespace
 
 Windows convolution_windows(const Lowering& node, Value x, Value weights) {
