@@ -121,8 +121,9 @@ Binder compile_conv(Compilation& context) {
       return compile_depthwise(context, product.raw, product.form, product.finisher);
     if (shape[1] > 1 && (!has_finite_weights || shape[1] == 3)) {
       const Tensor weights = context.take(kGemmWeights);
-      const float peak =
-          has_finite_weights ? 0 : product.form.kernels->winograd->peak({weights.data(), 1, 0, weights.size()});
+      const float peak = has_finite_weights
+                             ? 0
+                             : product.form.kernels->winograd->peak({weights.data(), 1, 0, weights.size()});
       has_finite_weights = std::isfinite(peak);
       allows_winograd = suits_winograd(op, weights, peak, product.raw, product.form);
     }
