@@ -28,13 +28,18 @@ endfunction()
 
 # nybble_shader(NAME SOURCE MACRO...) builds SOURCE.comp as Shader::NAME.
 function(nybble_shader name source)
+  set(vulkan vulkan1.1)
+  if(WORKGROUP_MATRIX IN_LIST ARGN)
+    set(vulkan vulkan1.3)
+  endif()
   list(TRANSFORM ARGN PREPEND -D)
   set(module ${shader_folder}/${name}.spv)
   add_custom_command(
     OUTPUT ${module}.inc
-    COMMAND ${NYBBLE_GLSLC} --target-env=vulkan1.1 -O -Werror ${ARGN} -I ${shader_folder} -I ${shader_sources}
+    COMMAND ${NYBBLE_GLSLC} --target-env=${vulkan} -O -Werror ${ARGN} -I ${shader_folder} -I ${shader_sources}
+            -I ${PROJECT_SOURCE_DIR}/src
             -MD -MF ${module}.d -MT ${module}.inc ${shader_sources}/${source}.comp -o ${module}
-    COMMAND ${NYBBLE_SPIRV_VAL} --target-env vulkan1.1 ${module}
+    COMMAND ${NYBBLE_SPIRV_VAL} --target-env ${vulkan} ${module}
     COMMAND ${CMAKE_COMMAND} -DMODULE=${module} -P ${PROJECT_SOURCE_DIR}/cmake/EmbedShader.cmake
     DEPENDS ${shader_sources}/${source}.comp ${PROJECT_SOURCE_DIR}/cmake/EmbedShader.cmake
     DEPFILE ${module}.d

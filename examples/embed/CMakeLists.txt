@@ -10,3 +10,6 @@ target_link_libraries(best_class_c PRIVATE nybble::nybble)
 add_executable(best_class_cpp best_class.cc)
 target_compile_features(best_class_cpp PRIVATE cxx_std_17)
 target_link_libraries(best_class_cpp PRIVATE nybble::nybble)
+
+add_executable(generate generate.c)
+target_link_libraries(generate PRIVATE nybble::nybble)

@@ -4,6 +4,7 @@ import importlib
 from types import ModuleType
 
 from ._native import version as __version__
+from .chat import Chat
 from .decoder import Decoder
 from .errors import (
     DeviceError,
@@ -15,18 +16,21 @@ from .errors import (
     MissingFileError,
     UnsupportedError,
 )
+from .generation import Generation
 from .metadata import Metadata
 from .quantization import LayerReport, QuantizationReport, quantize
 from .session import Device, NodeArg, NodePlacement, Session, devices
 from .tensor import Tensor
 
 __all__ = [
+    "Chat",
     "Decoder",
     "Device",
     "DeviceError",
     "Error",
     "FallbackWarning",
     "FileError",
+    "Generation",
     "InvalidArgumentError",
     "InvalidModelError",
     "LayerReport",

@@ -7,6 +7,10 @@ from pathlib import Path
 
 
 def main() -> None:
+    if sys.argv[1:2] == ["chat"]:
+        from ._chat_command import main as chat
+
+        sys.exit(chat(sys.argv[2:]))
     for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(ignored_by_python, signal.SIG_DFL)
     os.execv(Path(__file__).with_name("nybble"), ["nybble", *sys.argv[1:]])

@@ -12,6 +12,7 @@
 
 #include "backends/plan.h"
 #include "device/device.h"
+#include "device/tuner.h"
 #include "ir/target.h"
 
 namespace nybble {
@@ -52,6 +53,7 @@ struct Launch {
   std::string name;
   NodeId node = kAbsent;  // Absent for a transfer.
   Work work;
+  Choice choice;  // Empty unless the step has candidates to tune.
 };
 
 // On the device's clock, from the start of the run's work there.
@@ -78,6 +80,8 @@ class Recording {
 
   virtual const std::vector<Launch>& launches() const = 0;
   virtual int64_t scratch_bytes() const { return 0; }
+  // Between runs, moves to better kernels if they have been compiled meanwhile, or else waits for them.
+  virtual void refresh(bool /*wait*/) {}
   // The queue is of the backend's accelerator, if it has one. If `times` is not empty, it gets an entry for
   // each launch when the queue has finished; a run without it pays nothing for timing.
   virtual void enqueue(Queue& queue, const Bindings& bindings, std::span<LaunchTime> times) = 0;
@@ -99,6 +103,7 @@ class Backend {
   virtual const DeviceInfo& device() const = 0;
   // Where its tensors are, or null for host memory.
   virtual const Device* accelerator() const { return nullptr; }
+  virtual Tuner* tuner() const { return nullptr; }
   virtual MemoryRules memory_rules() const { return {}; }
   // Why the node cannot run here, or nothing if it can at any shape that fits in memory.
   virtual std::optional<std::string> refusal(const Graph& graph, NodeId node) const = 0;

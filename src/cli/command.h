@@ -42,5 +42,6 @@ Command devices_command();
 Command inspect_command();
 Command quantize_command();
 Command run_command();
+Command tune_command();
 
 }  // namespace nybble::cli

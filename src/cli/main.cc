@@ -4,6 +4,7 @@
 #include <span>
 
 #include "base/out_of_memory.h"
+#include "base/process.h"
 #include "base/signals.h"
 #include "cli/command.h"
 #include "cli/terminal.h"
@@ -49,10 +50,23 @@ void keep_model_out_of_lists(std::span<char*> words, const std::vector<Command>&
   }
 }
 
+// Tokenizers and chat templates are Python's libraries.
+[[noreturn]] void chat(std::span<char*> arguments) {
+  std::vector<std::string> words = {
+      "python3", "-c",
+      "import importlib.util, runpy, sys\n"
+      "if not importlib.util.find_spec('nybble'):\n"
+      "  sys.exit('nybble: error: chatting needs Python: pip install \"nybble[text]\"')\n"
+      "runpy.run_module('nybble', run_name='__main__')"};
+  words.insert(words.end(), arguments.begin(), arguments.end());
+  replace_process(words);
+}
+
 int dispatch(int argc, char** argv) {
+  if (argc > 1 && std::string_view(argv[1]) == "chat") chat({argv + 1, argv + argc});
   const std::vector<Command> commands = {
-      devices_command(),  inspect_command(), run_command(),
-      quantize_command(), bench_command(),   check_command(),
+      devices_command(), inspect_command(), run_command(),  quantize_command(),
+      bench_command(),   check_command(),   tune_command(),
   };
   CLI::App parser("Runs quantized ONNX models on any CPU, and on any GPU with Vulkan.", "nybble");
   parser.set_version_flag("--version", "nybble " NYBBLE_VERSION);
@@ -61,6 +75,8 @@ int dispatch(int argc, char** argv) {
     CLI::App* subparser = parser.add_subcommand(command.name, command.help);
     for (const Option& option : command.options) declare(*subparser, option);
   }
+  parser.add_subcommand("chat",
+                        "Chat with a language model; it needs the Python package's extra nybble[text]");
   keep_model_out_of_lists({argv, static_cast<size_t>(argc)}, commands);
   try {
     parser.parse(argc, argv);

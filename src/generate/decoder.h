@@ -1,55 +1,76 @@
 #pragma once
 
+#include <map>
 #include <memory>
 #include <mutex>
-#include <span>
 
-#include "onnx/model.h"
-#include "runtime/options.h"
+#include "generate/feed.h"
+#include "generate/options.h"
+#include "runtime/session.h"
 
 namespace nybble {
 
-class PositionValues;
-class Program;
-struct ProfiledLaunch;
+class Engine;
 
-struct DecoderOptions : SessionOptions {
-  int64_t max_length = 2048;  // Tokens that the cache holds.
-  bool all_logits = false;    // After each token of a step, and not only after its last.
-};
-
-// A language model that continues one sequence, with its key/value cache kept on the device.
+// A language model that continues a batch of sequences, with their state kept on the device.
+//
+// It also keeps what each sequence was fed. Whatever the state cannot undo is replayed from that: a failed
+// run, rewinding a recurrent state or a sliding window, and a fork. Any thread may use it.
 class Decoder {
  public:
   Decoder(const onnx::Model& model, const DecoderOptions& options);
   // On a backend that the caller made, in place of the one that `options` names.
-  Decoder(const onnx::Model& model, std::shared_ptr<Backend> backend, const DecoderOptions& options);
+  Decoder(onnx::Model model, std::shared_ptr<Backend> backend, DecoderOptions options);
   ~Decoder();
 
-  const Program& program() const { return *program_; }
+  const Program& program() const;
+  int64_t batch() const { return options_.batch; }
   int64_t max_length() const { return max_length_; }
   int64_t vocabulary_size() const { return vocabulary_size_; }
-  int64_t length() const;  // The tokens taken so far.
+  int64_t state_bytes() const;
+  int64_t length(int64_t sequence = 0) const;
+  std::vector<int64_t> tokens(int64_t sequence = 0) const;  // Without any that came as embeddings.
 
-  // Appends the tokens, and returns float32 logits [1,vocabulary], or [tokens,vocabulary] with
-  // `all_logits`. Bad tokens or cancelling change nothing; any other failure empties the sequence.
-  // `profile` receives every launch.
-  Tensor step(std::span<const int64_t> tokens, std::vector<ProfiledLaunch>* profile = nullptr);
+  // Gives an encoder-decoder the encoder's outputs, and empties the sequence.
+  void set_context(const Feeds& given);
+
+  // Appends to each of these sequences, and returns its float32 logits: [1,vocabulary], or
+  // [tokens,vocabulary] with `all_logits`. Feeds of one size share a pass over the weights. A failure changes
+  // nothing.
+  std::map<int64_t, Tensor> step(const std::map<int64_t, Feed>& feeds,
+                                 std::vector<ProfiledLaunch>* profile = nullptr);
+  // Appends, and leaves the computing to the next call that needs it.
+  void append(int64_t sequence, Feed feed);
+  // Chooses a token to follow each of these sequences, on the device. It is not appended.
+  std::map<int64_t, int64_t> choose(const std::map<int64_t, Draw>& draws);
   // Forgets all but the first `length` tokens.
-  void rewind(int64_t length);
+  void rewind(int64_t length, int64_t sequence = 0);
 
  private:
-  std::vector<Tensor> inputs_for(std::span<const int64_t> tokens, int64_t position) const;
+  struct Sequence {
+    std::vector<Feed> steps;
+    int64_t length = 0;
+    size_t steps_done = 0;  // Those that the state holds.
+    int64_t tokens_done = 0;
+  };
 
-  int64_t max_length_;
-  bool all_logits_;
-  int64_t vocabulary_size_ = 0;
-  std::unique_ptr<const PositionValues> position_values_;  // Null if each step is planned anew.
-  std::unique_ptr<const Program> program_;
-  std::vector<Tensor> caches_;  // By input.
+  void check_sequence(int64_t sequence) const;
+  Feed checked(int64_t sequence, Feed feed) const;
+  void reopen_inherited_device();
+  void undo_steps(int64_t sequence, size_t kept);
+  void catch_up(int64_t sequence, std::vector<ProfiledLaunch>* profile);
+  // Runs each sequence's last step. Each result is its own row of the engine's.
+  std::map<int64_t, Tensor> finish(const std::map<int64_t, const Draw*>& wanted,
+                                   std::vector<ProfiledLaunch>* profile);
+
+  onnx::Model model_;
+  DecoderOptions options_;
+  Feeds context_;
+  std::unique_ptr<Engine> engine_;
+  int64_t max_length_, vocabulary_size_;
 
   mutable std::mutex mutex_;
-  int64_t length_ = 0;
+  std::vector<Sequence> sequences_;
 };
 
 }  // namespace nybble

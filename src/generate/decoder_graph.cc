@@ -1,75 +1,13 @@
 #include "generate/decoder_graph.h"
 
 #include <algorithm>
-#include <map>
 
-#include "backends/reference/evaluate.h"
+#include "base/error.h"
 #include "ir/builder.h"
-#include "onnx/importer.h"
-#include "passes/cache.h"
 #include "passes/passes.h"
 
 namespace nybble {
 namespace {
-
-constexpr std::string_view kTokensName = "input_ids";
-
-using PastShapes = std::map<std::string, Shape>;
-
-const Dim& token_count(const Graph& graph) { return graph.dims(graph.inputs()[kTokensInput])[1]; }
-const Dim& position_of(const Graph& graph) { return graph.dims(graph.inputs()[kPositionInput])[0]; }
-
-std::span<const NodeId> pasts_of(const Graph& graph) {
-  return std::span(graph.inputs()).subspan(kPositionInput + 1);
-}
-
-// What a caller of the model would feed, in terms of the tokens and their position.
-NodeId stand_in(Graph& graph, const onnx::ValueInfo& input, const PastShapes& learned) {
-  const DType dtype = onnx::dtype_of(input.data_type);
-  const Dim count = token_count(graph);
-  const Dim position = position_of(graph);
-  if (input.name == kTokensName) return graph.inputs()[kTokensInput];
-  if (input.name == "attention_mask")
-    return expand(graph, add_scalar(graph, dtype, 1), {1, position + count});
-  if (input.name == "use_cache_branch") return with_rank(graph, add_scalar(graph, dtype, 1), 1);
-  if (input.name == "position_ids" || input.name == "cache_position") {
-    const NodeId positions =
-        apply(graph, Opcode::Add, {graph.add(Iota{count}, {}), add_sizes(graph, DType::I64, {}, {position})});
-    return with_rank(graph, cast(graph, positions, dtype), input.name == "position_ids" ? 2 : 1);
-  }
-  if (!is_float(dtype) || !input.shape || input.shape->size() != 4 || (*input.shape)[kLengthAxis].size >= 0) {
-    fail(ErrorKind::Unsupported,
-         "a decoder cannot feed input '{}': it knows input_ids, attention_mask, position_ids, and past "
-         "tensors "
-         "[batch,heads,length,size] whose length varies",
-         input.name);
-  }
-  Dims dims = {1, 0, position, 0};
-  for (const int axis : {1, 3}) {
-    const int64_t size =
-        learned.contains(input.name) ? learned.at(input.name)[axis] : (*input.shape)[axis].size;
-    dims[axis] = size >= 0 ? size : Dim({Symbol::Kind::AxisOfInput, graph.size(), axis}, input.name);
-  }
-  return graph.add(Input{input.name, {dtype, dims}}, {});
-}
-
-Graph import_with_stand_ins(const onnx::Model& model, const PastShapes& learned) {
-  const auto tokens = std::ranges::find(model.graph.inputs, kTokensName, &onnx::ValueInfo::name);
-  if (tokens == model.graph.inputs.end())
-    fail(ErrorKind::Unsupported, "{}: a decoder needs an input named '{}'", model.label, kTokensName);
-  auto make_input = [&](Graph& graph, const onnx::ValueInfo& input) {
-    if (graph.inputs().empty()) {
-      add_input(graph, tokens->name, onnx::dtype_of(tokens->data_type), {1, -1});
-      add_input(graph, "position", DType::U8, {-1, 0});
-    }
-    return stand_in(graph, input, learned);
-  };
-  try {
-    return onnx::import_model(model, evaluate_node, {.make_input = make_input});
-  } catch (const onnx::NeedsInput&) {
-    fail(ErrorKind::Unsupported, "{}: the graph's form depends on the tokens or their number", model.label);
-  }
-}
 
 // The output that is `past` followed by new rows, and so is the past of the next step.
 NodeId present_of(const Graph& graph, NodeId past) {
@@ -83,9 +21,10 @@ NodeId present_of(const Graph& graph, NodeId past) {
 }
 
 // Some files leave the heads or their size open, but the new rows have them.
-PastShapes open_shapes(const Graph& graph) {
-  PastShapes shapes;
-  for (const NodeId past : pasts_of(graph)) {
+std::map<std::string, Shape> open_shapes(const StandIns& model) {
+  const Graph& graph = model.graph;
+  std::map<std::string, Shape> shapes;
+  for (const NodeId past : model.pasts) {
     const Dims& rows = graph.dims(new_rows_of(graph, present_of(graph, past)));
     const std::string& name = graph[past].as<Input>()->name;
     if (!rows[1].known() || !rows[3].known())
@@ -96,21 +35,22 @@ PastShapes open_shapes(const Graph& graph) {
   return shapes;
 }
 
-NodeId logits_of(Graph& graph, bool all_logits) {
+NodeId logits_of(StandIns& model, bool all_logits) {
+  Graph& graph = model.graph;
   const auto named = std::ranges::find(graph.outputs(), "logits", &GraphOutput::name);
   const auto [name, id] = named == graph.outputs().end() ? graph.outputs()[0] : *named;
   graph.set_origin(graph[id].origin);
-  const NodeId logits = graph.rank(id) == 2 ? with_rank(graph, id, 3) : id;
+  const NodeId logits = graph.rank(id) == 2 && model.sequences() == 1 ? with_rank(graph, id, 3) : id;
   const Dims& dims = graph.dims(logits);
-  if (dims.size() != 3 || dims[0] != 1 || !dims[2].known() || !is_float(graph.dtype(id)))
+  if (dims.size() != 3 || dims[0] != model.sequences() || !dims[2].known() || !is_float(graph.dtype(id)))
     fail(ErrorKind::Unsupported, "output '{}' is {}, which cannot be logits", name,
          to_string(graph[id].type));
-  if (all_logits && dims[1] != token_count(graph))
+  if (all_logits && dims[1] != model.tokens())
     fail(ErrorKind::Unsupported, "output '{}' does not have logits for every token", name);
   return cast(graph, logits, DType::F32);
 }
 
-// Computes only the last row of [1,rows,columns], from as far back as rows are independent.
+// Computes only the last row of [B,rows,columns], from as far back as rows are independent.
 NodeId last_row(Graph& graph, NodeId id, int depth_left = 8) {
   const Node& node = graph[id];
   if (node.type.dims[1] == 1) return id;
@@ -131,23 +71,90 @@ NodeId last_row(Graph& graph, NodeId id, int depth_left = 8) {
   return graph.add(node.op, operands);
 }
 
+// Whether the node gives a token something of the others in its run, as a dynamic quantizer's range does.
+bool mixes_tokens(const Graph& graph, const Node& node) {
+  auto has_tokens = [&](NodeId id, int begin, int end) {
+    return std::any_of(graph.dims(id).begin() + begin, graph.dims(id).begin() + end,
+                       [&](const Dim& size) { return follows_input(size, graph.inputs()[kTokensInput], 1); });
+  };
+  if (node.stage != Stage::Run || node.operands.empty()) return false;
+  const NodeId x = node.operands[0];
+  const int rank = graph.rank(x);
+  if (const auto* op = node.as<Reduce>()) return has_tokens(x, op->begin, op->end);
+  if (const auto* op = node.as<Scan>()) return has_tokens(x, op->axis, op->axis + 1);
+  if (node.as<Softmax>() || node.as<Norm>() || node.as<TopK>() || node.as<MatMul>())
+    return has_tokens(x, rank - 1, rank);
+  const bool sees_all = node.as<DynamicLevels>() || node.as<HostFunction>() || node.as<Control>() ||
+                        node.as<Pool>() || node.as<Fourier>() || node.as<GroupNorm>();
+  return sees_all && std::ranges::any_of(node.operands, [&](NodeId id) {
+           return id != kAbsent && has_tokens(id, 0, graph.rank(id));
+         });
+}
+
+NodeId output_named(const Graph& graph, const std::string& name) {
+  return std::ranges::find(graph.outputs(), name, &GraphOutput::name)->node;
+}
+
+void keep_state_in_place(DecoderGraph& decoder, const DecoderOptions& options) {
+  Graph& graph = decoder.graph;
+  bool is_causal = true;
+  for (const NodeId id : graph.live_nodes()) {
+    decoder.mixes_tokens |= mixes_tokens(graph, graph[id]);
+    if (const auto* attention = graph[id].as<Attention>()) is_causal &= attention->right_window == 0;
+  }
+  CacheOptions cache{decoder.position, options.cache_type};
+  if (is_causal && !decoder.mixes_tokens) cache.slides_past = options.max_length.value_or(kUsualLength);
+  const bool is_wide =
+      std::ranges::all_of(decoder.pasts, [&](NodeId past) { return graph.dtype(past) == DType::F32; });
+  if (!cache.dtype && is_wide && options.precision == Precision::Fast) cache.dtype = DType::F16;
+  decoder.caches = keep_caches_in_place(graph, decoder.pasts, cache);
+}
+
+void add_sampling(DecoderGraph& decoder, bool all_logits) {
+  Graph& graph = decoder.graph;
+  std::vector<GraphOutput> outputs = graph.outputs();
+  NodeId& logits = outputs[kLogitsOutput].node;
+  if (!all_logits) logits = last_row(graph, logits);
+  graph.set_origin(-1);
+  decoder.settings = add_input(graph, "settings", DType::F32, {-1, kSampleFields});
+  const Dim rows = graph.dims(decoder.settings)[0];
+  const Dim words({Symbol::Kind::AxisOfInput, graph.size(), 1}, "words");
+  decoder.penalised = graph.add(Input{"penalised", {DType::U32, {rows, words}}}, {});
+  const Dims dims = graph.dims(logits);
+  const NodeId last =
+      reshape(graph, slice(graph, slice(graph, logits, 0, 0, rows), 1, dims[1] - 1, 1), {rows, dims[2]});
+  outputs.insert(outputs.begin() + kChoiceOutput,
+                 {"choice", graph.add(Sample{}, {last, decoder.settings, decoder.penalised})});
+  graph.set_outputs(outputs);
+}
+
 }  // namespace
 
-Graph import_decoder(const onnx::Model& model, int64_t capacity, bool all_logits) {
-  Graph graph = import_with_stand_ins(model, {});
+bool follows_input(const Dim& size, NodeId input, int64_t axis) {
+  return std::ranges::any_of(
+      size.symbols(), [&](const Symbol& symbol) { return symbol.node == input && symbol.index == axis; });
+}
+
+DecoderGraph import_decoder(const onnx::Model& model, const DecoderOptions& options, const Target& target,
+                            const GuessNumbers& wrong_guesses) {
+  StandInOptions assumed{.has_batches = options.batch > 1, .wrong_guesses = wrong_guesses};
+  DecoderGraph decoder{import_with_stand_ins(model, assumed)};
+  Graph& graph = decoder.graph;
   try {
-    if (pasts_of(graph).empty())
+    if (decoder.pasts.empty() && decoder.states.empty())
       fail(ErrorKind::Unsupported, "a decoder needs past and present tensors, and this model has none");
-    if (const PastShapes shapes = open_shapes(graph); !shapes.empty())
-      graph = import_with_stand_ins(model, shapes);
-    graph.set_outputs({{"logits", logits_of(graph, all_logits)}});
-    optimize(graph);
-    keep_caches_in_place(graph, pasts_of(graph), position_of(graph), capacity);
-    if (!all_logits) graph.set_outputs({{"logits", last_row(graph, graph.outputs()[0].node)}});
+    assumed.learned = open_shapes(decoder);
+    if (!assumed.learned.empty()) decoder = {import_with_stand_ins(model, assumed)};
+    std::vector<GraphOutput> outputs = {{"logits", logits_of(decoder, options.all_logits)}};
+    for (const auto& [state, name] : decoder.states) outputs.push_back({name, output_named(graph, name)});
+    graph.set_outputs(outputs);
+    fuse(graph, target, ShapeWork::OnHost);
+    keep_state_in_place(decoder, options);
+    add_sampling(decoder, options.all_logits);
   } catch (const Error& error) {
     throw error.within(model.label);
   }
-  return graph;
+  return decoder;
 }
 
 }  // namespace nybble

@@ -1,21 +1,31 @@
 // Turns a model with past and present tensors into a graph that keeps them in place.
 #pragma once
 
-#include "ir/graph.h"
-#include "onnx/model.h"
+#include "generate/options.h"
+#include "generate/stand_ins.h"
+#include "ir/target.h"
+#include "passes/cache.h"
 
 namespace nybble {
 
-// The first inputs of a decoder's graph. Those that stood for the past follow, and nothing reads them.
-enum DecoderInput : uint8_t {
-  kTokensInput,    // [1,tokens]
-  kPositionInput,  // Only its shape counts.
+enum DecoderOutput : uint8_t {
+  kLogitsOutput,  // Float32 [B,tokens,vocabulary] with `all_logits`, else of the last token.
+  kChoiceOutput,  // Of the Sample. It is empty, and costs nothing, if its settings are.
+  kFirstStateOutput,
 };
 
-// For a step that follows `position` tokens.
-inline Tensor position_tensor(int64_t position) { return {DType::U8, {position, 0}}; }
+// Nothing reads the inputs that stood for the pasts.
+struct DecoderGraph : StandIns {
+  std::vector<Cache> caches;
+  NodeId settings = kAbsent, penalised = kAbsent;  // The inputs of the Sample.
+  bool mixes_tokens = false;                       // Other than by attention and by its states.
+};
 
-// The one output is float32 logits: [1,tokens,vocabulary] with `all_logits`, else those of the last token.
-Graph import_decoder(const onnx::Model& model, int64_t capacity, bool all_logits);
+// It is fused for the target, but its storage is not chosen yet.
+DecoderGraph import_decoder(const onnx::Model& model, const DecoderOptions& options, const Target& target,
+                            const GuessNumbers& wrong_guesses);
+
+// Whether a size changes with that input's size along `axis`, or with its count.
+bool follows_input(const Dim& size, NodeId input, int64_t axis);
 
 }  // namespace nybble

@@ -5,6 +5,8 @@
 #include <optional>
 #include <string_view>
 
+#include "ir/floats.h"
+
 namespace nybble {
 
 // There are B sequences, H query heads, G key heads, S queries and T keys. Head h uses key head h / (H/G).
@@ -18,6 +20,14 @@ enum AttentionOperand : uint8_t {
   kAttentionSinks,  // Optional [H]: the score of one more key, which every query sees and whose value is 0.
   kAttentionOperandCount,
 };
+
+// Keys and values have one type, which may be narrower than the queries'. If it is int8, a row has levels,
+// a multiple of four of them, and then their float32 scale. The bias and the sinks are never 16-bit.
+constexpr int64_t kRowScaleBytes = 4;
+template <class Size>
+Size values_in_row(DType dtype, const Size& size) {
+  return dtype == DType::I8 ? size - kRowScaleBytes : size;
+}
 
 // A span says where a sequence's queries lie among its keys, and how many of each are not padding.
 enum SpanField : uint8_t {
@@ -51,6 +61,7 @@ struct Attention {
   // For attention that a file spells out, where masking is only arithmetic. The mask and the bias then hide
   // nothing: where the mask is false, this takes the place of cap(...).
   std::optional<float> fill;
+  FloatTypes floats;
 };
 
 // There are B sequences of T tokens, and H heads that each keep a state of D rows and E columns. Queries and
@@ -80,6 +91,28 @@ struct LinearAttention {
 
   float scale = 1;
   int64_t snapshots = 1;
+};
+
+enum SampleField : uint8_t {
+  kSampleTemperature,
+  kSampleTopK,  // 0 keeps all.
+  kSampleTopP,
+  kSampleMinP,
+  kSamplePenalty,
+  kSampleDraw,  // At least 0, and below 1.
+  kSampleFields,
+};
+
+// Chooses a token for each row of float32 logits [B,V], as int32 [B]. The other operands are float32
+// settings [B,kSampleFields], and uint32 [B,W] with a bit for each token that is penalised. W may be 0.
+//
+// The penalty divides a positive logit and multiplies a negative one. At a temperature of 0 the first of the
+// largest is then chosen. Else each has a weight of exp((logit - largest) / temperature). The top k are kept,
+// of those the fewest that hold top p of their sum, and of those the ones of at least min p; equal weights
+// stay together. The choice is the first at which the running sum passes the draw's share of the total.
+// It is -1 if a logit is NaN or the largest is infinite.
+struct Sample {
+  static constexpr std::string_view kName = "Sample";
 };
 
 }  // namespace nybble

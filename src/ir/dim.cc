@@ -91,7 +91,7 @@ Dim::Dim(Symbol symbol, std::string name) {
   atom->name = std::move(name);
   atom->hash = mix(mix(static_cast<uint64_t>(symbol.kind), symbol.node), symbol.index);
   atom->bounds =
-      symbol.kind == Symbol::Kind::AxisOfInput ? Bounds{0, kLargestAxis} : Bounds{-0x1p63L, 0x1p63L};
+      symbol.kind != Symbol::Kind::ElementOfNode ? Bounds{0, kLargestAxis} : Bounds{-0x1p63L, 0x1p63L};
   *this = Dim(0, {Term{1, {atom}}});
 }
 

@@ -14,7 +14,8 @@ namespace nybble {
 
 // A number that becomes known when the model's inputs are.
 struct Symbol {
-  enum class Kind { AxisOfInput, ElementOfNode };
+  // A count is the one element of an input, which is never negative.
+  enum class Kind { AxisOfInput, CountOfInput, ElementOfNode };
   Kind kind;
   int32_t node;
   int64_t index;

@@ -6,7 +6,7 @@
 #include <optional>
 #include <string_view>
 
-#include "base/dtype.h"
+#include "ir/floats.h"
 #include "ir/window.h"
 
 namespace nybble {
@@ -15,11 +15,12 @@ namespace nybble {
 enum GemmOperand : uint8_t {
   kGemmInput,
   kGemmWeights,
-  kGemmScale,        // Optional constant float32 [N]; only with integer operands.
+  kGemmScale,        // Optional constant float32 [N].
   kGemmBias,         // Optional constant float32 [N].
-  kGemmResidual,     // Optional, shaped as the output: float32, or 8-bit with Epilogue::residual.
+  kGemmResidual,     // Optional, shaped as the output: floats, or 8-bit with Epilogue::residual.
   kGemmZeroPoints,   // Of the weights; optional constant. See each operator.
   kGemmGroupScales,  // QuantizedMatMul only.
+  kGemmInputLevels,  // Optional, for an integer MatMul: the DynamicLevels of its input.
   kGemmOperandCount,
 };
 
@@ -51,9 +52,12 @@ struct Epilogue {
   std::optional<Quantization> output;
 };
 
-// Conv and MatMul are float if input and weights are float32, and integer if each is uint8 or
-// int8. An integer product sums (input - input_zero_point) * (weight - zero_points[n]) exactly in
-// int32, with zero_points int32 [N]. Weights need not be constant. Other types have no epilogue.
+// Conv and MatMul are integer if input and weights are each uint8 or int8. They then sum
+// (input - input_zero_point) * (weight - zero_points[n]) exactly in int32, with zero_points int32 [N].
+// Input levels give the input's zero point in its place, and another factor of the scale.
+//
+// They are float if the input is float32, float16 or bfloat16. The weights may then be of any of those
+// types, or 8-bit with zero points as above. Weights need not be constant. Other types have no epilogue.
 
 // Channels-last: input [B,H,W,C], weights [N,KH,KW,C/groups], output [B,OH,OW,N].
 // Padding adds nothing to the sum, which is to say that it holds the zero point.
@@ -63,6 +67,7 @@ struct Conv {
   int64_t groups = 1;
   int32_t input_zero_point = 0;
   Epilogue epilogue;
+  FloatTypes floats;
 };
 
 // Input [...,M,K] by weights [...,K,N], or [...,N,K] if transposed. The weights have rank 2, or the
@@ -72,9 +77,10 @@ struct MatMul {
   bool transposed_weights = false;
   int32_t input_zero_point = 0;
   Epilogue epilogue;
+  FloatTypes floats;
 };
 
-// Float32 input [...,K] by weights quantized in groups along K. With G = ceil(K / group_size), the
+// Float input [...,K] by weights quantized in groups along K. With G = ceil(K / group_size), the
 // constant operands are: weights, uint8 [N, G, group_size*bits/8], low bits first; group scales,
 // float32 [N,G]; zero points, uint8 or float32 [N,G], or 2^(bits-1) if absent. Values past K in the
 // last group are arbitrary and must be ignored.
@@ -84,6 +90,32 @@ struct QuantizedMatMul {
   int64_t group_size = 32;        // A power of two, 16 or more.
   bool allow_int8_input = false;  // The file lets the input be quantized to int8 in blocks.
   Epilogue epilogue;
+  FloatTypes floats;
+};
+
+enum RoutedOperand : uint8_t {
+  kRoutedInput,       // Float32 [R,K].
+  kRoutedExperts,     // Int32 [R], each from 0 to E - 1.
+  kRoutedWeights,     // Constant, as are the next two.
+  kRoutedScales,      // Only with `bits`.
+  kRoutedZeroPoints,  // Likewise, and optional; uint8.
+  kRoutedOperandCount,
+};
+
+// Multiplies each row by the weights of its own expert, and reads no others. The output is float32 [R,N].
+// Weights are floats [E,N,K]. With `bits` they are as QuantizedMatMul's, behind an axis of E.
+struct RoutedMatMul {
+  static constexpr std::string_view kName = "RoutedMatMul";
+  int bits = 0;
+  int64_t group_size = 0;
+  bool allow_int8_input = false;
+};
+
+// The float32 vector {scale, zero point} with which DynamicQuantizeLinear makes uint8 of a float32 tensor.
+struct DynamicLevels {
+  static constexpr std::string_view kName = "DynamicLevels";
+
+  bool operator==(const DynamicLevels&) const = default;
 };
 
 }  // namespace nybble

@@ -20,7 +20,7 @@ constexpr int32_t kLongestChain = 32;
 Stage stage_of(const Graph& graph, const Node& node) {
   // The host evaluator is too slow for products, so they go to a backend whatever their operands.
   if (node.as<Input>() || node.as<Attention>() || epilogue_of(node.op) != nullptr) return Stage::Run;
-  if (node.as<Fourier>()) return Stage::Run;
+  if (node.as<Fourier>() || node.as<RoutedMatMul>()) return Stage::Run;
   if (node.as<HostFunction>() && node.as<HostFunction>()->is_random) return Stage::Run;
   if (node.as<Control>() || node.as<Append>()) return Stage::Run;
   if (node.as<Reshape>() && node.as<Reshape>()->each_run) return Stage::Run;
@@ -235,6 +235,12 @@ Dim Graph::element_as_dim(NodeId id, int64_t index) {
   return {element_symbols_.back(), "?"};
 }
 
+Dim Graph::count_as_dim(NodeId input) {
+  element_symbols_.push_back({Symbol::Kind::CountOfInput, input, 0});
+  nodes_[input].pinned = true;
+  return {element_symbols_.back(), (*this)[input].as<Input>()->name};
+}
+
 void Graph::replace(NodeId old, NodeId replacement) {
   if (old == replacement) return;
   const std::vector<int32_t> slots = std::exchange(nodes_[old].user_slots, {});
@@ -267,7 +273,8 @@ void Graph::remove_if_unused(NodeId id, NodeId successor) {
       continue;
     slot.removed = true;
     slot.value.reset();
-    if (current == id || slot.node.stage == Stage::Run) slot.successor = successor;
+    if (slot.successor == kAbsent && (current == id || slot.node.stage == Stage::Run))
+      slot.successor = successor;
     for (int32_t i = 0; i < std::ssize(slot.node.operands); ++i) {
       if (slot.node.operands[i] == kAbsent) continue;
       remove_use(current, i);

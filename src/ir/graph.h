@@ -107,6 +107,7 @@ class Graph {
                                 const std::function<bool(NodeId)>& stop = {}) const;
   std::vector<NodeId> live_nodes() const;  // Operands first.
   bool has_one_use(NodeId id) const { return nodes_[id].node.users.size() == 1 && !nodes_[id].pinned; }
+  bool is_pinned(NodeId id) const { return nodes_[id].pinned; }  // An output, or the source of a size.
   bool is_output(NodeId id) const { return !nodes_[id].output_numbers.empty(); }
   const std::vector<int32_t>& output_numbers(NodeId id) const { return nodes_[id].output_numbers; }
   bool is_removed(NodeId id) const { return nodes_[id].removed; }
@@ -121,11 +122,14 @@ class Graph {
   void set_origin(int32_t origin) { current_origin_ = origin; }  // For what is added next.
   void require(Condition::Kind kind, const Dim& a, const Dim& b, const char* subject);
   Dim element_as_dim(NodeId id, int64_t index);
+  Dim count_as_dim(NodeId input);
 
   // ---- Rewriting.
   // Redirects every use of `old`, and removes the nodes that this leaves unused.
   void replace(NodeId old, NodeId replacement);
   void remove_unused(NodeId from = 0);
+  // For a node whose users are about to move to one of another type.
+  void note_successor(NodeId old, NodeId successor) { nodes_[old].successor = successor; }
   // Puts these in place of all outputs, and removes the nodes that this leaves unused.
   void set_outputs(const std::vector<GraphOutput>& outputs);
 
@@ -136,7 +140,7 @@ class Graph {
     int32_t chain = 0;            // The longest line of constants that computing it takes.
     mutable NodeId successor = kAbsent;
     std::vector<int32_t> output_numbers;
-    bool pinned = false;  // An output, or the source of a size.
+    bool pinned = false;
     bool removed = false;
     // These make adding and removing a use take constant time, however many users a node has.
     std::vector<int32_t> user_slots;  // For each of node.users, the operand slot that reads this node.

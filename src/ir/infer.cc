@@ -51,11 +51,14 @@ class Inference {
     expect(0, type(0).dtype, 4);
     const Dims& rows = type(0).dims;
     expect_counts(1);
+    const bool converts = op.in_place && type(0).dtype == DType::F32;
+    const DType dtype = converts ? type(2).dtype : type(0).dtype;
+    const Dim width = converts && dtype == DType::I8 ? rows[3] + kRowScaleBytes : rows[3];
     if (has(2)) {
-      expect(2, type(0).dtype, 4);
-      same_dims(2, {rows[0], rows[1], type(2).dims[2], rows[3]});
+      expect(2, dtype, 4);
+      same_dims(2, {rows[0], rows[1], type(2).dims[2], width});
     }
-    return {type(0).dtype, {rows[0], rows[1], op.length, rows[3]}};
+    return {dtype, {rows[0], rows[1], op.length, width}};
   }
 
   TensorType operator()(const Scatter&) const {
@@ -169,7 +172,7 @@ class Inference {
 
   TensorType operator()(const QuantizedMatMul& op) const {
     TensorType result = type(0);
-    expect(kGemmInput, DType::F32, result.rank());
+    expect_floats(kGemmInput, DType::F32, result.rank());
     expect(kGemmWeights, DType::U8, 3);
     expect(kGemmGroupScales, DType::F32, 2);
     const Dims& weights = type(kGemmWeights).dims;
@@ -182,11 +185,45 @@ class Inference {
     return finish_product(std::move(result), op.epilogue);
   }
 
+  TensorType operator()(const RoutedMatMul& op) const {
+    expect(kRoutedInput, DType::F32, 2);
+    expect_counts(kRoutedExperts);
+    const Dim& depth = type(kRoutedInput).dims[1];
+    const Dims& weights = type(kRoutedWeights).dims;
+    if (op.bits == 0) {
+      expect_floats(kRoutedWeights, DType::F32, 3);
+      equal(depth, weights[2], "the inner sizes of the product");
+    } else {
+      expect(kRoutedWeights, DType::U8, 4);
+      expect(kRoutedScales, DType::F32, 3);
+      const Dims groups = {weights[0], weights[1], floor_div(depth + op.group_size - 1, op.group_size)};
+      same_dims(kRoutedWeights, {groups[0], groups[1], groups[2], op.group_size * op.bits / 8});
+      same_dims(kRoutedScales, groups);
+      same_dims(kRoutedZeroPoints, groups);
+    }
+    return {DType::F32, {type(kRoutedInput).dims[0], weights[1]}};
+  }
+
+  TensorType operator()(const DynamicLevels&) const {
+    expect(0, DType::F32, type(0).rank());
+    return {DType::F32, {2}};
+  }
+
+  TensorType operator()(const Sample&) const {
+    expect(0, DType::F32, 2);
+    expect(1, DType::F32, 2);
+    expect(2, DType::U32, 2);
+    const Dim& rows = type(0).dims[0];
+    same_dims(1, {rows, int64_t{kSampleFields}});
+    same_dims(2, {rows, type(2).dims[1]});
+    return {DType::I32, {rows}};
+  }
+
   TensorType operator()(const Softmax&) const { return type(0); }
 
   TensorType operator()(const Norm&) const {
     for (size_t i : {1, 2}) {
-      if (has(i)) expect(i, type(0).dtype, 1);
+      if (has(i)) expect(i, widened(type(0).dtype), 1);
       same_dims(i, {type(0).dims.back()});
     }
     return type(0);
@@ -205,12 +242,14 @@ class Inference {
   }
 
   TensorType operator()(const Attention&) const {
-    const DType dtype = type(kAttentionQ).dtype;
-    for (const size_t slot : {kAttentionQ, kAttentionK, kAttentionV}) expect(slot, dtype, 4);
+    const DType dtype = widened(type(kAttentionQ).dtype), cached = type(kAttentionK).dtype;
+    expect_floats(kAttentionQ, dtype, 4);
+    if (cached != DType::I8) expect_floats(kAttentionK, dtype, 4);
+    expect(kAttentionV, cached, 4);
     const Dims& q = type(kAttentionQ).dims;
     const Dims& k = type(kAttentionK).dims;
     const Dims& v = type(kAttentionV).dims;
-    same_dims(kAttentionK, {q[0], v[1], v[2], q[3]});
+    same_dims(kAttentionK, {q[0], v[1], v[2], cached == DType::I8 ? q[3] + kRowScaleBytes : q[3]});
     equal(q[0], v[0], "the batch sizes of queries and values");
     equal(q[1], floor_div(q[1], k[1]) * k[1], "the query heads and a multiple of the key heads");
     const Dims scores = {q[0], q[1], q[2], k[2]};
@@ -225,7 +264,7 @@ class Inference {
     same_dims(kAttentionSpans, {q[0], int64_t{kSpanFields}});
     if (has(kAttentionSinks)) expect(kAttentionSinks, dtype, 1);
     same_dims(kAttentionSinks, {q[1]});
-    return {dtype, {q[0], q[2], q[1], v[3]}};
+    return {type(kAttentionQ).dtype, {q[0], q[2], q[1], values_in_row(cached, v[3])}};
   }
 
   TensorType operator()(const LinearAttention& op) const {
@@ -270,6 +309,11 @@ class Inference {
     if (type(slot).dtype == dtype && type(slot).rank() == rank) return;
     fail(ErrorKind::InvalidModel, "an operand is {}, but must be {} of rank {}", to_string(type(slot)),
          name_of(dtype), rank);
+  }
+
+  // They may be stored narrower than `dtype`.
+  void expect_floats(size_t slot, DType dtype, int rank) const {
+    expect(slot, widened(type(slot).dtype) == dtype ? type(slot).dtype : dtype, rank);
   }
 
   void expect_levels(size_t slot) const {
@@ -328,10 +372,12 @@ class Inference {
     return result;
   }
 
-  // That of the input, but for the sign of 8-bit types.
+  // As given, if that goes with the input's.
   DType weight_type() const {
     const DType input = type(kGemmInput).dtype, weights = type(kGemmWeights).dtype;
-    return is_8bit(input) && is_8bit(weights) ? weights : input;
+    if (is_8bit(input)) return is_8bit(weights) ? weights : input;
+    return widened(input) == DType::F32 && (is_8bit(weights) || widened(weights) == DType::F32) ? weights
+                                                                                                : input;
   }
 
   TensorType finish_product(TensorType result, const Epilogue& epilogue) const {
@@ -355,6 +401,7 @@ class Inference {
 
 TensorType infer_type(Graph& graph, const Op& op, std::span<const NodeId> operands) {
   TensorType type = std::visit(Inference(graph, operands), op);
+  if (const FloatTypes* floats = floats_of(op)) type.dtype = floats->result.value_or(type.dtype);
   check_rank(type.rank());
   Shape least;
   for (const Dim& dim : type.dims) least.push_back(dim.known().value_or(1));

@@ -1,5 +1,5 @@
 // Lowerings compute 16-bit floats in float32 and cast the result back. Unlike a file's own Cast, that
-// one may be skipped where the next operator would only widen the value again.
+// one may be skipped, as long as every reader of the tensor then sees the same value.
 #pragma once
 
 #include "ir/graph.h"
@@ -7,8 +7,6 @@
 namespace nybble {
 
 constexpr int64_t kOptionalRounding = 1;  // As the `integer` of a Cast instruction.
-
-inline bool is_half(DType dtype) { return dtype == DType::F16 || dtype == DType::BF16; }
 
 inline NodeId narrow(Graph& graph, NodeId x, DType half) {
   return graph.add(Elementwise{{{Opcode::Load, DType::F32}, {Opcode::Cast, half, {}, kOptionalRounding}}},

@@ -17,6 +17,17 @@ const Epilogue* epilogue_of(const Op& op) {
 
 Epilogue* epilogue_of(Op& op) { return const_cast<Epilogue*>(epilogue_of(std::as_const(op))); }
 
+const FloatTypes* floats_of(const Op& op) {
+  return std::visit(
+      [](const auto& alternative) -> const FloatTypes* {
+        if constexpr (requires { alternative.floats; }) return &alternative.floats;
+        return nullptr;
+      },
+      op);
+}
+
+FloatTypes* floats_of(Op& op) { return const_cast<FloatTypes*>(floats_of(std::as_const(op))); }
+
 const Conversions* conversions_of(const Op& op) {
   if (const auto* pool = std::get_if<Pool>(&op); pool != nullptr && pool->pooling != Pooling::Max)
     return &pool->conversions;

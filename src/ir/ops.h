@@ -109,7 +109,7 @@ struct Gather {
 // Sequence b of the output [B,G,length,D] holds kept[b] old rows, the new ones, and then zeros. With
 // `in_place` the old rows are an input of `length` rows, which is also the output: only the new rows
 // are written. Rows that do not fit are dropped, old ones that are missing are zeros, and a
-// negative count is 0.
+// negative count is 0. In place, float32 rows are converted to the cache's type, as Attention reads it.
 struct Append {
   static constexpr std::string_view kName = "Append";
   Dim length;
@@ -155,6 +155,7 @@ struct Reduce {
   int begin = 0;
   int end = 0;
   Conversions conversions;  // Only of Sum, Mean, Max and Min.
+  FloatTypes floats;
 
   bool operator==(const Reduce&) const = default;
 };
@@ -180,6 +181,8 @@ struct TopK {
   bool operator==(const TopK&) const = default;
 };
 
+class Graph;
+
 // An operator too rare or too irregular for kernels of its own, such as NonZero. It can run only
 // where tensors are in host memory.
 struct HostFunction {
@@ -187,8 +190,10 @@ struct HostFunction {
   TensorType type;
   std::function<void(std::span<const Tensor> operands, Tensor& output)> compute;
   bool is_random = false;  // Then it is never folded.
-  std::optional<Key>
-      key;  // Tells the function from all others, so that a constant result need not be hashed.
+  // Tells the function from all others, so that a constant result need not be hashed.
+  std::optional<Key> key;
+  // If set, it adds other operators that give the same from the first operand, for a device to run.
+  std::function<int32_t(Graph& graph, int32_t operand)> spell_out;
 };
 
 struct Routine;  // ir/routine.h
@@ -217,6 +222,7 @@ struct Pool {
   Pooling pooling = Pooling::Max;
   Window window;
   Conversions conversions;  // Only of an average.
+  FloatTypes floats;
 };
 
 // ---- Composites. A backend may refuse one, and is then offered its decomposition.
@@ -246,6 +252,7 @@ struct Norm {
   static constexpr std::string_view kName = "Norm";
   Normalization normalization = Normalization::Layer;
   float epsilon = 1e-5F;
+  FloatTypes floats;
 
   bool operator==(const Norm&) const = default;
 };
@@ -293,13 +300,18 @@ struct QuantizeLinear : QuantizationLayout {
 using Op = std::variant<Input, Constant, ShapeValue, Iota, Reshape, Copy, Concat, Gather, Elementwise, Reduce,
                         Pool, Conv, MatMul, QuantizedMatMul, Softmax, Norm, Attention, DequantizeLinear,
                         QuantizeLinear, Scatter, Scan, TopK, HostFunction, Append, GroupNorm, BatchNorm,
-                        Control, ControlResult, Interpolate, LinearAttention, PoolArgMax, RoiAlign, Fourier>;
+                        Control, ControlResult, Interpolate, LinearAttention, PoolArgMax, RoiAlign, Fourier,
+                        RoutedMatMul, DynamicLevels, Sample>;
 
 std::string_view name_of(const Op& op);
 
 // Null unless `op` is a Conv, a MatMul or a QuantizedMatMul.
 const Epilogue* epilogue_of(const Op& op);
 Epilogue* epilogue_of(Op& op);
+
+// Null unless `op` has them.
+const FloatTypes* floats_of(const Op& op);
+FloatTypes* floats_of(Op& op);
 
 // Null unless `op` is a Reduce or a Pool that may have them.
 const Conversions* conversions_of(const Op& op);

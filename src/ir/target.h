@@ -11,8 +11,10 @@ namespace nybble {
 // What the passes know of the backend that a graph is meant for.
 struct Target {
   int64_t largest_tensor = std::numeric_limits<int64_t>::max();  // In bytes.
-  // Whether it runs the node. Without this, all that follows from sizes alone is left to the host.
+  // Whether it runs the node. Without this, it is taken to run only what every backend does.
   std::function<bool(const Graph&, NodeId)> accepts;
+  // The type to which it rounds the float operands of a product or of attention. It can store any tensor so.
+  std::function<DType(const Graph&, NodeId)> operand_type;
 };
 
 }  // namespace nybble

@@ -60,6 +60,11 @@ Work work_of(const Op& op, std::span<const SizedType> operands, const SizedType&
     work.flops = 2 * outputs * (is_conv ? weights[1] * weights[2] * weights[3] : operands[0].shape.back());
     const auto* quantized = std::get_if<QuantizedMatMul>(&op);
     work.integer = quantized != nullptr ? quantized->allow_int8_input : is_8bit(operands[0].dtype);
+  } else if (std::holds_alternative<RoutedMatMul>(op)) {
+    const int64_t experts = operands[kRoutedWeights].shape[0];
+    work.flops = 2 * outputs * operands[kRoutedInput].shape[1];
+    work.bytes -=
+        bytes_of(operands[kRoutedWeights]) / experts * std::max<int64_t>(experts - output.shape[0], 0);
   } else if (const auto* attention = std::get_if<Attention>(&op)) {
     const int64_t window = attention->left_window + 1 + attention->right_window;
     work.flops = 2 * (element_count(operands[0].shape) + outputs) * std::min(operands[1].shape[2], window);

@@ -270,7 +270,7 @@ const Lowerings& lowerings() {
                      add_trigonometric_lowerings, add_conv_transpose_lowerings,
                      add_legacy_lowerings,        add_packed_lowerings,
                      add_pad_lowerings,           add_random_lowerings,
-                     add_resize_lowerings}) {
+                     add_resize_lowerings,        add_expert_lowerings}) {
       add(table);
     }
     return table;

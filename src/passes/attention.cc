@@ -147,7 +147,10 @@ NodeId match_attention(Graph& graph, NodeId id) {
   const Attention op{.scale = scale,
                      .softcap = static_cast<float>(scores->softcap),
                      .undefined = guarded != kAbsent ? UndefinedSoftmax::Guarded : UndefinedSoftmax::Nan,
-                     .fill = static_cast<float>(scores->fill)};
+                     .fill = static_cast<float>(scores->fill),
+                     .floats = graph[id].as<MatMul>()->floats == graph[scores->product].as<MatMul>()->floats
+                                   ? graph[id].as<MatMul>()->floats
+                                   : FloatTypes()};
   const NodeId mixed = add_attention(graph, op, {q, k, v, lifted(scores->bias), lifted(scores->mask)});
   const NodeId by_head = transpose(graph, mixed, {0, 2, 1, 3});
   return rank == 4 ? by_head : reshape(graph, by_head, graph.dims(id));

@@ -65,12 +65,48 @@ NodeId decompose_conversion(Graph& graph, Opcode opcode, const QuantizationLayou
                node.type.dtype);
 }
 
+NodeId decompose_dynamic_levels(Graph& graph, NodeId x) {
+  const NodeId flat = reshape(graph, x, {product(graph.dims(x))});
+  const NodeId low = apply(graph, Opcode::Min, reduce(graph, Reduction::Min, flat, {0}), 0);
+  const NodeId high = apply(graph, Opcode::Max, reduce(graph, Reduction::Max, flat, {0}), 0);
+  const NodeId range = apply(graph, Opcode::Sub, {high, low});
+  const NodeId scale = apply(graph, Opcode::Select,
+                             {apply(graph, Opcode::Equal, range, 0), add_scalar(graph, DType::F32, 1),
+                              apply(graph, Opcode::Div, range, 255)});
+  const NodeId level =
+      apply(graph, Opcode::Round, {apply(graph, Opcode::Div, {apply(graph, Opcode::Neg, {low}), scale})});
+  const NodeId zero_point = cast(graph, cast(graph, level, DType::U8), DType::F32);
+  return apply(graph, Opcode::Select,
+               {apply(graph, Opcode::Equal, graph.add(Iota{2}, {}), 0), scale, zero_point});
+}
+
+// sum((x - z) * w) = sum(x * w) - z * sum(w). It has no epilogue yet.
+NodeId decompose_input_levels(Graph& graph, const Node& node) {
+  std::vector<NodeId> operands = node.operands;
+  const NodeId levels = std::exchange(operands[kGemmInputLevels], kAbsent);
+  NodeId weights = cast(graph, operands[kGemmWeights], DType::I32);
+  if (operands[kGemmZeroPoints] != kAbsent)
+    weights = apply(graph, Opcode::Sub, {weights, operands[kGemmZeroPoints]});
+  const NodeId column_sums = reduce(graph, Reduction::Sum, weights, {graph.rank(weights) - 2});
+  const NodeId zero_point = cast(graph, slice(graph, levels, 0, 1, 1), DType::I32);
+  return apply(graph, Opcode::Sub,
+               {graph.add(node.op, operands), apply(graph, Opcode::Mul, {zero_point, column_sums})});
+}
+
 }  // namespace
+
+bool uses_dynamic_levels(const Node& node) {
+  return node.as<DynamicLevels>() || (node.as<MatMul>() && node.operands[kGemmInputLevels] != kAbsent);
+}
 
 NodeId decompose(Graph& graph, NodeId id) {
   const Node& node = graph[id];
   graph.set_origin(node.origin);
   if (const auto* op = node.as<Interpolate>()) return decompose_interpolate(graph, *op, node.operands);
+  if (node.as<DynamicLevels>()) return decompose_dynamic_levels(graph, node.operands[0]);
+  if (uses_dynamic_levels(node) && node.type.dtype == DType::I32) return decompose_input_levels(graph, node);
+  if (const auto* op = node.as<HostFunction>(); op != nullptr && op->spell_out)
+    return op->spell_out(graph, node.operands[0]);
   if (const auto* op = node.as<Softmax>()) return decompose_softmax(graph, *op, node.operands[0]);
   if (const auto* op = node.as<Norm>()) return decompose_norm(graph, *op, node.operands);
   if (channel_norm_of(node.op) != nullptr) return decompose_channel_norm(graph, node);

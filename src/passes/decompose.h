@@ -8,4 +8,6 @@ namespace nybble {
 // Returns kAbsent for a node that has no simpler form.
 NodeId decompose(Graph& graph, NodeId id);
 
+bool uses_dynamic_levels(const Node& node);
+
 }  // namespace nybble

@@ -65,7 +65,7 @@ class Product {
       : graph_(&graph), op_(node.op), operands_(node.operands), dims_(node.type.dims) {}
 
   Epilogue& epilogue() { return *epilogue_of(op_); }
-  bool is_integer() const { return operands_[kGemmScale] != kAbsent; }
+  bool is_integer() const { return is_8bit(graph_->dtype(operands_[kGemmInput])); }
   bool takes_residual() {
     return operands_[kGemmResidual] == kAbsent && epilogue().activation == Activation::None;
   }
@@ -95,15 +95,19 @@ class Product {
     if (factor == kAbsent) return false;
     const Magnitudes sizes = magnitudes_of(*graph_, opcode == Div ? inverse(factor) : factor);
     const auto* matmul = std::get_if<MatMul>(&op_);
-    NodeId& target = operands_[is_integer()                                   ? kGemmScale
-                               : std::holds_alternative<QuantizedMatMul>(op_) ? kGemmGroupScales
-                                                                              : kGemmWeights];
+    const bool is_grouped = std::holds_alternative<QuantizedMatMul>(op_);
+    // Narrow weights could not hold the product.
+    const bool uses_scale = !is_grouped && graph_->dtype(operands_[kGemmWeights]) != DType::F32;
+    NodeId& target = operands_[uses_scale ? kGemmScale : is_grouped ? kGemmGroupScales : kGemmWeights];
+    if (target == kAbsent) target = expand(*graph_, add_scalar(*graph_, DType::F32, 1), {dims_.back()});
     NodeId& bias = operands_[kGemmBias];
-    if (!can_merge_factors(magnitudes_of(*graph_, target), sizes) ||
+    // Weights that are multiplied in 16 bits must keep the values that they have in that type.
+    if ((!uses_scale && !is_grouped && is_half(floats_of(op_)->operands)) ||
+        !can_merge_factors(magnitudes_of(*graph_, target), sizes) ||
         (bias != kAbsent && !magnitudes_of(*graph_, bias).is_ordinary()))
       return false;
     const int rank = graph_->rank(target);
-    const int axis = matmul == nullptr || is_integer() ? 0 : rank - (matmul->transposed_weights ? 2 : 1);
+    const int axis = matmul == nullptr || uses_scale ? 0 : rank - (matmul->transposed_weights ? 2 : 1);
     target = apply(*graph_, opcode, {target, along_axis(*graph_, factor, axis, rank)});
     if (bias != kAbsent) bias = apply(*graph_, opcode, {bias, factor});
     return true;

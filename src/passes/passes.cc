@@ -9,6 +9,7 @@
 #include "passes/decompose.h"
 #include "passes/rules.h"
 #include "passes/shape_work.h"
+#include "passes/storage.h"
 
 namespace nybble {
 namespace {
@@ -31,7 +32,7 @@ void rewrite(Graph& graph, std::initializer_list<Rule> rules) {
     if (first_added > node_limit)
       fail(ErrorKind::Internal, "rewriting {} does not settle", graph.describe(graph[id].origin));
     graph.set_origin(graph[id].origin);
-    for (Rule rule : rules) {
+    for (const Rule& rule : rules) {
       const NodeId replacement = rule(graph, id);
       if (replacement != kAbsent) graph.replace(id, replacement);
       graph.remove_unused(first_added);
@@ -60,9 +61,18 @@ void optimize_bodies(Graph& graph, const Target& target) {
 
 }  // namespace
 
-void optimize(Graph& graph, const Target& target) {
+void fuse(Graph& graph, const Target& target, ShapeWork shape_work) {
+  // Their parts fuse with their neighbours, so they do not wait for the nodes to be placed.
+  auto decompose_refused = [&](Graph&, NodeId id) {
+    const bool is_refused = uses_dynamic_levels(graph[id]) && !(target.accepts && target.accepts(graph, id));
+    return is_refused ? decompose(graph, id) : kAbsent;
+  };
+  auto join_siblings = [&](Graph&, NodeId id) { return join_sibling_gemms(graph, id, target); };
   optimize_bodies(graph, target);
-  rewrite(graph, {spell_out_batch_norm, delay_narrowing, skip_batch_merging, gather_from_whole_table});
+  rewrite(graph, {spell_out_batch_norm, decompose_refused});
+  skip_roundings(graph);
+  rewrite(graph,
+          {skip_batch_merging, gather_from_whole_table, gather_before_dequantize, scale_by_input_levels});
   merge_common_nodes(graph);
   rewrite(graph, {match_grouped_weights});
   rewrite(graph,
@@ -70,14 +80,19 @@ void optimize(Graph& graph, const Target& target) {
   rewrite(graph,
           {merge_views, match_activation, match_norm, fold_into_norm, match_attention, share_key_heads});
   rewrite(graph, {match_group_norm, fold_into_channel_norm});
-  rewrite(graph, {decompose_conversion});
+  rewrite(graph, {decompose_conversion, keep_weights_narrow});
   merge_common_nodes(graph);
   rewrite(graph, {match_log_softmax, sample_first});
   rewrite(graph, {merge_views, sink_transpose, norm_channels_last, drop_unseen_taps});
   rewrite(graph, {merge_views, fuse_epilogue, read_quantized, write_quantized, fold_into_channel_norm});
-  rewrite(graph, {join_sibling_gemms, repeat_depthwise_input});
-  move_large_shape_work_to_run(graph, target);
+  rewrite(graph, {join_siblings, repeat_depthwise_input});
+  if (shape_work == ShapeWork::WhereBest) move_large_shape_work_to_run(graph, target);
   rewrite(graph, {fuse_elementwise});
+}
+
+void optimize(Graph& graph, const Target& target) {
+  fuse(graph, target, ShapeWork::WhereBest);
+  choose_storage(graph, target);
 }
 
 }  // namespace nybble

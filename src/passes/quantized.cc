@@ -111,7 +111,8 @@ NodeId match_grouped_weights(Graph& graph, NodeId id) {
     return pack_groups(load(), channels_first, shape);
   };
   operands[kGemmWeights] = graph.add(Constant{{DType::U8, to_dims(shape)}, pack}, {});
-  return graph.add(QuantizedMatMul{bits, group_size}, operands);
+  return graph.add(QuantizedMatMul{.bits = bits, .group_size = group_size, .floats = matmul->floats},
+                   operands);
 }
 
 // Moving and picking elements gives the same result before dequantizing as after.
@@ -197,6 +198,31 @@ NodeId write_quantized(Graph& graph, NodeId id) {
   Op op = graph[source].op;
   conversions_of(op)->output = output;
   return reshape(graph, graph.add(std::move(op), graph[source].operands), graph.dims(id));
+}
+
+// Cast(sums) * (the input's scale * a constant), as dynamic quantizers write it.
+NodeId scale_by_input_levels(Graph& graph, NodeId id) {
+  const auto factors = arguments_of(graph, id, Mul);
+  for (size_t i = 0; i < factors.size() && graph.dtype(id) == DType::F32; ++i) {
+    const NodeId sums = first_argument(graph, factors[i], Cast);
+    if (sums == kAbsent || !graph[sums].as<MatMul>() || !graph.has_one_use(sums) ||
+        !graph.has_one_use(factors[i]) || graph.dtype(sums) != DType::I32 ||
+        graph.dims(sums) != graph.dims(id) || !varies_by_channel_only(graph.dims(factors[1 - i])))
+      continue;
+    auto unshaped = [&](NodeId x) { return graph[x].as<Reshape>() ? graph[x].operands[0] : x; };
+    std::vector<NodeId> operands = graph[sums].operands;
+    const auto scales = arguments_of(graph, unshaped(factors[1 - i]), Mul);
+    for (size_t j = 0; j < scales.size(); ++j) {
+      const Node& picked = graph[unshaped(scales[j])];
+      if (!picked.as<Copy>() || picked.operands[0] != operands[kGemmInputLevels] ||
+          *picked.as<Copy>() != Copy{{{0, 1}}} || !magnitudes_of(graph, scales[1 - j]).is_ordinary())
+        continue;
+      const NodeId vector = reshape(graph, scales[1 - j], {product(graph.dims(scales[1 - j]))});
+      operands[kGemmScale] = expand(graph, vector, {graph.dims(id).back()});
+      return graph.add(graph[sums].op, operands);
+    }
+  }
+  return kAbsent;
 }
 
 NodeId match_integer_gemm(Graph& graph, NodeId id) {

@@ -1,11 +1,11 @@
 // A rule looks back from one node. It returns a node with the same value, or kAbsent.
 #pragma once
 
-#include "ir/graph.h"
+#include "ir/target.h"
 
 namespace nybble {
 
-using Rule = NodeId (*)(Graph& graph, NodeId id);
+using Rule = std::function<NodeId(Graph& graph, NodeId id)>;
 
 // common_nodes.cc
 void merge_common_nodes(Graph& graph);
@@ -19,8 +19,9 @@ NodeId gather_from_whole_table(Graph& graph, NodeId id);
 // depth_multiplier.cc
 NodeId repeat_depthwise_input(Graph& graph, NodeId id);
 
-// halves.cc
-NodeId delay_narrowing(Graph& graph, NodeId id);
+// narrow_weights.cc
+NodeId keep_weights_narrow(Graph& graph, NodeId id);
+NodeId gather_before_dequantize(Graph& graph, NodeId id);
 
 // exporter_habits.cc
 NodeId skip_batch_merging(Graph& graph, NodeId id);
@@ -52,12 +53,13 @@ NodeId cancel_requantize(Graph& graph, NodeId id);
 NodeId read_quantized(Graph& graph, NodeId id);
 NodeId write_quantized(Graph& graph, NodeId id);
 NodeId match_integer_gemm(Graph& graph, NodeId id);
+NodeId scale_by_input_levels(Graph& graph, NodeId id);
 
 // epilogue.cc
 NodeId fuse_epilogue(Graph& graph, NodeId id);
 
 // siblings.cc
-NodeId join_sibling_gemms(Graph& graph, NodeId id);
+NodeId join_sibling_gemms(Graph& graph, NodeId id, const Target& target);
 
 // chains.cc
 NodeId fuse_elementwise(Graph& graph, NodeId id);

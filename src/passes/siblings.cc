@@ -10,7 +10,8 @@ namespace nybble {
 namespace {
 
 constexpr size_t kMaxSiblings = 32;
-constexpr int64_t kLargestWeights = 128 << 20;  // What every Vulkan device can bind.
+constexpr int64_t kLargestJoined = 128 << 20;  // Bytes. Joining takes a copy, and larger ones gain nothing.
+constexpr int64_t kSmallWeights = 4096;        // Elements.
 
 // Whether its readers can take columns of a wider tensor as they lie.
 bool is_read_by_strides(const Graph& graph, NodeId id) {
@@ -30,17 +31,30 @@ std::optional<Opcode> gate_activation(const Graph& graph, NodeId id) {
   return {};
 }
 
+// Joining weights that another node reads would store them twice.
+bool is_unshared(const Graph& graph, NodeId id) {
+  for (; graph.has_one_use(id); id = graph[id].operands[0]) {
+    if (graph[id].operands.empty()) return true;
+  }
+  return product(graph.dims(id)).known() <= kSmallWeights;
+}
+
 bool can_join(const Graph& graph, NodeId id) {
   const Node& node = graph[id];
-  const bool is_float_gemm = node.as<MatMul>() && graph.dtype(node.operands[kGemmInput]) == DType::F32 &&
-                             graph.rank(node.operands[kGemmWeights]) == 2;
+  const bool is_float_gemm =
+      node.as<MatMul>() && node.type.dtype == DType::F32 && graph.rank(node.operands[kGemmWeights]) == 2 &&
+      (!is_8bit(graph.dtype(node.operands[kGemmInput])) || node.operands[kGemmInputLevels] != kAbsent);
   return (is_float_gemm || node.as<QuantizedMatMul>()) && graph.is_constant(node.operands[kGemmWeights]) &&
-         node.operands[kGemmResidual] == kAbsent && is_read_by_strides(graph, id) &&
+         is_unshared(graph, node.operands[kGemmWeights]) && node.operands[kGemmResidual] == kAbsent &&
+         is_read_by_strides(graph, id) &&
          (epilogue_of(node.op)->activation == Activation::None || gate_activation(graph, id));
 }
 
 bool are_alike(const Graph& graph, const Node& a, const Node& b) {
   if (a.op.index() != b.op.index() || a.operands[kGemmInput] != b.operands[kGemmInput]) return false;
+  if (*floats_of(a.op) != *floats_of(b.op) || a.operands[kGemmInputLevels] != b.operands[kGemmInputLevels] ||
+      graph.dtype(a.operands[kGemmWeights]) != graph.dtype(b.operands[kGemmWeights]))
+    return false;
   if (const auto* matmul = a.as<MatMul>())
     return matmul->transposed_weights == b.as<MatMul>()->transposed_weights;
   auto form = [&](const Node& node) {
@@ -55,14 +69,15 @@ bool are_alike(const Graph& graph, const Node& a, const Node& b) {
 NodeId add_joined(Graph& graph, const std::vector<NodeId>& products) {
   const Node& first = graph[products[0]];
   std::vector<NodeId> operands = first.operands;
-  for (const int slot : {kGemmWeights, kGemmBias, kGemmZeroPoints, kGemmGroupScales}) {
+  for (const int slot : {kGemmWeights, kGemmScale, kGemmBias, kGemmZeroPoints, kGemmGroupScales}) {
     if (std::ranges::all_of(products, [&](NodeId id) { return graph[id].operands[slot] == kAbsent; }))
       continue;
     std::vector<NodeId> parts;
     for (const NodeId id : products) {
       const NodeId part = graph[id].operands[slot];
-      parts.push_back(
-          part != kAbsent ? part : expand(graph, add_scalar(graph, DType::F32, 0), {graph.dims(id).back()}));
+      const NodeId neutral =
+          add_scalar(graph, slot == kGemmZeroPoints ? DType::I32 : DType::F32, slot == kGemmScale ? 1 : 0);
+      parts.push_back(part != kAbsent ? part : expand(graph, neutral, {graph.dims(id).back()}));
     }
     const bool by_column =
         slot == kGemmWeights && first.as<MatMul>() && !first.as<MatMul>()->transposed_weights;
@@ -75,7 +90,7 @@ NodeId add_joined(Graph& graph, const std::vector<NodeId>& products) {
 
 }  // namespace
 
-NodeId join_sibling_gemms(Graph& graph, NodeId id) {
+NodeId join_sibling_gemms(Graph& graph, NodeId id, const Target& target) {
   if (!can_join(graph, id)) return kAbsent;
   const std::vector<NodeId>& readers = graph[graph[id].operands[kGemmInput]].users;
   if (readers.size() > kMaxSiblings) return kAbsent;
@@ -87,7 +102,8 @@ NodeId join_sibling_gemms(Graph& graph, NodeId id) {
   int64_t bytes = weight_bytes(id);
   for (const NodeId other : readers) {
     if (std::ranges::count(products, other) > 0 || !can_join(graph, other) ||
-        !are_alike(graph, graph[id], graph[other]) || bytes + weight_bytes(other) > kLargestWeights)
+        !are_alike(graph, graph[id], graph[other]) ||
+        bytes + weight_bytes(other) > std::min(target.largest_tensor, kLargestJoined))
       continue;
     products.push_back(other);
     bytes += weight_bytes(other);

@@ -74,9 +74,13 @@ Tensors Execution::run(std::span<const Tensor> inputs, const RunRequest& request
 }
 
 void Execution::prepare(std::span<const Tensor> inputs, const RunRequest& request) {
-  if (!program_.phases_[0].symbols.empty()) return;
   start(inputs, request);
-  prepared_for(0, inputs);
+  auto is_readable = [&](const Symbol& symbol) { return addresses_[symbol.node].host != nullptr; };
+  if (std::ranges::all_of(program_.phases_[0].symbols, is_readable)) {
+    for (const SectionRun& section : prepared_for(0, inputs).sections) {
+      if (section.recording) section.recording->refresh(true);
+    }
+  }
   forget_run();
 }
 
@@ -162,6 +166,9 @@ Execution::Prepared Execution::plan_phase(int phase, HostValues& host) {
     const NodeId id = graph_.outputs()[i].node;
     if (program_.phases_.of(id) != phase) continue;
     prepared.output_shapes[i] = host.sizes()(graph_.dims(id));
+    // If there is no room for it, that says more than any limit of a kernel.
+    if (element_count(prepared.output_shapes[i]) > UINT32_MAX)
+      allocate_tensor(nullptr, graph_.dtype(id), prepared.output_shapes[i]);
     if (graph_[id].stage != Stage::Run) prepared.from_sizes[id] = host.tensor(id);
   }
   for (const Section& section : program_.sections_) {
@@ -231,6 +238,7 @@ void Execution::run_section(const SectionRun& run, std::vector<ProfiledLaunch>* 
     for (NodeId id : nodes) addresses.push_back(addresses_[id]);
     return std::span<const Address>(addresses);
   };
+  run.recording->refresh(profile != nullptr);
   Bindings bindings{gather(section.inputs, section_inputs_), gather(section.outputs, section_outputs_)};
   workspace_.bind(is_on_device(section), run.arena_bytes, run.recording->scratch_bytes(), bindings);
   if (profile == nullptr) return run.recording->enqueue(queue, bindings, {});

@@ -19,7 +19,7 @@ class Execution {
   Execution(const Program& program, Workspace& workspace);
 
   Tensors run(std::span<const Tensor> inputs, const RunRequest& request);
-  // Only the first phase can be planned ahead, and only if it reads no size from an input's contents.
+  // Only the first phase can be planned ahead, and only if the inputs that it reads sizes from are given.
   void prepare(std::span<const Tensor> inputs, const RunRequest& request);
 
  private:

@@ -40,7 +40,7 @@ int Phases::settle(const Graph& graph, NodeId id) {
 }
 
 int Phases::settle(const Graph& graph, const Symbol& symbol) {
-  if (symbol.kind == Symbol::Kind::AxisOfInput) return 0;
+  if (symbol.kind != Symbol::Kind::ElementOfNode) return 0;
   const NodeId source = graph.successor(symbol.node);
   return settle(graph, source) + (graph[source].stage == Stage::Run && !graph[source].as<Input>() ? 1 : 0);
 }

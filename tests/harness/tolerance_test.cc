@@ -49,7 +49,7 @@ TEST(Tolerances, FollowTheRoundoffsOfStorageAndOperands) {
 TEST(Tolerances, AllowAMeanOnlyTheTiesThatItsScalesGive) {
   auto pool = [](int side, double output_scale, bool ends_in_floats) {
     const std::string levels = text(
-        "x = DequantizeLinear(u8[1,16,24,24] in 120..136, 0.05, u8{{128}}); "
+        "x = DequantizeLinear(u8[1,16,24,24]~120..136, 0.05, u8{{128}}); "
         "p = AveragePool(x, kernel_shape=[{0},{0}], strides=[{0},{0}]); "
         "q = QuantizeLinear(p, {1}, u8{{128}})",
         side, output_scale);

@@ -38,6 +38,7 @@ SessionOptions = struct(
     strict=c.c_bool,
     warnings=struct(report=Report, context=c.c_void_p),
     cancellation=Cancellation,
+    vulkan_device=c.c_void_p,
 )
 RunOptions = struct(size=c.c_size_t, cancellation=Cancellation)
 TensorInfo = struct(

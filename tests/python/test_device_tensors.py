@@ -94,11 +94,11 @@ def test_dlpack_shares_host_memory_only():
         pickle.dumps(x)
 
 
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 def test_a_forked_child_cannot_use_the_parents_tensor():
     session = session_for(LAYER, "vulkan")
     x = session.to_device(normal(2, 5))
-    with pytest.warns(DeprecationWarning, match="fork"):
-        child = os.fork()
+    child = os.fork()
     if child == 0:
         try:
             with pytest.raises(nybble.DeviceError, match="not inherited through fork"):

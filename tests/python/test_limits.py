@@ -125,7 +125,7 @@ CASES = {
             w=normal(1, 1, 3),
             state=normal(1, 2),
         ),
-        "an operand of rank 2 has no axis 2",
+        "input 3 has rank 2, but needs 3",
     ),
     "float8 levels": (
         lambda: graph(

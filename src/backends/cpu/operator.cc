@@ -23,7 +23,7 @@ Refusal float32_only(const Graph& graph, const Node& node) {
     if (operand != kAbsent && graph.dtype(operand) != DType::F32)
       return no_kernel_for(node, graph.dtype(operand));
   }
-  return {};
+  return is_half(node.type.dtype) ? no_kernel_for(node, node.type.dtype) : Refusal();
 }
 
 // 4-bit integers may be loaded and converted. The other storage-only types are left to the reference.
@@ -61,7 +61,14 @@ Refusal float32_result(const Graph& /*graph*/, const Node& node) {
 
 Refusal refuse_gemm(const Graph& graph, const Node& node) {
   const DType dtype = graph.dtype(node.operands[kGemmInput]);
+  if (node.operands[kGemmInputLevels] != kAbsent) return "there is no kernel for input levels";
+  if (is_half(node.type.dtype)) return no_kernel_for(node, node.type.dtype);
   return dtype == DType::F32 || is_8bit(dtype) ? Refusal() : no_kernel_for(node, dtype);
+}
+
+Refusal refuse_attention(const Graph& graph, const Node& node) {
+  const DType dtype = graph.dtype(node.operands[kAttentionQ]);
+  return dtype == DType::F32 ? float32_result(graph, node) : no_kernel_for(node, dtype);
 }
 
 struct Entry {
@@ -85,13 +92,15 @@ constexpr std::array kOperators = {
     Entry{Fourier::kName, refuse_typed_loop, compile_fourier},
     Entry{Softmax::kName, float32_only, compile_softmax},
     Entry{Norm::kName, float32_only, compile_norm},
-    Entry{Attention::kName, float32_result, compile_attention},
+    Entry{Attention::kName, refuse_attention, compile_attention},
     Entry{LinearAttention::kName, any_type, compile_linear_attention},
     Entry{GroupNorm::kName, refuse_channel_norm, compile_channel_norm},
     Entry{BatchNorm::kName, refuse_channel_norm, compile_channel_norm},
     Entry{Conv::kName, refuse_gemm, compile_conv},
     Entry{MatMul::kName, refuse_gemm, compile_matmul},
-    Entry{QuantizedMatMul::kName, any_type, compile_quantized_matmul},
+    Entry{QuantizedMatMul::kName, refuse_gemm, compile_quantized_matmul},
+    Entry{RoutedMatMul::kName, any_type, compile_routed_matmul},
+    Entry{Sample::kName, any_type, compile_sample},
     Entry{Scatter::kName, refuse_typed_loop, compile_scatter},
     Entry{Scan::kName, refuse_typed_loop, compile_scan},
     Entry{TopK::kName, refuse_typed_loop, compile_top_k},

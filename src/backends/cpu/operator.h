@@ -106,6 +106,8 @@ Binder compile_linear_attention(Compilation& context);
 Binder compile_conv(Compilation& context);
 Binder compile_matmul(Compilation& context);
 Binder compile_quantized_matmul(Compilation& context);
+Binder compile_routed_matmul(Compilation& context);
+Binder compile_sample(Compilation& context);
 
 std::optional<std::string> refusal_of(const Graph& graph, const Node& node);
 Binder compile_node(Compilation& context);

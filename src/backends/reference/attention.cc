@@ -24,6 +24,44 @@ std::vector<double> score_row(Operand operand, const Shape& scores, int64_t row)
   return values;
 }
 
+std::vector<double> cached_values(const Operand& rows) {
+  if (rows.dtype != DType::I8) return rows.reals();
+  std::vector<double> values;
+  const int64_t width = values_in_row(rows.dtype, rows.shape[3]);
+  for (int64_t row = 0; row < span_of(rows.shape, 0, 3); ++row) {
+    const auto* levels =
+        static_cast<const int8_t*>(rows.data) + rows.offsets(row * rows.shape[3], row * rows.shape[3] + 1)[0];
+    float scale = 0;
+    std::memcpy(&scale, levels + width, sizeof scale);
+    for (int64_t i = 0; i < width; ++i) values.push_back(levels[i] * static_cast<double>(scale));
+  }
+  return values;
+}
+
+// The least of the weights that Sample keeps.
+double least_kept_weight(std::vector<double> weights, const double* settings) {
+  std::ranges::sort(weights, std::greater<>());
+  if (const auto count = static_cast<size_t>(settings[kSampleTopK]); count > 0 && count < weights.size())
+    std::erase_if(weights, [least = weights[count - 1]](double weight) { return weight < least; });
+  const double wanted = settings[kSampleTopP] * std::reduce(weights.begin(), weights.end());
+  size_t last = 0;
+  for (double sum = weights[0]; sum < wanted && last + 1 < weights.size();) sum += weights[++last];
+  return std::max(weights[last], settings[kSampleMinP]);
+}
+
+int64_t sampled_token(std::vector<double> logits, const double* settings) {
+  const auto best = std::ranges::max_element(logits);
+  const double largest = *best;
+  if (!std::isfinite(largest) || std::ranges::any_of(logits, [](double x) { return std::isnan(x); }))
+    return -1;
+  if (settings[kSampleTemperature] == 0) return best - logits.begin();
+  for (double& x : logits) x = std::exp((x - largest) / settings[kSampleTemperature]);
+  const double least = least_kept_weight(logits, settings);
+  for (double& x : logits) x = x < least ? 0 : x;
+  std::partial_sum(logits.begin(), logits.end(), logits.begin());
+  return std::ranges::upper_bound(logits, settings[kSampleDraw] * logits.back()) - logits.begin();
+}
+
 // Turns the scores into weights. Returns false if the query gives NaN whatever the values are.
 bool weigh(std::vector<ScoredKey>& seen, double sink, UndefinedSoftmax undefined) {
   double largest = sink;
@@ -41,8 +79,8 @@ bool weigh(std::vector<ScoredKey>& seen, double sink, UndefinedSoftmax undefined
 
 void compute(const Attention& op, Operands operands, Tensor& output) {
   const std::vector<double> q = operands[kAttentionQ].reals();
-  const std::vector<double> k = operands[kAttentionK].reals();
-  const std::vector<double> v = operands[kAttentionV].reals();
+  const std::vector<double> k = cached_values(operands[kAttentionK]);
+  const std::vector<double> v = cached_values(operands[kAttentionV]);
   const std::vector<double> sinks = operands[kAttentionSinks].reals();
   const std::vector<int64_t> spans = operands[kAttentionSpans].integers();
   const int64_t heads = operands[kAttentionQ].shape[1];
@@ -50,7 +88,7 @@ void compute(const Attention& op, Operands operands, Tensor& output) {
   const int64_t depth = operands[kAttentionQ].shape[3];
   const int64_t key_heads = operands[kAttentionK].shape[1];
   const int64_t keys = operands[kAttentionK].shape[2];
-  const int64_t width = operands[kAttentionV].shape[3];
+  const int64_t width = output.shape()[3];
   const Shape scores = {output.shape()[0], heads, queries, keys};
   const Shape whole = {keys - queries, keys, queries};
 
@@ -127,6 +165,22 @@ void compute(const LinearAttention& op, Operands operands, Tensor& output) {
       if (const int64_t slot = t + sizes.snapshots - sizes.tokens; slot >= 0) save(slot);
     }
     save(sizes.snapshots - 1);
+  }
+}
+
+void compute(const Sample&, Operands operands, Tensor& output) {
+  const std::vector<double> logits = operands[0].reals();
+  const std::vector<double> settings = operands[1].reals();
+  const std::vector<int64_t> penalised = operands[2].integers();
+  const int64_t size = operands[0].shape[1], words = operands[2].shape[1];
+  for (int64_t row = 0; row < output.size(); ++row) {
+    std::vector<double> own(logits.begin() + row * size, logits.begin() + (row + 1) * size);
+    const double penalty = settings[row * kSampleFields + kSamplePenalty];
+    for (int64_t i = 0; i < std::min(size, 32 * words); ++i) {
+      if (penalised[row * words + i / 32] >> i % 32 & 1)
+        own[i] = own[i] > 0 ? own[i] / penalty : own[i] * penalty;
+    }
+    output.set_integer(row, sampled_token(std::move(own), &settings[row * kSampleFields]));
   }
 }
 

@@ -75,6 +75,18 @@ void compute(const Concat& op, Operands operands, Tensor& output) {
   }
 }
 
+static void convert_row(std::span<const float> row, DType dtype, std::byte* target) {
+  double peak = 0;
+  for (const float x : row) peak = apply_real(Opcode::Max, peak, std::abs(x));
+  const float scale = static_cast<float>(peak) / 127;
+  for (int64_t i = 0; i < std::ssize(row); ++i)
+    store_real(dtype, target, i,
+               dtype != DType::I8 ? row[i]
+               : scale > 0        ? static_cast<double>(quantize(row[i], scale, 0, dtype))
+                                  : 0);
+  if (dtype == DType::I8) std::memcpy(target + row.size(), &scale, sizeof scale);
+}
+
 void compute(const Append& op, Operands operands, Tensor& output) {
   const Shape& shape = output.shape();
   const int64_t element = size_of(output.dtype());
@@ -90,7 +102,13 @@ void compute(const Append& op, Operands operands, Tensor& output) {
     if (source.present && position < source.shape[2]) {
       const int64_t offset = source.first + sequence * source.strides[0] +
                              row / shape[2] % shape[1] * source.strides[1] + position * source.strides[2];
-      std::copy_n(static_cast<const std::byte*>(source.data) + offset * element, shape[3] * element, target);
+      if (source.dtype == output.dtype()) {
+        std::copy_n(static_cast<const std::byte*>(source.data) + offset * element, shape[3] * element,
+                    target);
+      } else {
+        convert_row({static_cast<const float*>(source.data) + offset, static_cast<size_t>(source.shape[3])},
+                    output.dtype(), target);
+      }
     } else if (!op.in_place) {
       std::fill_n(target, shape[3] * element, std::byte{});
     }

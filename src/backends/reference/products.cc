@@ -34,7 +34,11 @@ class Finisher {
         scale_(operands[kGemmScale].reals()),
         bias_(operands[kGemmBias].reals()),
         residual_(operands[kGemmResidual].reals()),
-        output_(output) {}
+        output_(output) {
+    if (!operands[kGemmInputLevels].present) return;
+    const double input_scale = operands[kGemmInputLevels].reals()[0];
+    for (double& scale : scale_) scale = static_cast<float>(scale * input_scale);
+  }
 
   void store(int64_t index, uint64_t sum) { output_.set_integer(index, static_cast<int64_t>(sum)); }
 
@@ -61,6 +65,8 @@ class Finisher {
 
 template <class T>
 std::vector<T> centred_input(Operands operands, int32_t zero_point) {
+  if (operands[kGemmInputLevels].present)
+    zero_point = static_cast<int32_t>(operands[kGemmInputLevels].reals()[1]);
   std::vector<T> values = values_of<T>(operands[kGemmInput]);
   for (T& value : values) value -= zero_point;
   return values;
@@ -179,6 +185,42 @@ void compute(const QuantizedMatMul& op, Operands operands, Tensor& output) {
       finisher.store(row * columns + column, dot(x.data() + row * depth, weights.data(), depth));
     }
   }
+}
+
+void compute(const RoutedMatMul& op, Operands operands, Tensor& output) {
+  const Operand& weights = operands[kRoutedWeights];
+  const int64_t depth = operands[kRoutedInput].shape[1], columns = output.shape()[1];
+  const std::vector<double> x = operands[kRoutedInput].reals();
+  const std::vector<double> scales = operands[kRoutedScales].reals();
+  const std::vector<double> zero_points = operands[kRoutedZeroPoints].reals();
+  const std::vector<int64_t> experts = operands[kRoutedExperts].integers();
+  auto weight = [&](int64_t line, int64_t k) {
+    if (op.bits == 0) return load_real(weights.dtype, weights.data, line * depth + k);
+    const int64_t bit = (line * weights.shape[2] * op.group_size + k) * op.bits;
+    const int64_t group = line * weights.shape[2] + k / op.group_size;
+    const int level =
+        (static_cast<const uint8_t*>(weights.data)[bit / 8] >> (bit % 8)) & ((1 << op.bits) - 1);
+    return (level - (zero_points.empty() ? 1 << (op.bits - 1) : zero_points[group])) * scales[group];
+  };
+  for (int64_t i = 0; i < output.size(); ++i) {
+    throw_if_cancelled();
+    double sum = 0;
+    for (int64_t k = 0; k < depth; ++k)
+      sum += x[i / columns * depth + k] * weight(experts[i / columns] * columns + i % columns, k);
+    output.set_real(i, sum);
+  }
+}
+
+void compute(const DynamicLevels&, Operands operands, Tensor& output) {
+  double low = 0, high = 0;
+  for (const double x : operands[0].reals()) {
+    low = apply_real(Opcode::Min, low, x);
+    high = apply_real(Opcode::Max, high, x);
+  }
+  const auto range = static_cast<float>(high - low);
+  const float scale = range == 0 ? 1 : range / 255;
+  output.set_real(0, scale);
+  output.set_real(1, static_cast<double>(quantize(-low, scale, 0, DType::U8)));
 }
 
 }  // namespace nybble::reference

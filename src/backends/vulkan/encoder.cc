@@ -30,6 +30,7 @@ Range Encoder::table(std::span<const uint32_t> words) const {
 
 Range Encoder::index_check(int64_t axis_size) {
   const std::array<int64_t, 2> clear{};
+  if (check) return check->report;
   check = {device_.allocator().allocate(Memory::Download, sizeof(clear)), axis_size};
   check->report.buffer->write(0, clear.data(), sizeof(clear));
   return check->report;

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "backends/vulkan/driver/command_list.h"
+#include "base/arithmetic.h"
 #include "ir/strided.h"
 
 namespace nybble::vulkan {
@@ -39,9 +40,21 @@ struct IndexCheck {
 class Encoder {
  public:
   // Scratch memory is taken from the start of `scratch`, which is a slot.
-  Encoder(const Device& device, std::shared_ptr<Buffer> scratch)
-      : device_(device), scratch_(std::move(scratch)) {}
+  Encoder(const Device& device, std::shared_ptr<Buffer> scratch, bool is_general = false)
+      : device_(device), scratch_(std::move(scratch)), is_general_(is_general) {}
 
+  // Then kernels take pipelines that serve any length, to run while the best for this one compile.
+  bool is_general() const { return is_general_; }
+  // One of the step's candidates, each of which has a `name()`.
+  template <class Candidate>
+  Candidate choose(std::string problem, const std::vector<Candidate>& candidates, size_t preferred) {
+    if (is_general_) return candidates[preferred];
+    std::vector<std::string> names;
+    for (const Candidate& candidate : candidates) names.push_back(candidate.name());
+    const size_t chosen = device_.tuner().choose(problem, names, preferred);
+    choice = {std::move(problem), names[chosen], names.size()};
+    return candidates[chosen];
+  }
   const Capabilities& capabilities() const { return device_.capabilities(); }
   Shader with_subgroups(Shader plain, Shader subgroup) const {
     return capabilities().subgroup_size != 0 ? subgroup : plain;
@@ -62,10 +75,12 @@ class Encoder {
   size_t layout_count = 0;
   int64_t scratch_bytes = 0;
   std::optional<IndexCheck> check;
+  Choice choice;
 
  private:
   const Device& device_;
   std::shared_ptr<Buffer> scratch_;
+  bool is_general_;
 };
 
 // Encodes commands and runs them at once, as for packing weights.
@@ -73,6 +88,12 @@ void run_now(const Device& device, const std::function<void(Encoder&)>& encode);
 
 // The workgroup size of shaders whose threads do not cooperate.
 constexpr int64_t kPlainThreads = 128;
+
+// A choice that was tuned at one length also serves those near it.
+inline int64_t tuned_size(int64_t size) {
+  const int64_t unit = std::max<int64_t>(power_of_two_from(size) / 4, 1);
+  return round_up(size, unit);
+}
 
 // Why `bytes` cannot be bound, if they cannot.
 std::optional<std::string> range_refusal(const Capabilities& capabilities, int64_t bytes);

@@ -11,6 +11,8 @@ namespace {
 
 bool is_any_type(DType) { return true; }
 bool is_float32(DType dtype) { return dtype == DType::F32; }
+bool is_any_float(DType dtype) { return widened(dtype) == DType::F32; }
+bool is_wide_number(DType dtype) { return dtype == DType::F32 || dtype == DType::I32 || dtype == DType::I64; }
 bool has_arithmetic(DType dtype) { return dtype != DType::F64 && !is_storage_only(dtype); }
 bool is_float_or_byte(DType dtype) { return has_arithmetic(dtype) && (is_float(dtype) || is_8bit(dtype)); }
 
@@ -42,12 +44,18 @@ constexpr std::array kOperators = {
     Operator{Fourier::kName, is_float32, keep_operands<encode_fourier>},
     Operator{Conv::kName, is_float_or_byte, prepare_gemm},
     Operator{MatMul::kName, is_float_or_byte, prepare_gemm},
-    Operator{QuantizedMatMul::kName, is_float32, prepare_quantized_matmul},
+    Operator{QuantizedMatMul::kName, is_any_float, prepare_quantized_matmul},
     Operator{Softmax::kName, is_float32, keep_operands<encode_softmax>},
-    Operator{Norm::kName, is_float32, keep_operands<encode_norm>},
+    Operator{Norm::kName, is_any_float, keep_operands<encode_norm>},
     Operator{GroupNorm::kName, is_float32, keep_operands<encode_channel_norm>},
     Operator{BatchNorm::kName, is_float32, keep_operands<encode_channel_norm>},
-    Operator{Attention::kName, is_float32, keep_operands<encode_attention>},
+    Operator{Attention::kName, is_any_float, prepare_attention},
+    Operator{Scan::kName, is_wide_number, keep_operands<encode_scan>},
+    Operator{TopK::kName, has_arithmetic, keep_operands<encode_top_k>},
+    Operator{Scatter::kName, has_arithmetic, keep_operands<encode_scatter>},
+    Operator{Sample::kName, is_float32, keep_operands<encode_sample>},
+    Operator{DynamicLevels::kName, is_float32, keep_operands<encode_dynamic_levels>},
+    Operator{RoutedMatMul::kName, is_float32, keep_operands<encode_routed_matmul>},
     Operator{LinearAttention::kName, is_float32, keep_operands<encode_linear_attention>},
 };
 
@@ -99,6 +107,12 @@ std::optional<std::string> refusal_of(const Capabilities& capabilities, const Gr
     return text("there is no Vulkan shader for {} on {}", entry->name, name_of(*refused));
   }
 
+  if (const auto* scatter = node.as<Scatter>();
+      scatter != nullptr && scatter->combining != Combining::Replace && !is_wide_number(types[0]))
+    return text("there is no Vulkan shader that combines {} in Scatter", name_of(types[0]));
+  if (epilogue_of(node.op) != nullptr && is_half(types[0]) &&
+      (!capabilities.matrix_for(types[0]) || (node.as<QuantizedMatMul>() && types[0] != DType::F16)))
+    return text("the Vulkan device has no matrices of {}", name_of(types[0]));
   if (auto reason = texture_refusal(capabilities, graph, node)) return reason;
   if (entry->splits_large_tensors) return {};
   for (NodeId operand : node.operands) {
@@ -106,6 +120,23 @@ std::optional<std::string> refusal_of(const Capabilities& capabilities, const Gr
     if (auto reason = size_refusal(capabilities, graph[operand].type)) return reason;
   }
   return size_refusal(capabilities, node.type);
+}
+
+DType operand_type_of(const Capabilities& capabilities, Precision precision, const Graph& graph,
+                      const Node& node) {
+  constexpr int64_t kLeastDepth = 8;  // Less gains nothing, and may be positions by frequencies.
+  const DType input = graph.dtype(node.operands[0]);
+  if (input != DType::F32) return is_8bit(input) ? DType::I8 : input;
+  if (node.as<MatMul>() && graph.dims(node.operands[0]).back().known().value_or(kLeastDepth) < kLeastDepth)
+    return input;
+  const DType file = floats_of(node.op)->operands;
+  // Grouped weights are expanded only to float16.
+  if (capabilities.matrix_for(file) && (file == DType::F16 || !node.as<QuantizedMatMul>())) return file;
+  return precision == Precision::Fast && capabilities.half_matrix ? DType::F16 : input;
+}
+
+DType Preparation::operand_type() const {
+  return operand_type_of(device.capabilities(), precision, graph, node);
 }
 
 Kernel prepare(const Preparation& preparation) {

@@ -21,6 +21,7 @@ struct Preparation {
   const Node& node;
   std::unordered_map<NodeId, Range>& constants;  // Of the partition, as they are in the graph.
 
+  DType operand_type() const;
   // Puts the operand among `constants` if it is one.
   void keep(size_t slot) const;
   // Empty if the operand is absent.
@@ -30,6 +31,9 @@ struct Preparation {
 };
 
 std::optional<std::string> refusal_of(const Capabilities& capabilities, const Graph& graph, const Node& node);
+// The type in which a product or attention multiplies: float32, float16, bfloat16 or int8.
+DType operand_type_of(const Capabilities& capabilities, Precision precision, const Graph& graph,
+                      const Node& node);
 Kernel prepare(const Preparation& preparation);
 
 // Of a tensor of rank 4: its first three strides, then its first element. Zeros if it is absent.
@@ -52,8 +56,14 @@ void encode_roi_align(const Task& task, Encoder& encoder);
 void encode_fourier(const Task& task, Encoder& encoder);
 void encode_softmax(const Task& task, Encoder& encoder);
 void encode_norm(const Task& task, Encoder& encoder);
-void encode_attention(const Task& task, Encoder& encoder);
+void encode_scan(const Task& task, Encoder& encoder);
+void encode_top_k(const Task& task, Encoder& encoder);
+void encode_scatter(const Task& task, Encoder& encoder);
+void encode_sample(const Task& task, Encoder& encoder);
+void encode_dynamic_levels(const Task& task, Encoder& encoder);
+void encode_routed_matmul(const Task& task, Encoder& encoder);
 void encode_linear_attention(const Task& task, Encoder& encoder);
+Kernel prepare_attention(const Preparation& preparation);
 Kernel prepare_gemm(const Preparation& preparation);
 // Why the node's weights cannot be kept as textures, if they should be and cannot.
 std::optional<std::string> texture_refusal(const Capabilities& capabilities, const Graph& graph,

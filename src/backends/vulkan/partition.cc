@@ -18,6 +18,20 @@ struct Compiled {
   std::unordered_map<NodeId, Kernel> kernels;
 };
 
+// A shape that is run this often is worth waiting for its best pipelines.
+constexpr int kMostProvisionalRuns = 8;
+
+void add_keys(const Encoder& encoder, std::vector<PipelineKey>& keys) {
+  for (const Command& command : encoder.commands) keys.push_back(std::get<Dispatch>(command).pipeline);
+}
+
+// A software driver compiles on the cores that it runs on, so it gains nothing.
+bool has_general_form(const Compiled& compiled, NodeId id) {
+  auto varies = [&](NodeId x) { return x != kAbsent && !known_shape(compiled.graph.dims(x)); };
+  return !compiled.device.capabilities().software &&
+         (varies(id) || std::ranges::any_of(compiled.graph[id].operands, varies));
+}
+
 // The slots of a recording's commands. The arena's blocks, inputs and outputs follow, as they are met.
 enum FixedSlot { kScratchSlot, kUploadSlot, kDownloadSlot, kFixedSlots };
 
@@ -39,21 +53,25 @@ void for_each_part(const std::vector<Transfer>& transfers, const Visit& visit) {
 
 class VulkanRecording : public Recording {
  public:
-  VulkanRecording(const Compiled& compiled, const Plan& plan)
-      : compiled_(compiled), uploads_(plan.uploads), downloads_(plan.downloads) {
+  VulkanRecording(const Compiled& compiled, Plan plan, bool waits)
+      : compiled_(compiled), plan_(std::move(plan)) {
     for (int slot = 0; slot < kFixedSlots; ++slot) slots_.push_back(std::make_shared<Buffer>(slot));
-    std::vector<Command> commands;
-    add_transfers(uploads_, kUploadSlot, commands);
-    for (const Step& step : plan.steps) {
-      throw_if_cancelled();
-      try {
-        add_step(step, commands);
-      } catch (const Error& error) {
-        throw error.within(describe(step.node));
-      }
+    record(waits);
+  }
+
+  std::vector<PipelineKey> general_keys() {
+    std::vector<PipelineKey> keys;
+    for (const Step& step : plan_.steps) {
+      if (has_general_form(compiled_, step.node)) add_keys(encode(step, true), keys);
     }
-    add_transfers(downloads_, kDownloadSlot, commands);
-    commands_.emplace(compiled.device, std::move(commands));
+    return keys;
+  }
+
+  void refresh(bool wait) override {
+    if (awaited_.empty()) return;
+    if (wait || ++provisional_runs_ > kMostProvisionalRuns ||
+        (provisional_runs_ > 1 && compiled_.device.pipelines().request(awaited_)))
+      record(true);
   }
 
   const std::vector<Launch>& launches() const override { return launches_; }
@@ -65,15 +83,17 @@ class VulkanRecording : public Recording {
     ranges[kScratchSlot] = range_at(bindings.scratch);
     for (const auto& [place, slot] : slot_numbers_)
       ranges[slot] = range_at(bindings.of(place.first, place.second));
-    if (!uploads_.empty()) ranges[kUploadSlot] = queue.staging(Memory::Upload, staged_bytes(uploads_));
-    if (!downloads_.empty())
-      ranges[kDownloadSlot] = queue.staging(Memory::Download, staged_bytes(downloads_));
-    for_each_part(uploads_, [&, staged = ranges[kUploadSlot]](const Transfer::Part& part, int64_t offset) {
-      staged.buffer->write(staged.offset + offset, bindings.inputs[part.number].host, part.bytes);
-    });
+    if (!plan_.uploads.empty())
+      ranges[kUploadSlot] = queue.staging(Memory::Upload, staged_bytes(plan_.uploads));
+    if (!plan_.downloads.empty())
+      ranges[kDownloadSlot] = queue.staging(Memory::Download, staged_bytes(plan_.downloads));
+    for_each_part(
+        plan_.uploads, [&, staged = ranges[kUploadSlot]](const Transfer::Part& part, int64_t offset) {
+          staged.buffer->write(staged.offset + offset, bindings.inputs[part.number].host, part.bytes);
+        });
     commands_->enqueue(queue, ranges, times);
     if (!checks_.empty()) queue.when_done([this] { check_indices(); });
-    for_each_part(downloads_, [&](const Transfer::Part& part, int64_t offset) {
+    for_each_part(plan_.downloads, [&](const Transfer::Part& part, int64_t offset) {
       queue.when_done([staged = ranges[kDownloadSlot].part(offset, part.bytes),
                        host = bindings.outputs[part.number].host] {
         staged.buffer->read(staged.offset, host, staged.size);
@@ -95,12 +115,13 @@ class VulkanRecording : public Recording {
         {Shader::Move, kPlainThreads}, ceil_div(units, kPlainThreads), {units}, {destination, source}};
   }
 
-  void add_transfers(const std::vector<Transfer>& transfers, FixedSlot slot, std::vector<Command>& commands) {
+  void add_transfers(const std::vector<Transfer>& transfers, FixedSlot slot, std::vector<Command>& commands,
+                     std::vector<Launch>& launches) {
     for (int64_t start = 0; const Transfer& transfer : transfers) {
       const Range staged{slots_[slot], start, transfer.range.extent};
       const Range placed = view_of(transfer.range).range;
       commands.push_back(slot == kUploadSlot ? copy(staged, placed) : copy(placed, staged));
-      launches_.push_back({slot == kUploadSlot ? "Upload" : "Download", kAbsent, transfer.work});
+      launches.push_back({slot == kUploadSlot ? "Upload" : "Download", kAbsent, transfer.work});
       start += round_up(staged.size, kAlignment);
     }
   }
@@ -119,24 +140,52 @@ class VulkanRecording : public Recording {
     return view;
   }
 
-  void add_step(const Step& step, std::vector<Command>& commands) {
+  Encoder encode(const Step& step, bool is_general) try {
+    throw_if_cancelled();
     Task task{*step.op, {}, view_of(step.output)};
     for (const TensorRef& operand : step.operands) task.operands.push_back(view_of(operand));
-    Encoder encoder(compiled_.device, slots_[kScratchSlot]);
+    Encoder encoder(compiled_.device, slots_[kScratchSlot], is_general);
     if (std::holds_alternative<Copy>(task.op)) {
       encode_copy(task, encoder);  // Any node's output may need one.
     } else {
       compiled_.kernels.at(step.node)(task, encoder);
     }
-    scratch_bytes_ = std::max(scratch_bytes_, encoder.scratch_bytes);
-    if (encoder.check) checks_.emplace_back(step.node, *encoder.check);
-    for (size_t i = 0; i < encoder.commands.size(); ++i) {
-      const Shader shader = std::get<Dispatch>(encoder.commands[i]).pipeline.shader;
-      const Work extra{.role = i < encoder.layout_count ? Role::Layout : step.work.role};
-      launches_.push_back({std::string(module_of(shader).name), step.node,
-                           i + 1 == encoder.commands.size() ? step.work : extra});
-      commands.push_back(std::move(encoder.commands[i]));
+    return encoder;
+  } catch (const Error& error) {
+    throw error.within(describe(step.node));
+  }
+
+  Encoder encode_without_waiting(const Step& step) {
+    Encoder best = encode(step, false);
+    std::vector<PipelineKey> keys;
+    add_keys(best, keys);
+    if (!has_general_form(compiled_, step.node) || compiled_.device.pipelines().request(keys)) return best;
+    awaited_.insert(awaited_.end(), keys.begin(), keys.end());
+    return encode(step, true);
+  }
+
+  void record(bool waits) {
+    std::vector<Launch> launches;
+    std::vector<std::pair<NodeId, IndexCheck>> checks;
+    std::vector<Command> commands;
+    add_transfers(plan_.uploads, kUploadSlot, commands, launches);
+    for (const Step& step : plan_.steps) {
+      Encoder encoder = waits ? encode(step, false) : encode_without_waiting(step);
+      scratch_bytes_ = std::max(scratch_bytes_, encoder.scratch_bytes);
+      if (encoder.check) checks.emplace_back(step.node, *encoder.check);
+      for (size_t i = 0; i < encoder.commands.size(); ++i) {
+        const Shader shader = std::get<Dispatch>(encoder.commands[i]).pipeline.shader;
+        const Work extra{.role = i < encoder.layout_count ? Role::Layout : step.work.role};
+        launches.push_back({std::string(module_of(shader).name), step.node,
+                            i + 1 == encoder.commands.size() ? step.work : extra, encoder.choice});
+        commands.push_back(std::move(encoder.commands[i]));
+      }
     }
+    add_transfers(plan_.downloads, kDownloadSlot, commands, launches);
+    commands_ = CommandList(compiled_.device, std::move(commands));
+    launches_ = std::move(launches);
+    checks_ = std::move(checks);
+    if (waits) awaited_.clear();
   }
 
   // Clears every report, and throws for the first.
@@ -154,7 +203,9 @@ class VulkanRecording : public Recording {
   }
 
   const Compiled& compiled_;
-  std::vector<Transfer> uploads_, downloads_;
+  Plan plan_;
+  std::vector<PipelineKey> awaited_;  // For the steps that run in their general form.
+  int provisional_runs_ = 0;
   std::vector<std::shared_ptr<Buffer>> slots_;
   std::map<std::pair<Storage, int32_t>, int> slot_numbers_;
   int64_t scratch_bytes_ = 0;
@@ -168,11 +219,17 @@ class VulkanPartition : public Partition {
   explicit VulkanPartition(Compiled compiled) : compiled_(std::move(compiled)) {}
 
   std::unique_ptr<Recording> record(const Plan& plan) const override {
-    return std::make_unique<VulkanRecording>(compiled_, plan);
+    const std::scoped_lock lock(mutex_);
+    auto recording = std::make_unique<VulkanRecording>(compiled_, plan, !general_);
+    if (!general_) general_ = compiled_.device.pipelines().find(recording->general_keys());
+    return recording;
   }
 
  private:
   Compiled compiled_;
+  mutable std::mutex mutex_;
+  mutable std::optional<std::vector<Pipeline>>
+      general_;  // Kept, so that a new length never waits for the compiler.
 };
 
 }  // namespace

@@ -33,6 +33,17 @@ class VulkanBackend : public Backend {
     return refusal_of(device_->capabilities(), graph, graph[node]);
   }
 
+  Tuner* tuner() const override { return &device_->tuner(); }
+
+  Target target() const override {
+    Target target = Backend::target();
+    target.largest_tensor = device_->capabilities().largest_range;
+    target.operand_type = [this](const Graph& graph, NodeId node) {
+      return operand_type_of(device_->capabilities(), precision_, graph, graph[node]);
+    };
+    return target;
+  }
+
   std::unique_ptr<Partition> compile(const Graph& graph, std::span<const NodeId> nodes) const override {
     return compile_partition(*device_, precision_, graph, nodes);
   }

@@ -49,6 +49,8 @@ Shape shape_for(const onnx::ValueInfo& info, const Session& session,
   return shape;
 }
 
+}  // namespace
+
 Feeds complete_inputs(Feeds own, const Session& session, const ModelOptions& options) {
   Feeds feeds = options.given_inputs ? options.given_inputs(session) : Feeds();
   feeds.merge(own);
@@ -67,6 +69,8 @@ Feeds complete_inputs(Feeds own, const Session& session, const ModelOptions& opt
   }
   return feeds;
 }
+
+namespace {
 
 int64_t weight_bytes(const onnx::Model& model) {
   int64_t bytes = 0;

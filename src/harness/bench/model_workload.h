@@ -19,6 +19,9 @@ struct ModelOptions {
   std::map<std::string, Shape> shapes;  // For seeded inputs whose sizes vary.
 };
 
+// Those that are given, and seeded ones for the rest.
+Feeds complete_inputs(Feeds own, const Session& session, const ModelOptions& options);
+
 // A case stands for one layer of a larger network, so its weights rotate with its inputs.
 Benchmark case_benchmark(const harness::CaseDescription& description, const ModelOptions& options);
 // A whole model keeps one set of weights, as it does in use.

@@ -6,6 +6,23 @@
 #ifdef SUBGROUPS
 #extension GL_KHR_shader_subgroup_shuffle : require
 #endif
+#ifdef MATRIX
+#extension GL_KHR_cooperative_matrix : require
+#extension GL_KHR_memory_scope_semantics : require
+#extension GL_EXT_shader_explicit_arithmetic_types : require
+#endif
+#ifdef WORKGROUP_MATRIX
+#extension GL_NV_cooperative_matrix2 : require
+#extension GL_EXT_shader_16bit_storage : require
+#endif
+#ifdef BFLOAT
+#extension GL_EXT_bfloat16 : require
+#endif
+#if defined(MATRIX) && !defined(INTEGER)
+#extension GL_EXT_spirv_intrinsics : require
+// RoundingModeRTE for float16, without which a conversion may round toward zero.
+spirv_execution_mode(extensions = ["SPV_KHR_float_controls"], capabilities = [4467], 4462, 16);
+#endif
 #ifdef TEXTURE
 #extension GL_EXT_samplerless_texture_functions : require
 #endif

@@ -1,10 +1,8 @@
 // Turns the sums of four neighbouring channels into outputs. Bytes are handled as unsigned: flipping
 // the top bit of an int8 adds 128, as the host has added to its zero point.
 
-layout(constant_id = 2) const bool ALIGNED = false;  // Every run of four channels is whole and aligned.
-
-// Epilogue::bits, or all ones to leave them to run time.
-layout(constant_id = 3) const uint FIXED_BITS = ~0u;
+#include "epilogue_interface.h"
+#include "halves.glsl"
 
 struct Epilogue {
   uint bits;  // The activation is in the high half.
@@ -33,6 +31,20 @@ bool has(Epilogue e, uint bit) { return (bits_of(e) >> bit & 1) != 0; }
 
 uint activation_of(Epilogue e) { return bits_of(e) >> 16; }
 
+uint float_type(Epilogue e, uint half_bit, uint bfloat_bit) {
+  return has(e, half_bit) ? DType_F16 : has(e, bfloat_bit) ? DType_BF16 : DType_F32;
+}
+uint residual_type(Epilogue e) { return float_type(e, EpilogueBit_HalfResidual, EpilogueBit_BfloatResidual); }
+uint output_type(Epilogue e) { return float_type(e, EpilogueBit_HalfOutput, EpilogueBit_BfloatOutput); }
+
+vec4 load_half_residual(uint type, uint index, uint count) {
+  if (ALIGNED) return widen_four(type, residual_pairs[index / 4]);
+  vec4 run;
+  UNROLL for (uint i = 0; i < 4; ++i) run[i] =
+      widen_pair(type, residual_one(2, index + min(i, count - 1)).x).x;
+  return run;
+}
+
 vec4 load_residual(uint bytes, uint index, uint count, uint flip) {
   uvec2 bits[4];
   if (ALIGNED) {
@@ -59,24 +71,29 @@ vec4 to_steps(vec4 y, float inverse_scale, float zero_point) {
   return clamp(roundEven(y * inverse_scale), -zero_point, 255.0 - zero_point);
 }
 
-vec4 activate(Epilogue e, vec4 y) {
+// Within 3e-5 of the real one, which is less than 16-bit operands lose. A fit of the logit of the normal CDF.
+float quick_gelu(float x) {
+  float z = min(x * x, 50.0);
+  return x / (1.0 + exp2(x * (-2.301121 + z * (-0.1067757 + z * 0.001014263))));
+}
+
+float activate(Epilogue e, float y) {
   if (activation_of(e) == Activation_Clamp) {
-    vec4 clamped = min(max(y, e.clamp_low), e.clamp_high);
-#ifndef INTEGER
-    UNROLL for (uint i = 0; i < 4; ++i) clamped[i] = keep_nan(y[i], clamped[i]);
-#endif
+    float clamped = min(max(y, e.clamp_low), e.clamp_high);
+#ifdef INTEGER
     return clamped;
+#else
+    return keep_nan(y, clamped);
+#endif
   }
-  if (activation_of(e) == Activation_Gelu) {
-    UNROLL for (uint i = 0; i < 4; ++i) y[i] = gelu(y[i]);
-  } else if (activation_of(e) == Activation_GeluTanh) {
-    UNROLL for (uint i = 0; i < 4; ++i) y[i] = gelu_tanh(y[i]);
-  } else if (activation_of(e) == Activation_Silu) {
-    UNROLL for (uint i = 0; i < 4; ++i) y[i] = silu(y[i]);
-  } else if (activation_of(e) == Activation_HardSwish) {
-    UNROLL for (uint i = 0; i < 4; ++i) y[i] = hard_swish(y[i]);
-  }
-  return y;
+#ifdef HALF
+  if (activation_of(e) == Activation_Gelu) return quick_gelu(y);
+#else
+  if (activation_of(e) == Activation_Gelu) return gelu(y);
+#endif
+  if (activation_of(e) == Activation_GeluTanh) return gelu_tanh(y);
+  if (activation_of(e) == Activation_Silu) return silu(y);
+  return activation_of(e) == Activation_HardSwish ? hard_swish(y) : y;
 }
 
 // Stores the first `count` results, at most four, from output element `index` on.
@@ -96,10 +113,13 @@ void finish(Epilogue e, Channels channels, Sums sums, uint index, uint count) {
     y += (load_residual(1, index, count, flip) - zero_points.y) * e.residual_scale;
   }
 #else
-  vec4 y = sums + channels.bias;
+  vec4 y = fma(sums, channels.scale, channels.bias);
 #endif
   if (has(e, EpilogueBit_FloatResidual)) y += load_residual(4, index, count, 0);
-  if (activation_of(e) != Activation_None) y = activate(e, y);
+  if (residual_type(e) != DType_F32) y += load_half_residual(residual_type(e), index, count);
+  if (activation_of(e) != Activation_None) {
+    UNROLL for (uint i = 0; i < 4; ++i) y[i] = activate(e, y[i]);
+  }
 #ifdef INTEGER
   if (has(e, EpilogueBit_ByteOutput)) {
     // Adding 2^23 to a small whole number leaves it in the low bits, faster than converting does.
@@ -109,5 +129,14 @@ void finish(Epilogue e, Channels channels, Sums sums, uint index, uint count) {
     return;
   }
 #endif
-  store_words(4, index, count, floatBitsToUint(y));
+  if (output_type(e) == DType_F32) {
+    store_words(4, index, count, floatBitsToUint(y));
+    return;
+  }
+  uvec2 halves = narrow_four(output_type(e), y);
+  if (ALIGNED) {
+    output_pairs[index / 4] = halves;
+  } else {
+    store_words(2, index, count, halves.xxyy >> uvec4(0, 16, 0, 16));
+  }
 }

@@ -179,6 +179,8 @@ uint to_float16(float x) {
   return sign | min((bits - 0x38000000u + 0xFFF + (bits >> 13 & 1)) >> 13, 0x7C00u);
 }
 
+bvec4 finite_lanes(vec4 v) { return lessThan(floatBitsToUint(v) & ~SIGN_BIT, uvec4(0x7F800000u)); }
+
 uint to_bfloat16(float x) {
   uint bits = floatBitsToUint(x);
   return is_nan(x) ? bits >> 16 | 0x40 : (bits + 0x7FFF + (bits >> 16 & 1)) >> 16;

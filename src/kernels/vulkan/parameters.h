@@ -9,6 +9,9 @@ namespace nybble::vulkan {
 // For `quotient` in common.glsl.
 constexpr uint32_t inverse_of(int64_t divisor) { return divisor > 0 ? UINT32_MAX / divisor : 0; }
 
+// Of a tensor of rank 4: the strides of its first three axes, then its first element.
+using RowLayout = std::array<uint32_t, 4>;
+
 // As in window.glsl. Each pair is height, then width.
 struct WindowParameters {
   using Pair = std::array<int32_t, 2>;
@@ -29,6 +32,10 @@ enum class EpilogueBit {
   SignedResidual,
   ByteOutput,
   SignedOutput,
+  HalfResidual,  // These four say that a float is of 16 bits, and then which kind.
+  BfloatResidual,
+  HalfOutput,
+  BfloatOutput,
 };
 
 // As in epilogue.glsl.

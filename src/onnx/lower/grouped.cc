@@ -8,9 +8,7 @@
 #include "onnx/packed_formats.h"
 
 namespace nybble::onnx {
-namespace {
 
-// The levels in each byte, low bits first, along the last axis.
 Value unpack_bytes(Value bytes, int64_t bits) {
   Tensor divisors(DType::U8, {8 / bits});
   for (int64_t i = 0; i < divisors.size(); ++i) divisors.set_integer(i, 1 << (i * bits));
@@ -19,6 +17,8 @@ Value unpack_bytes(Value bytes, int64_t bits) {
   const Value shifted = bytes.unsqueeze(bytes.rank()) / constant_of(bytes.graph(), divisors);
   return shifted.apply(Opcode::And, (1 << bits) - 1).reshape(dims);
 }
+
+namespace {
 
 // Rows of `row_bytes` with levels of `new_bits`, taken in `order` from constant rows with levels of `bits`.
 Value repack(Value rows, int64_t bits, const Shape& order, int64_t new_bits, const Dim& row_bytes) {

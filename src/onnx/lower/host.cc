@@ -13,19 +13,40 @@ using Tensors = std::span<const Tensor>;
 
 // A list whose length only the data decides. `find` gives at most `capacity` numbers.
 Value found_on_host(const std::vector<Value>& operands, const Dim& capacity,
-                    const std::function<Shape(Tensors)>& find) {
-  const Value counted =
-      on_host(operands, {DType::I64, {capacity + 1}}, [find](Tensors tensors, Tensor& output) {
-        const Shape found = find(tensors);
-        auto* numbers = output.mutable_data<int64_t>();
-        numbers[0] = std::ssize(found);
-        std::fill(std::ranges::copy(found, numbers + 1).out, numbers + output.size(), 0);
-      });
+                    const std::function<Shape(Tensors)>& find,
+                    decltype(HostFunction::spell_out) spell_out = {}) {
+  auto compute = [find](Tensors tensors, Tensor& output) {
+    const Shape found = find(tensors);
+    auto* numbers = output.mutable_data<int64_t>();
+    numbers[0] = std::ssize(found);
+    std::fill(std::ranges::copy(found, numbers + 1).out, numbers + output.size(), 0);
+  };
+  std::vector<NodeId> ids;
+  for (const Value& operand : operands) ids.push_back(operand.id());
+  Graph& graph = operands[0].graph();
+  const Value counted(graph, graph.add(HostFunction{.type = {DType::I64, {capacity + 1}},
+                                                    .compute = compute,
+                                                    .spell_out = std::move(spell_out)},
+                                       ids));
   return counted.slice(0, 1, max(elements_as_dims(counted.graph(), counted.pick(0, 0).id())[0], 0));
 }
 
+// The same as found_on_host's list. Each element's number goes to its place among the nonzero ones.
+NodeId spell_out_nonzero(Graph& graph, NodeId operand) {
+  const Dim count = product(graph.dims(operand));
+  const Value is_set = Value(graph, operand).reshape({count}).cast(DType::Bool);
+  const Value ranks(graph, graph.add(Scan{}, {is_set.cast(DType::I32).id()}));
+  const Value numbers = iota(graph, count);
+  const Value places = select(is_set, ranks.cast(DType::I64), numbers + size_scalar(graph, count + 1));
+  const Value total = is_set.cast(DType::I64).reduce(Reduction::Sum, {0});
+  const Value slots = total.expand({count * 2 + 1}).unsqueeze(1);
+  const Value list(graph, graph.add(Scatter{}, {slots.id(), places.id(), numbers.unsqueeze(1).id()}));
+  return list.slice(0, 0, count + 1).reshape({count + 1}).id();
+}
+
 Value nonzero_positions(Value x) {
-  return found_on_host({x}, product(x.dims()), [](Tensors operands) { return find_nonzero(operands[0]); });
+  return found_on_host(
+      {x}, product(x.dims()), [](Tensors operands) { return find_nonzero(operands[0]); }, spell_out_nonzero);
 }
 
 // Row-major positions as a coordinate for each axis, stacked on `axis`.

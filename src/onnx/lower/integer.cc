@@ -7,13 +7,23 @@ namespace {
 // The uint8 tensor, its scale and its zero point.
 std::array<Value, 3> quantize_dynamically(Value x) {
   x = x.cast(DType::F32);
-  const Value flat = x.reshape({product(x.dims())});
-  const Value low = flat.reduce(Reduction::Min, {0}).reshape({}).apply(Min, 0);
-  const Value range = flat.reduce(Reduction::Max, {0}).reshape({}).apply(Max, 0) - low;
-  const Value scale = select(range.apply(Equal, 0), range.scalar(1), range / 255);
-  const Value zero_point = clamp((low.apply(Neg) / scale).apply(Round), 0, 255).cast(DType::U8);
+  const Value levels(x.graph(), x.graph().add(DynamicLevels{}, {x.id()}));
+  const Value scale = levels.pick(0, 0), zero_point = levels.pick(0, 1).cast(DType::U8);
   return {Value(x.graph(), x.graph().add(QuantizeLinear{}, {x.id(), scale.id(), zero_point.id()})), scale,
           zero_point};
+}
+
+// The DynamicLevels whose zero point this is, or kAbsent.
+NodeId levels_behind(Value zero_point) {
+  const Graph& graph = zero_point.graph();
+  NodeId id = zero_point.id();
+  for (const std::string_view name : {Elementwise::kName, Reshape::kName, Copy::kName}) {
+    if (name_of(graph[id].op) != name) return kAbsent;
+    if (const auto* op = graph[id].as<Elementwise>(); op != nullptr && op->expression.back().opcode != Cast)
+      return kAbsent;
+    id = graph[id].operands[0];
+  }
+  return graph[id].as<DynamicLevels>() ? id : kAbsent;
 }
 
 Value zero_point_in(const Lowering& node, size_t i) {
@@ -61,6 +71,15 @@ Value integer_matrix_product(const IntegerOperands& operands) {
   const Value centred_b = b.cast(DType::I32) - b_zero.cast(DType::I32);
   const bool in_kernel = operands.has_kernel_zero_points(b.dims().back());
   if (b.rank() == 1 || (a.rank() == 1 && !in_kernel)) return matrix_product(centred_a, centred_b);
+  if (const NodeId levels = levels_behind(a_zero);
+      levels != kAbsent && in_kernel && a.rank() > 1 && b.rank() == 2) {
+    std::vector<NodeId> slots(kGemmOperandCount, kAbsent);
+    slots[kGemmInput] = a.id();
+    slots[kGemmWeights] = b.id();
+    slots[kGemmZeroPoints] = operands.kernel_zero_points(b.dims().back());
+    slots[kGemmInputLevels] = levels;
+    return {a.graph(), a.graph().add(MatMul{}, slots)};
+  }
   const bool is_fixed = operands.has_fixed_input_zero_point();
   Value sums = matrix_product(a, b, {.input_zero_point = is_fixed ? operands.fixed_input_zero_point() : 0},
                               in_kernel ? operands.kernel_zero_points(b.dims().back()) : kAbsent);

@@ -133,6 +133,7 @@ void add_control_lowerings(Lowerings& table);
 void add_conv_lowerings(Lowerings& table);
 void add_conv_transpose_lowerings(Lowerings& table);
 void add_einsum_lowerings(Lowerings& table);
+void add_expert_lowerings(Lowerings& table);
 void add_fused_lowerings(Lowerings& table);
 void add_grouped_lowerings(Lowerings& table);
 void add_host_lowerings(Lowerings& table);
@@ -171,6 +172,8 @@ inline Value weighted(Value pixels, Value weight) {
 Value convert_type(const Lowering& node, Value x, DType dtype);
 Value gather_elements(Value x, Value indices, int axis);
 Value scatter_elements(Value x, Value indices, Value updates, int axis, Combining combining);
+// The levels in each byte, low bits first, along the last axis.
+Value unpack_bytes(Value bytes, int64_t bits);
 Value log1p(Value x);
 Value expm1(Value x);
 // Integers, of which a zero makes the run fail.

@@ -157,10 +157,10 @@ TEST(Product, EveryTiling) {
     capabilities.has_fragments = false;
     const size_t count = std::max(tilings_for(capabilities, {.matrix = capabilities.int8_matrix}).size(),
                                   tilings_for(capabilities, {.matrix = capabilities.half_matrix}).size());
+    const auto backend =
+        backend_with(variant, [&](Capabilities& used) { used = capabilities; }, Precision::Fast);
     for (size_t number = 0; number < count; ++number) {
-      capabilities.forced_tiling = number;
-      const auto backend =
-          backend_with(variant, [&](Capabilities& used) { used = capabilities; }, Precision::Fast);
+      backend->tuner()->force(number);
       for (const Case* test : cases) {
         EXPECT_TRUE(test->matches({backend}, capabilities.half_matrix ? kHalf : Tolerance{}))
             << "tiling " << number;

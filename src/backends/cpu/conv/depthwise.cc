@@ -59,7 +59,8 @@ DepthwiseWeights pack_weights(const Tensor& weights, const WindowAxis& down, con
         return (phase * packed.phase_lanes() + packed_tap * packed.channels + c) * depth + y % depth;
       };
       if (depth == 1) {
-        reinterpret_cast<float*>(lanes)[position(0, 0)] = weights.data<float>()[i];
+        reinterpret_cast<float*>(lanes)[position(0, 0)] =
+            static_cast<float>(is_8bit(raw.dtype) ? centred(i) : weights.real(i));
         continue;
       }
       int64_t rest = centred(i);

@@ -56,6 +56,7 @@ class WinogradRun {
     lone_patch_at_ = scratch_.add(lone_patch_.bytes());
     input_at_ = scratch_.add(kPlanes * input_stride_);
     pixels_at_ = scratch_.add(blocks_.largest().columns * kTile * kTile * strip_width_ * kLaneBytes);
+    panel_at_ = scratch_.add(weights.widens_floats() ? kTaps * steps_ * strip_width_ * kLaneBytes : 0);
     // The patch is done with before weights and sums are written, and lies under them.
     weights_at_ = scratch_.add(std::max(kPlanes * (weights_stride_ + sums_stride_), patch_.bytes()));
     sums_at_ = weights_at_ + kPlanes * weights_stride_;
@@ -84,6 +85,8 @@ class WinogradRun {
         const PixelBlock block = blocks_[index / slices];
         const int64_t column = *task % strips_ * strip_width_;
         if (std::exchange(prepared, index) != index) transform_input(call, slice, block, scratch);
+        if (weights_.widens_floats())
+          weights_.lanes({slice.matrix, column, 0, kTaps * steps_}, scratch + panel_at_);
         for (int64_t step = 0; step < steps_; step += block_steps_)
           multiply(slice, block.pixels(), column, step, scratch);
         finish(call, slice, block, column, scratch);
@@ -180,7 +183,7 @@ class WinogradRun {
                          .row_count = kTile,
                          .segments = taps.data(),
                          .segment_count = std::ssize(taps),
-                         .weights = weights_.stored({slice.matrix, column, 0, 1}).data(),
+                         .weights = weights_at(slice, column, 0, scratch).first,
                          .weight_step = width * kLaneBytes,
                          .vectors = width / kernels_.lanes,
                          .sums = pixels + y * row_bytes,
@@ -188,19 +191,23 @@ class WinogradRun {
     }
   }
 
-  WinogradWeights weights_at(const Slice& slice, int64_t column, int64_t step) const {
-    const std::span<const std::byte> first = weights_.stored({slice.matrix, column, step / growth_, 1});
+  WinogradWeights weights_at(const Slice& slice, int64_t column, int64_t step,
+                             const std::byte* scratch) const {
+    const int64_t wide_bytes = problem_.layout.width_at(column) * kLaneBytes;
+    const std::span<const std::byte> first =
+        weights_.widens_floats() ? std::span(scratch + panel_at_ + step * wide_bytes, wide_bytes)
+                                 : weights_.stored({slice.matrix, column, step / growth_, 1});
     return {first.data(), steps_ / growth_ * std::ssize(first), std::ssize(first),
             std::min(block_steps_, steps_ - step), problem_.layout.width_at(column) / kernels_.lanes};
   }
 
   void multiply(const Slice& slice, int64_t tiles, int64_t column, int64_t step, std::byte* scratch) const {
-    const WinogradWeights weights = weights_at(slice, column, step);
+    const WinogradWeights weights = weights_at(slice, column, step, scratch);
     kernels_.winograd->weights(weights, {scratch + weights_at_, weights_stride_});
     const bool last = step + block_steps_ >= steps_;
     const bool strips_left = column + strip_width_ < problem_.layout.columns;
-    const WinogradWeights next = !last         ? weights_at(slice, column, step + block_steps_)
-                                 : strips_left ? weights_at(slice, column + strip_width_, 0)
+    const WinogradWeights next = !last         ? weights_at(slice, column, step + block_steps_, scratch)
+                                 : strips_left ? weights_at(slice, column + strip_width_, 0, scratch)
                                                : weights;
     const int64_t width = problem_.layout.width_at(column);
     const int64_t next_bytes = next.steps / growth_ * next.step_bytes;  // Of one tap.
@@ -273,7 +280,7 @@ class WinogradRun {
   int64_t lone_row_bytes_;
   int64_t input_stride_, weights_stride_, sums_stride_;
   ScratchLayout scratch_;
-  int64_t starts_at_, direct_at_, lone_patch_at_, input_at_, pixels_at_, weights_at_, sums_at_;
+  int64_t starts_at_, direct_at_, lone_patch_at_, input_at_, pixels_at_, panel_at_, weights_at_, sums_at_;
 };
 
 }  // namespace
@@ -288,7 +295,7 @@ bool suits_winograd(const Conv& op, const Tensor& weights, float peak, const Raw
   for (const WindowAxis& window : op.window) {
     if (window.size != 3 || window.stride != 1 || window.dilation != 1) return false;
   }
-  if (raw.dtype == DType::F32) return peak <= kLargestWeight;
+  if (kernels.lane_depth == 1) return peak <= kLargestWeight;
   if (raw.has_zero_points()) return false;
   const int64_t depth = channels * kTaps;
   const uint8_t flip = ByteFlip(raw.dtype, true).mask;

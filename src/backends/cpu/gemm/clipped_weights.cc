@@ -14,7 +14,8 @@ ClippedWeights::ClippedWeights(Compilation& context, const RawWeights& raw, cons
     : kernels_(context.isa.clipped_gemm),
       layout_{&kernels_->byte_lanes, widened.columns, widened.segments, widened.segment_length},
       panels_(layout_,
-              shared_panels(context, {raw.dtype, raw.matrices, raw.by_column, raw.zero_points, 1}, layout_)),
+              shared_panels(context, {raw.dtype, raw.matrices, raw.by_column, raw.zero_points, 1}, layout_),
+              context.isa),
       offsets_(context.store.allocate<int32_t>(raw.matrices * layout_.padded_columns())) {
   const int32_t zero_point = raw.input_zero_point;
   const int64_t columns = layout_.padded_columns();

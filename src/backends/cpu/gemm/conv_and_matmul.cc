@@ -37,7 +37,7 @@ class Product {
 
   Kernel bind(const char* family, GemmProblem problem, int64_t matrices) const {
     const PanelLayout layout = problem.layout;
-    problem.has_weight_zero_points = raw.has_zero_points();
+    problem.has_weight_zero_points = layout.is_integer() && raw.has_zero_points();
     const TiledGemm product(problem, finisher, threads);
     Kernel kernel{text("{}_{}", std::string_view(family), layout.is_integer() ? "int8" : "f32"),
                   {},
@@ -51,12 +51,12 @@ class Product {
               std::max(faster.scratch_bytes(), product.scratch_bytes())};
     }
     if (packed) {
-      kernel.run = [product, panels = PackedPanels(layout, *packed)](const Call& call) {
+      kernel.run = [product, panels = PackedPanels(layout, *packed, isa)](const Call& call) {
         product.run(call, panels);
       };
       return kernel;
     }
-    if (!layout.is_integer() && product.reads_weights_once() && std::ssize(problem.slices) == matrices) {
+    if (raw.dtype == DType::F32 && product.reads_weights_once() && std::ssize(problem.slices) == matrices) {
       kernel.run = [product, layout, by_column = raw.by_column, &kernels = isa.layout](const Call& call) {
         product.run(call, UnpackedPanels(layout, kernels, by_column, call.operand<float>(kGemmWeights)));
       };
@@ -65,9 +65,9 @@ class Product {
     RawWeights given = raw;
     given.matrices = matrices;
     kernel.shared_scratch = layout.packed_bytes(matrices);
-    kernel.run = [product, layout, given, &kernels = isa.layout](const Call& call) {
-      pack_panels(call.operands[kGemmWeights], given, layout, kernels, call.pool, call.shared_scratch);
-      product.run(call, PackedPanels(layout, call.shared_scratch));
+    kernel.run = [product, layout, given, &kernels = isa](const Call& call) {
+      pack_panels(call.operands[kGemmWeights], given, layout, kernels.layout, call.pool, call.shared_scratch);
+      product.run(call, PackedPanels(layout, call.shared_scratch, kernels));
     };
     return kernel;
   }
@@ -85,16 +85,33 @@ bool has_constant_weights(const Compilation& context) {
   return context.graph.is_constant(context.node.operands[kGemmWeights]);
 }
 
-PanelLayout conv_layout(const Conv& op, const Shape& weights, const InputForm& form) {
+PanelLayout conv_layout(const Conv& op, const Shape& weights, const Product& product) {
   const int64_t joined_taps = op.window[1].dilation == 1 ? weights[2] : 1;
-  return {form.kernels, weights[0] / op.groups, weights[1] * weights[2] / joined_taps,
-          joined_taps * weights[3]};
+  return {.kernels = product.form.kernels,
+          .columns = weights[0] / op.groups,
+          .segments = weights[1] * weights[2] / joined_taps,
+          .segment_length = joined_taps * weights[3],
+          .stored = product.raw.dtype};
 }
 
-PanelLayout matmul_layout(const MatMul& op, const Shape& weights, const InputForm& form) {
+PanelLayout matmul_layout(const MatMul& op, const Shape& weights, const Product& product) {
   const int64_t rows = weights.end()[-2];
-  return {form.kernels, op.transposed_weights ? rows : weights.back(), 1,
-          op.transposed_weights ? weights.back() : rows};
+  return {.kernels = product.form.kernels,
+          .columns = op.transposed_weights ? rows : weights.back(),
+          .segments = 1,
+          .segment_length = op.transposed_weights ? weights.back() : rows,
+          .stored = product.raw.dtype};
+}
+
+// The largest size among the weights, which is infinite if one is NaN. Levels count as 0.
+float peak_of(const Tensor& weights, const InstructionSet& isa) {
+  const auto peak = isa.float_gemm.winograd->peak;
+  if (is_8bit(weights.dtype())) return 0;
+  if (weights.dtype() == DType::F32) return peak({weights.data(), 1, 0, weights.size()});
+  Tensor wide(DType::F32, weights.shape());
+  isa.conversion(weights.dtype(), DType::F32)(weights.data(), nullptr, nullptr, wide.mutable_data(),
+                                              wide.size());
+  return peak({wide.data(), 1, 0, wide.size()});
 }
 
 int64_t matrices_in(const Shape& shape) { return element_count(std::span(shape).first(shape.size() - 2)); }
@@ -121,23 +138,21 @@ Binder compile_conv(Compilation& context) {
       return compile_depthwise(context, product.raw, product.form, product.finisher);
     if (shape[1] > 1 && (!has_finite_weights || shape[1] == 3)) {
       const Tensor weights = context.take(kGemmWeights);
-      const float peak = has_finite_weights
-                             ? 0
-                             : product.form.kernels->winograd->peak({weights.data(), 1, 0, weights.size()});
+      const float peak = peak_of(weights, product.isa);
       has_finite_weights = std::isfinite(peak);
       allows_winograd = suits_winograd(op, weights, peak, product.raw, product.form);
     }
-    product.pack(context, conv_layout(op, shape, product.form), op.groups, !allows_winograd);
+    product.pack(context, conv_layout(op, shape, product), op.groups, !allows_winograd);
   }
   return [op, product, allows_winograd, has_finite_weights](const Step& step) {
     GemmProblem problem{ConvShape::of(op, step), product.form,
-                        conv_layout(op, step.operands[kGemmWeights].shape, product.form)};
+                        conv_layout(op, step.operands[kGemmWeights].shape, product)};
     problem.may_skip_padding = has_finite_weights;
     for (int64_t group = 1; group < op.groups; ++group)
       problem.slices.push_back(
           {group * problem.shape.group_channels, group, 0, group * problem.layout.columns});
     if (allows_winograd) {
-      const PackedPanels panels(problem.layout, *product.packed);
+      const PackedPanels panels(problem.layout, *product.packed, product.isa);
       if (auto kernel = bind_winograd(problem, panels, product.finisher, product.threads)) return *kernel;
     }
     return product.bind("conv", std::move(problem), op.groups);
@@ -149,7 +164,7 @@ Binder compile_matmul(Compilation& context) {
   Product product(context, op.input_zero_point, op.transposed_weights);
   if (has_constant_weights(context)) {
     const Shape shape = *known_shape(context.graph.dims(context.node.operands[kGemmWeights]));
-    product.pack(context, matmul_layout(op, shape, product.form), matrices_in(shape));
+    product.pack(context, matmul_layout(op, shape, product), matrices_in(shape));
   }
   return [op, product](const Step& step) {
     const Shape& input = step.operands[kGemmInput].shape;
@@ -158,7 +173,7 @@ Binder compile_matmul(Compilation& context) {
     const int64_t slices = matrices_in(weights) == 1 ? 1 : matrices_in(output);
     const int64_t rows = element_count(output) / output.back() / slices;
     GemmProblem problem{ConvShape::of_matrix(rows, input.back(), output.back()), product.form,
-                        matmul_layout(op, weights, product.form)};
+                        matmul_layout(op, weights, product)};
     for (int64_t i = 1; i < slices; ++i) {
       problem.slices.push_back({broadcast_matrix(i, output, input) * rows * input.back(),
                                 broadcast_matrix(i, output, weights), i * rows});

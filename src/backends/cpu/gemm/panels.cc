@@ -109,7 +109,7 @@ void pack_panels(const std::byte* weights, const RawWeights& raw, const PanelLay
     std::byte* panel = output + column * layout.steps() * layout.stored_lane_bytes();
     const PanelPacker packer(raw, layout, kernels, column);
     packer.pack(weights + matrix * raw_bytes, panel);
-    if (!layout.is_integer()) return;
+    if (!layout.has_levels()) return;
     int32_t* offsets = reinterpret_cast<int32_t*>(output + layout.panels_bytes()) + column;
     packer.sum_columns(panel, matrix, offsets, offsets + layout.padded_columns());
   });
@@ -117,12 +117,19 @@ void pack_panels(const std::byte* weights, const RawWeights& raw, const PanelLay
 
 const std::byte* shared_panels(Compilation& context, const RawWeights& raw, const PanelLayout& layout) {
   const Key key(context.key_for({kGemmWeights}), "panels", raw.matrices, raw.by_column, raw.zero_points,
-                raw.input_zero_point, layout.kernels->lane_depth, layout.columns, layout.segments,
-                layout.panel_width);
+                raw.input_zero_point, layout.kernels->lane_depth, layout.stored, layout.columns,
+                layout.segments, layout.panel_width);
   return context.store.shared(key, [&](const WeightStore::Allocate& allocate) {
     pack_panels(context.take(kGemmWeights).data(), raw, layout, context.isa.layout, context.pool,
                 allocate(layout.packed_bytes(raw.matrices)));
   });
+}
+
+PackedPanels::PackedPanels(const PanelLayout& layout, const std::byte* packed, const InstructionSet& isa)
+    : layout_(layout), packed_(packed), steps_(layout.steps()), matrix_bytes_(layout.matrix_bytes()) {
+  if (layout.is_integer() || layout.stored == DType::F32) return;
+  widen_ = isa.conversion(is_8bit(layout.stored) ? DType::I8 : layout.stored, DType::F32);
+  if (is_8bit(layout.stored)) subtract_ = isa.function(Function::Sub, DType::F32);
 }
 
 std::span<const std::byte> PackedPanels::stored(const PanelRange& range) const {
@@ -134,18 +141,34 @@ std::span<const std::byte> PackedPanels::stored(const PanelRange& range) const {
 
 const std::byte* PackedPanels::lanes(const PanelRange& range, std::byte* scratch) const {
   const std::span<const std::byte> bytes = stored(range);
+  if (widen_ != nullptr) {
+    widen_(bytes.data(), nullptr, nullptr, scratch, std::ssize(bytes) / layout_.stored_lane_bytes());
+    if (subtract_ != nullptr) centre(range, reinterpret_cast<float*>(scratch));
+    return scratch;
+  }
   if (layout_.kernels->widen == nullptr) return bytes.data();
   layout_.kernels->widen(bytes.data(), bytes.size(), scratch);
   return scratch;
 }
 
+void PackedPanels::centre(const PanelRange& range, float* lanes) const {
+  const int64_t width = layout_.width_at(range.column);
+  const std::span own(zero_points(range.matrix) + range.column, width);
+  if (std::ranges::count(own, 0) == width) return;
+  std::array<float, 2 * kWidestPanelBytes> repeated;
+  const int64_t run = std::ssize(repeated) / width * width, count = range.steps * width;
+  for (int64_t i = 0; i < run; i += width) std::ranges::copy(own, &repeated[i]);
+  for (int64_t i = 0; i < count; i += run)
+    subtract_(lanes + i, repeated.data(), nullptr, lanes + i, std::min(run, count - i));
+}
+
 const int32_t* PackedPanels::offsets(int64_t matrix) const {
-  if (!layout_.is_integer()) return nullptr;
-  return reinterpret_cast<const int32_t*>(packed_ + matrix * matrix_bytes_ + layout_.panels_bytes());
+  return layout_.is_integer() ? zero_points(matrix) - layout_.padded_columns() : nullptr;
 }
 
 const int32_t* PackedPanels::zero_points(int64_t matrix) const {
-  return offsets(matrix) + layout_.padded_columns();
+  return reinterpret_cast<const int32_t*>(packed_ + matrix * matrix_bytes_ + layout_.panels_bytes()) +
+         layout_.padded_columns();
 }
 
 const std::byte* UnpackedPanels::lanes(const PanelRange& range, std::byte* scratch) const {

@@ -32,18 +32,20 @@ struct PanelLayout {
   int64_t segments;
   int64_t segment_length;
   int64_t panel_width = kernels->panel_width();
+  DType stored = DType::F32;  // Of a float product's weights. Narrower ones are widened as they are used.
 
   bool is_integer() const { return kernels->lane_depth > 1; }
   int64_t segment_steps() const { return ceil_div(segment_length, kernels->lane_depth); }
   int64_t steps() const { return segments * segment_steps(); }
   int64_t padded_columns() const { return round_up(columns, kernels->lanes); }
   int64_t width_at(int64_t column) const { return std::min(panel_width, padded_columns() - column); }
-  int64_t stored_lane_bytes() const { return is_integer() ? kernels->lane_depth : kLaneBytes; }
+  int64_t stored_lane_bytes() const { return is_integer() ? kernels->lane_depth : size_of(stored); }
+  bool has_levels() const { return is_integer() || is_8bit(stored); }
   int64_t panels_bytes() const {
     return round_up(padded_columns() * steps() * stored_lane_bytes(), kCacheLine);
   }
   int64_t matrix_bytes() const {
-    return panels_bytes() + (is_integer() ? 2 * padded_columns() * kLaneBytes : 0);
+    return panels_bytes() + (has_levels() ? 2 * padded_columns() * kLaneBytes : 0);
   }
   // A matrix unit reads whole squares, past the last step.
   int64_t packed_bytes(int64_t matrices) const {
@@ -52,7 +54,7 @@ struct PanelLayout {
   }
 };
 
-// Dense matrices of float32 or 8-bit weights, one after another.
+// Dense matrices of weights, one after another.
 struct RawWeights {
   DType dtype;
   int64_t matrices;
@@ -73,18 +75,21 @@ const std::byte* shared_panels(Compilation& context, const RawWeights& raw, cons
 
 class PackedPanels : public PanelSource {
  public:
-  PackedPanels(const PanelLayout& layout, const std::byte* packed)
-      : layout_(layout), packed_(packed), steps_(layout.steps()), matrix_bytes_(layout.matrix_bytes()) {}
+  PackedPanels(const PanelLayout& layout, const std::byte* packed, const InstructionSet& isa);
 
+  bool widens_floats() const { return widen_ != nullptr; }
   std::span<const std::byte> stored(const PanelRange& range) const override;
   const std::byte* lanes(const PanelRange& range, std::byte* scratch) const override;
   const int32_t* offsets(int64_t matrix) const override;
   const int32_t* zero_points(int64_t matrix) const override;
 
  private:
+  void centre(const PanelRange& range, float* lanes) const;
+
   PanelLayout layout_;
   const std::byte* packed_;
   int64_t steps_, matrix_bytes_;
+  ElementKernel widen_ = nullptr, subtract_ = nullptr;
 };
 
 // Float weights that few rows will meet. They are packed a depth block at a time, and never written out

@@ -1,6 +1,7 @@
 // Int8 input, and a few rows of float input, meet the weights while those are still packed. More float
 // rows repay expanding them, a depth block at a time, for the ordinary float kernels.
 #include <algorithm>
+#include <cmath>
 
 #include "backends/cpu/gemm/group_weights.h"
 #include "backends/cpu/gemm/tiled_gemm.h"
@@ -37,7 +38,7 @@ class PackedGemm {
   int64_t thread_scratch() const { return block_rows_ * strip_width_ * sizeof(float); }
   int64_t shared_scratch() const { return rows_ * (stride_ + blocks() * sizeof(InputBlock)); }
 
-  void operator()(const Call& call) const {
+  void prepare(const Call& call) const {
     const int64_t per_task = round_up(ceil_div(kParallelInput, stride_), 8);
     call.pool.for_each(ceil_div(rows_, per_task), [&](int64_t task) {
       for (int64_t r = task * per_task; r < std::min(rows_, (task + 1) * per_task); ++r) {
@@ -46,6 +47,15 @@ class PackedGemm {
         kernels_.prepare(row, call.shared_scratch + r * stride_, input_blocks(call) + r, rows_);
       }
     });
+  }
+
+  // Float kernels take the zero points out afterwards, which would turn an infinity into NaN.
+  bool has_modest_sums(const Call& call) const {
+    return std::all_of(input_blocks(call), input_blocks(call) + rows_ * blocks(),
+                       [](const InputBlock& block) { return std::abs(block.float_sum) < 0x1p100F; });
+  }
+
+  void multiply(const Call& call) const {
     call.pool.run(ceil_div(rows_, block_rows_) * strips_, [&](Tasks& tasks) {
       auto* sums = reinterpret_cast<float*>(call.scratch_for(tasks));
       while (const auto task = tasks.next())
@@ -98,15 +108,19 @@ Binder compile_quantized_matmul(Compilation& context) {
     const int64_t rows = element_count(step.output.shape) / columns;
     const ConvShape shape = ConvShape::of_matrix(rows, step.operands[kGemmInput].shape.back(), columns);
     const PackedGemmKernels& kernels = quantizes ? isa.integer_groups : isa.float_groups.few_rows;
-    if (quantizes || rows <= 2 * kernels.tile_rows) {
-      const PackedGemm product(shape, weights, kernels, finisher, threads);
-      return {quantizes ? "quantized_matmul_int8" : "quantized_matmul_f32", product, product.thread_scratch(),
-              product.shared_scratch()};
-    }
     const PanelLayout layout{&isa.float_gemm, columns, 1, shape.channels};
-    const TiledGemm product({shape, InputForm(isa.float_gemm, DType::F32, 0), layout}, finisher, threads);
-    return {"quantized_matmul_expanding", [=](const Call& call) { product.run(call, weights); },
-            product.scratch_bytes()};
+    const TiledGemm expanding({shape, InputForm(isa.float_gemm, DType::F32, 0), layout}, finisher, threads);
+    if (!quantizes && rows > 2 * kernels.tile_rows)
+      return {"quantized_matmul_expanding", [=](const Call& call) { expanding.run(call, weights); },
+              expanding.scratch_bytes()};
+    const PackedGemm packed(shape, weights, kernels, finisher, threads);
+    auto run = [=](const Call& call) {
+      packed.prepare(call);
+      quantizes || packed.has_modest_sums(call) ? packed.multiply(call) : expanding.run(call, weights);
+    };
+    return {quantizes ? "quantized_matmul_int8" : "quantized_matmul_f32", run,
+            std::max(packed.thread_scratch(), quantizes ? 0 : expanding.scratch_bytes()),
+            packed.shared_scratch()};
   };
 }
 

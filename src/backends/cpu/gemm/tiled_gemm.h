@@ -1,4 +1,17 @@
 // Blocking and threading for every convolution and matrix product whose weights come in panels.
+//
+// A *row* is an output pixel, or a row of a matrix, and a *column* is an output channel. The *depth* runs
+// over taps and input channels, in *steps* of one 4-byte lane. A row's input lies in a few *segments*, each
+// contiguous, so that a convolution reads its image in place or from a padded *patch* of it.
+//
+// From the outside in:
+//   - a *slice* is one group of a convolution, or one matrix of a batch;
+//   - a *block* is some rows whose input stays in the second-level cache;
+//   - a *strip* is 64 columns. A thread's *task* is one strip of one block;
+//   - a *depth block* is some steps, whose weights stay in the first-level cache while all the rows pass;
+//   - a *panel* is the few vectors of columns that are packed side by side;
+//   - a *register tile* is some rows by one panel, whose sums the kernel holds in registers.
+// After the last depth block, each *chunk* of rows goes through the epilogue while its sums are still warm.
 #pragma once
 
 #include "backends/cpu/conv/patch.h"

@@ -3,7 +3,7 @@
 #include <cfloat>
 #include <cmath>
 
-#include "backends/cpu/operator.h"
+#include "backends/cpu/ops/cache_rows.h"
 
 namespace nybble::cpu {
 namespace {
@@ -18,9 +18,10 @@ constexpr Total kEmptyTotal = {-FLT_MAX, 0};
 
 class AttentionRun {
  public:
-  AttentionRun(const Attention& op, const AttentionKernels& kernels, const Step& step)
+  AttentionRun(const Attention& op, const InstructionSet& isa, const Step& step)
       : op_(op),
-        kernels_(kernels),
+        kernels_(isa.attention),
+        cache_(isa, step.operands[kAttentionK].dtype),
         operands_(step.operands),
         batches_(operands_[kAttentionQ].shape[0]),
         heads_(operands_[kAttentionQ].shape[1]),
@@ -28,12 +29,13 @@ class AttentionRun {
         depth_(operands_[kAttentionQ].shape[3]),
         key_heads_(operands_[kAttentionK].shape[1]),
         most_keys_(operands_[kAttentionK].shape[2]),
-        width_(operands_[kAttentionV].shape[3]) {}
+        width_(step.output.shape[3]) {}
 
-  int64_t thread_scratch() const { return kernels_.scratch_bytes(depth_, width_); }
+  int64_t thread_scratch() const { return kernel_scratch() + (queries_ > 1 ? 0 : widened_bytes(kPieceKeys)); }
   int64_t shared_scratch() const {
     const int64_t pieces = ceil_div(std::min(most_keys_, op_.left_window + 1 + op_.right_window), kPieceKeys);
-    return queries_ > 1 ? 0 : batches_ * heads_ * pieces * (width_ * sizeof(float) + sizeof(Total));
+    return queries_ > 1 ? widened_bytes(batches_ * key_heads_ * most_keys_)
+                        : batches_ * heads_ * pieces * (width_ * sizeof(float) + sizeof(Total));
   }
 
   void operator()(const Call& call) const { queries_ > 1 ? by_queries(call) : by_keys(call); }
@@ -45,6 +47,32 @@ class AttentionRun {
   struct KeyRange {
     int64_t first, count;
   };
+
+  bool is_narrow() const { return operands_[kAttentionK].dtype != DType::F32; }
+  int64_t kernel_scratch() const { return round_up(kernels_.scratch_bytes(depth_, width_), kCacheLine); }
+  int64_t widened_bytes(int64_t keys) const {
+    return is_narrow() ? keys * (depth_ + width_) * size_of(DType::F32) : 0;
+  }
+
+  // A narrow cache is widened before the kernel reads it.
+  void widen(const Call& call, int64_t batch, int64_t key_head, KeyRange range, float* keys,
+             float* values) const {
+    for (const int slot : {kAttentionK, kAttentionV}) {
+      const TensorRef& rows = operands_[slot];
+      const int64_t first =
+          batch * rows.strides[0] + key_head * rows.strides[1] + range.first * rows.strides[2];
+      cache_.widen(call.operands[slot] + first * size_of(rows.dtype), rows.strides[2], range.count,
+                   slot == kAttentionK ? depth_ : width_, slot == kAttentionK ? keys : values);
+    }
+  }
+
+  // Where many queries find a widened key and its value.
+  std::pair<float*, float*> widened_rows(const Call& call, int64_t batch, int64_t key_head,
+                                         int64_t key) const {
+    float* keys = reinterpret_cast<float*>(call.shared_scratch) +
+                  (batch * key_heads_ + key_head) * most_keys_ * (depth_ + width_);
+    return {keys + key * depth_, keys + most_keys_ * depth_ + key * width_};
+  }
 
   Span span_of(const Call& call, int64_t batch) const {
     if (call.operands[kAttentionSpans] == nullptr) return {most_keys_ - queries_, most_keys_, queries_};
@@ -97,13 +125,27 @@ class AttentionRun {
     };
     const int64_t key_head = head / (heads_ / key_heads_);
     block.q = rows(kAttentionQ, head, query, axis);
-    block.k = rows(kAttentionK, key_head, key, kTokenAxis);
-    block.v = rows(kAttentionV, key_head, key, kTokenAxis);
+    if (!is_narrow()) {
+      block.k = rows(kAttentionK, key_head, key, kTokenAxis);
+      block.v = rows(kAttentionV, key_head, key, kTokenAxis);
+    } else if (queries_ > 1) {
+      const auto [keys, values] = widened_rows(call, batch, key_head, key);
+      block.k = {keys, depth_};
+      block.v = {values, width_};
+    }
     place(block.bias, kAttentionBias);
     place(block.mask, kAttentionMask);
   }
 
   void by_queries(const Call& call) const {
+    if (is_narrow()) {
+      call.pool.for_each(batches_ * key_heads_, [&](int64_t task) {
+        const int64_t batch = task / key_heads_, key_head = task % key_heads_;
+        const KeyRange range = keys_for(span_of(call, batch), 0, queries_);
+        const auto [keys, values] = widened_rows(call, batch, key_head, range.first);
+        widen(call, batch, key_head, range, keys, values);
+      });
+    }
     const int64_t blocks = ceil_div(queries_, kernels_.max_queries);
     call.pool.run(batches_ * heads_ * blocks, [&](Tasks& tasks) {
       while (const auto task = tasks.next()) {
@@ -152,6 +194,13 @@ class AttentionRun {
         AttentionBlock block = block_for(span);
         locate(block, call, batch, head, 0, keys.first + piece * kPieceKeys, kHeadAxis);
         block.keys = std::min(keys.count - piece * kPieceKeys, kPieceKeys);
+        if (is_narrow()) {
+          auto* wide = reinterpret_cast<float*>(call.scratch_for(tasks) + kernel_scratch());
+          widen(call, batch, *task / pieces % key_heads_, {keys.first + piece * kPieceKeys, block.keys}, wide,
+                wide + block.keys * depth_);
+          block.k = {wide, depth_};
+          block.v = {wide + block.keys * depth_, width_};
+        }
         block.queries = heads_ / key_heads_;
         block.begin = -block.queries;
         block.end = block.keys;
@@ -187,6 +236,7 @@ class AttentionRun {
 
   Attention op_;
   const AttentionKernels& kernels_;
+  CacheRows cache_;
   std::vector<TensorRef> operands_;
   int64_t batches_, heads_, queries_, depth_, key_heads_, most_keys_, width_;
 };
@@ -194,8 +244,8 @@ class AttentionRun {
 }  // namespace
 
 Binder compile_attention(Compilation& context) {
-  return [op = *context.node.as<Attention>(), &kernels = context.isa.attention](const Step& step) {
-    const AttentionRun run(op, kernels, step);
+  return [op = *context.node.as<Attention>(), &isa = context.isa](const Step& step) {
+    const AttentionRun run(op, isa, step);
     return Kernel{"attention", run, run.thread_scratch(), run.shared_scratch()};
   };
 }

@@ -3,6 +3,7 @@
 #include <bit>
 
 #include "backends/cpu/operator.h"
+#include "backends/cpu/ops/cache_rows.h"
 #include "backends/cpu/ops/strided_loops.h"
 #include "backends/indices.h"
 
@@ -193,7 +194,9 @@ Binder compile_concat(Compilation& context) {
 }
 
 Binder compile_append(Compilation& context) {
-  return [in_place = context.node.as<Append>()->in_place](const Step& step) -> Kernel {
+  return [in_place = context.node.as<Append>()->in_place,
+          cache = CacheRows(context.isa, context.node.type.dtype)](const Step& step) -> Kernel {
+    const bool converts = step.operands[0].dtype != step.output.dtype;
     const int64_t heads = step.output.shape[1];
     const int64_t matrices = step.output.shape[0] * heads;
     const int64_t length = step.output.shape[2];
@@ -221,7 +224,9 @@ Binder compile_append(Compilation& context) {
                   }
                   const int64_t offset = sequence * source.strides[0] + matrix % heads * source.strides[1] +
                                          position * source.strides[2];
-                  std::memcpy(target, call.operands[slot] + offset * size, row_bytes);
+                  converts ? cache.narrow(call.operand<float>(slot) + offset, source.shape[3], target)
+                           : static_cast<void>(
+                                 std::memcpy(target, call.operands[slot] + offset * size, row_bytes));
                 }
               });
             }};

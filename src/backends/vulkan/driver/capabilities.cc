@@ -21,6 +21,21 @@ struct Features {
       VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_MEMORY_MODEL_FEATURES};
   VkPhysicalDeviceShaderFloat16Int8Features small_types{
       VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_FLOAT16_INT8_FEATURES};
+  VkPhysicalDeviceShaderBfloat16FeaturesKHR bfloat{
+      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_BFLOAT16_FEATURES_KHR};
+  VkPhysicalDeviceCooperativeMatrix2FeaturesNV matrix2{
+      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_COOPERATIVE_MATRIX_2_FEATURES_NV};
+  VkPhysicalDevice16BitStorageFeatures short_storage{
+      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_16BIT_STORAGE_FEATURES};
+  bool float_controls = false;  // An extension with no features.
+
+  // Those that the workgroup shaders use.
+  std::array<VkBool32*, 7> workgroup_features() {
+    return {&matrix2.cooperativeMatrixWorkgroupScope,       &matrix2.cooperativeMatrixFlexibleDimensions,
+            &matrix2.cooperativeMatrixReductions,           &matrix2.cooperativeMatrixConversions,
+            &matrix2.cooperativeMatrixPerElementOperations, &matrix2.cooperativeMatrixTensorAddressing,
+            &short_storage.storageBuffer16BitAccess};
+  }
 
   // Calls visit(structure, extension, needed) for each.
   template <class Visit>
@@ -31,6 +46,9 @@ struct Features {
     visit(matrix, VK_KHR_COOPERATIVE_MATRIX_EXTENSION_NAME, matrices);
     visit(memory_model, VK_KHR_VULKAN_MEMORY_MODEL_EXTENSION_NAME, matrices);
     visit(small_types, VK_KHR_SHADER_FLOAT16_INT8_EXTENSION_NAME, matrices);
+    visit(bfloat, VK_KHR_SHADER_BFLOAT16_EXTENSION_NAME, used.bfloat_matrix.has_value());
+    visit(matrix2, VK_NV_COOPERATIVE_MATRIX_2_EXTENSION_NAME, used.workgroup_matrices);
+    visit(short_storage, VK_KHR_16BIT_STORAGE_EXTENSION_NAME, used.workgroup_matrices);
   }
 };
 
@@ -42,6 +60,8 @@ struct Properties {
       VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_INTEGER_DOT_PRODUCT_PROPERTIES};
   // NOLINTNEXTLINE(bugprone-invalid-enum-default-initialization): the driver fills it in.
   VkPhysicalDeviceDriverProperties driver{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_DRIVER_PROPERTIES};
+  // NOLINTNEXTLINE(bugprone-invalid-enum-default-initialization): likewise.
+  VkPhysicalDeviceFloatControlsProperties floats{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FLOAT_CONTROLS_PROPERTIES};
   VkPhysicalDeviceShaderSMBuiltinsPropertiesNV nvidia{
       VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_SM_BUILTINS_PROPERTIES_NV};
   VkPhysicalDeviceShaderCorePropertiesAMD amd{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_CORE_PROPERTIES_AMD};
@@ -65,6 +85,8 @@ void query(const Api& api, VkPhysicalDevice device, Features& features, Properti
   chain(all, properties.subgroups);
   if (has(VK_EXT_SUBGROUP_SIZE_CONTROL_EXTENSION_NAME)) chain(all, properties.sizes);
   if (has(VK_KHR_SHADER_INTEGER_DOT_PRODUCT_EXTENSION_NAME)) chain(all, properties.dot);
+  features.float_controls = has(VK_KHR_SHADER_FLOAT_CONTROLS_EXTENSION_NAME);
+  if (features.float_controls) chain(all, properties.floats);
   if (has(VK_KHR_DRIVER_PROPERTIES_EXTENSION_NAME)) chain(all, properties.driver);
   if (has(VK_NV_SHADER_SM_BUILTINS_EXTENSION_NAME)) chain(all, properties.nvidia);
   if (has(VK_AMD_SHADER_CORE_PROPERTIES_EXTENSION_NAME)) chain(all, properties.amd);
@@ -102,6 +124,9 @@ std::optional<MatrixShape> largest_of(const std::vector<MatrixShape>& shapes) {
 // Since Vulkan 1.2, a feature may also be turned on in the structure of the version that adopted it.
 Features enabled_by(const VkDeviceCreateInfo* info) {
   Features features;
+  for (uint32_t i = 0; info != nullptr && i < info->enabledExtensionCount; ++i)
+    features.float_controls |=
+        std::string_view(info->ppEnabledExtensionNames[i]) == VK_KHR_SHADER_FLOAT_CONTROLS_EXTENSION_NAME;
   const auto* link = info != nullptr ? static_cast<const VkBaseInStructure*>(info->pNext) : nullptr;
   for (; link != nullptr; link = link->pNext) {
     features.for_each({}, [&]<class T>(T& structure, const char*, bool) {
@@ -113,6 +138,7 @@ Features enabled_by(const VkDeviceCreateInfo* info) {
       features.memory_model.vulkanMemoryModelDeviceScope = core.vulkanMemoryModelDeviceScope;
       features.small_types.shaderFloat16 = core.shaderFloat16;
       features.small_types.shaderInt8 = core.shaderInt8;
+      features.float_controls = true;
     } else if (link->sType == VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_3_FEATURES) {
       const auto& core = *reinterpret_cast<const VkPhysicalDeviceVulkan13Features*>(link);
       features.subgroups.subgroupSizeControl = core.subgroupSizeControl;
@@ -163,9 +189,20 @@ void describe(const Api& api, Adapter& adapter, const std::optional<Features>& e
       features.small_types.shaderFloat16 && features.small_types.shaderInt8) {
     offer.int8_matrix = largest_of(
         matrices_of(api, adapter.handle, VK_COMPONENT_TYPE_SINT8_KHR, 1, VK_COMPONENT_TYPE_SINT32_KHR));
-    const std::vector<MatrixShape> halves =
-        matrices_of(api, adapter.handle, VK_COMPONENT_TYPE_FLOAT16_KHR, 2, VK_COMPONENT_TYPE_FLOAT32_KHR);
+    std::vector<MatrixShape> halves;
+    if (features.float_controls && properties.floats.shaderRoundingModeRTEFloat16)
+      halves =
+          matrices_of(api, adapter.handle, VK_COMPONENT_TYPE_FLOAT16_KHR, 2, VK_COMPONENT_TYPE_FLOAT32_KHR);
     offer.half_matrix = largest_of(halves);
+    if (offer.half_matrix && features.bfloat.shaderBFloat16Type &&
+        features.bfloat.shaderBFloat16CooperativeMatrix) {
+      offer.bfloat_matrix = largest_of(
+          matrices_of(api, adapter.handle, VK_COMPONENT_TYPE_BFLOAT16_KHR, 2, VK_COMPONENT_TYPE_FLOAT32_KHR));
+    }
+    // An application's instance may be older than the Vulkan 1.3 that those shaders need.
+    offer.workgroup_matrices =
+        offer.half_matrix && !enabled && adapter.properties.apiVersion >= VK_API_VERSION_1_3 &&
+        std::ranges::all_of(features.workgroup_features(), [](const VkBool32* on) { return *on; });
     offer.has_fragments = offer.subgroup_size == 32 && offer.threads >= 512 && offer.shared_bytes >= 32768 &&
                           std::ranges::count(halves, MatrixShape{16, 8, 32}) > 0;
   }
@@ -184,6 +221,7 @@ void describe(const Api& api, Adapter& adapter, const std::optional<Features>& e
     // Emulated matrices are slower than plain code.
     info.variants.emplace(info.variants.end() - (offer.software ? 1 : 0), "matrix");
   }
+  if (offer.workgroup_matrices) info.variants.emplace_back("matrix2");
   info.variant = info.variants.back();
 }
 
@@ -266,8 +304,11 @@ Adapter choose_adapter(std::vector<Adapter> adapters, const BackendOptions& opti
          variant, join(adapter.info.variants, ", "));
   }
   Capabilities& used = adapter.capabilities;
-  if (variant != "matrix") used.int8_matrix = used.half_matrix = std::nullopt;
-  if (variant != "matrix") used.has_fragments = false;
+  if (variant != "matrix2") used.workgroup_matrices = false;
+  if (!variant.starts_with("matrix")) {
+    used.int8_matrix = used.half_matrix = used.bfloat_matrix = std::nullopt;
+    used.has_fragments = false;
+  }
   if (variant == "subgroup") used.integer_dot = false;
   if (variant == "baseline") {
     used = {.largest_range = used.largest_range,
@@ -288,6 +329,8 @@ Owned<VkDevice> create_device(const Api& api, const Adapter& adapter) {
   features.matrix.cooperativeMatrix = VK_TRUE;
   features.memory_model.vulkanMemoryModel = features.memory_model.vulkanMemoryModelDeviceScope = VK_TRUE;
   features.small_types.shaderFloat16 = features.small_types.shaderInt8 = VK_TRUE;
+  features.bfloat.shaderBFloat16Type = features.bfloat.shaderBFloat16CooperativeMatrix = VK_TRUE;
+  for (VkBool32* feature : features.workgroup_features()) *feature = VK_TRUE;
 
   const float priority = 1;
   const VkDeviceQueueCreateInfo queue{.sType = VK_STRUCTURE_TYPE_DEVICE_QUEUE_CREATE_INFO,
@@ -302,6 +345,7 @@ Owned<VkDevice> create_device(const Api& api, const Adapter& adapter) {
     chain(info, structure);
     extensions.push_back(extension);
   });
+  if (adapter.capabilities.half_matrix) extensions.push_back(VK_KHR_SHADER_FLOAT_CONTROLS_EXTENSION_NAME);
   info.enabledExtensionCount = extensions.size();
   info.ppEnabledExtensionNames = extensions.data();
 

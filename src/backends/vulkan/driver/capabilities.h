@@ -35,8 +35,13 @@ struct Capabilities {
   std::optional<MatrixShape> int8_matrix;
   std::optional<MatrixShape> half_matrix;  // With float32 sums.
   bool has_fragments = false;              // The matrices and subgroups that fragments.glsl needs.
-  // For tests and tuning: products take this one of the tilings that fit, counting round and round.
-  std::optional<size_t> forced_tiling;
+  std::optional<MatrixShape> bfloat_matrix;
+  bool workgroup_matrices = false;  // Those of VK_NV_cooperative_matrix2, in the same types.
+
+  std::optional<MatrixShape> matrix_for(DType operands) const {
+    if (operands == DType::F32) return {};
+    return operands == DType::F16 ? half_matrix : operands == DType::BF16 ? bfloat_matrix : int8_matrix;
+  }
 };
 
 struct Adapter {

@@ -5,6 +5,7 @@
 #include "backends/vulkan/driver/queue.h"
 #include "backends/vulkan/ops/fragments.h"
 #include "base/error.h"
+#include "base/files.h"
 
 namespace nybble::vulkan {
 
@@ -14,7 +15,8 @@ Device::Device(std::unique_ptr<Instance> instance, Adapter adapter, BorrowedDevi
       borrowed_(std::move(borrowed)),
       device_(borrowed_.device != nullptr ? Owned<VkDevice>(borrowed_.device, nullptr)
                                           : create_device(api(), adapter_)),
-      queue_(borrowed_.queue) {
+      queue_(borrowed_.queue),
+      tuner_(cache_path(text("-{:x}.choices", adapter_.properties.driverVersion))) {
   if (queue_ == nullptr) api().vkGetDeviceQueue(device_, adapter_.queue_family, 0, &queue_);
   allocator_ = std::make_unique<Allocator>(*this);
   pipelines_ = std::make_unique<Pipelines>(*this);
@@ -36,6 +38,14 @@ std::shared_ptr<nybble::Buffer> Device::allocate(int64_t bytes) const {
 }
 
 std::unique_ptr<nybble::Queue> Device::make_queue() const { return std::make_unique<Queue>(*this); }
+
+std::optional<std::filesystem::path> Device::cache_path(std::string_view suffix) const {
+  const auto folder = cache_folder();
+  if (!folder) return {};
+  return *folder / "vulkan" /
+         text("{:04x}-{:04x}-{}{}", adapter_.properties.vendorID, adapter_.properties.deviceID,
+              adapter_.info.variant, suffix);
+}
 
 FragmentOrder Device::fragment_order() const {
   const std::scoped_lock lock(fragment_mutex_);

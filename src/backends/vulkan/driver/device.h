@@ -39,8 +39,11 @@ class Device : public nybble::Device, public std::enable_shared_from_this<Device
   VkDevice handle() const { return device_; }
   Allocator& allocator() const { return *allocator_; }
   Pipelines& pipelines() const { return *pipelines_; }
+  Tuner& tuner() const { return tuner_; }
   WeightCache& weights() const { return weights_; }
   FragmentOrder fragment_order() const;  // Tried out at the first call.
+  // In the cache folder, for this kind of device and its variant.
+  std::optional<std::filesystem::path> cache_path(std::string_view suffix) const;
   bool is_lost() const { return lost_; }
 
   // `fence` starts unsignalled, and is so again after the wait.
@@ -74,6 +77,7 @@ class Device : public nybble::Device, public std::enable_shared_from_this<Device
   std::unique_ptr<Allocator> allocator_;
   std::unique_ptr<Pipelines> pipelines_;
   mutable WeightCache weights_;
+  mutable Tuner tuner_;
 };
 
 }  // namespace nybble::vulkan

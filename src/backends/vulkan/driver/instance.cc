@@ -26,7 +26,7 @@ PFN_vkGetInstanceProcAddr open_loader() {
 
 VkInstance create_instance(PFN_vkGetInstanceProcAddr find, bool validates) {
   const VkApplicationInfo application{
-      .sType = VK_STRUCTURE_TYPE_APPLICATION_INFO, .pEngineName = "nybble", .apiVersion = VK_API_VERSION_1_1};
+      .sType = VK_STRUCTURE_TYPE_APPLICATION_INFO, .pEngineName = "nybble", .apiVersion = VK_API_VERSION_1_3};
   VkInstanceCreateInfo info{.sType = VK_STRUCTURE_TYPE_INSTANCE_CREATE_INFO,
                             .pApplicationInfo = &application};
 

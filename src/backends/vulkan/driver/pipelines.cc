@@ -1,16 +1,32 @@
 #include "backends/vulkan/driver/pipelines.h"
 
 #include <algorithm>
-#include <future>
+#include <cstdlib>
+#include <shared_mutex>
 #include <thread>
 
 #include "backends/vulkan/driver/cache_file.h"
 #include "base/error.h"
-#include "base/files.h"
+#include "base/fork.h"
 
 namespace nybble::vulkan {
 
-Pipelines::Pipelines(const Device& device) : device_(device) {
+namespace {
+
+// Held while a pipeline compiles. A driver crashes if the process exits under it.
+std::shared_mutex& compiling() {
+  static auto& mutex = *new std::shared_mutex;
+  static const int generation = fork_generation();
+  [[maybe_unused]] static const int registered = std::atexit([] {
+    if (fork_generation() == generation) mutex.lock();
+  });
+  return mutex;
+}
+
+}  // namespace
+
+Pipelines::Pipelines(const Device& device)
+    : device_(device), cores_(std::max(std::thread::hardware_concurrency(), 1U)) {
   const Api& api = device.api();
   std::vector<VkDescriptorSetLayoutBinding> bindings;
   for (uint32_t i = 0; i < kBufferBindings + (device.capabilities().textures ? kTextureBindings : 0); ++i) {
@@ -34,11 +50,7 @@ Pipelines::Pipelines(const Device& device) : device_(device) {
   const VkPhysicalDeviceProperties& properties = device.adapter().properties;
   identity_ = text("{:x}-", properties.driverVersion);
   for (uint8_t byte : properties.pipelineCacheUUID) identity_ += text("{:02x}", byte);
-  if (const auto folder = cache_folder()) {
-    path_ = *folder / "vulkan" /
-            text("{:04x}-{:04x}-{}.pipelines", properties.vendorID, properties.deviceID,
-                 device.adapter().info.variant);
-  }
+  path_ = device.cache_path(".pipelines");
   const std::string data = path_ ? read_cache_file(*path_, identity_) : "";
   saved_bytes_ = data.size();
   cache_ = device.create(api.vkCreatePipelineCache, api.vkDestroyPipelineCache,
@@ -83,34 +95,48 @@ Owned<VkPipeline> Pipelines::compile(const PipelineKey& key) const {
           [this](VkPipeline done) { device_.api().vkDestroyPipeline(device_.handle(), done, nullptr); }};
 }
 
-std::vector<Pipeline> Pipelines::find(std::span<const PipelineKey> keys) {
+bool Pipelines::request(std::span<const PipelineKey> keys) {
   const std::scoped_lock lock(mutex_);
-  std::vector<PipelineKey> missing;
-  for (const PipelineKey& key : keys) {
-    if (!pipelines_.contains(key) && std::ranges::count(missing, key) == 0) missing.push_back(key);
-  }
-  std::vector<Owned<VkPipeline>> made(missing.size());
-  std::atomic<size_t> next = 0;
-  auto work = [&] {
-    for (size_t i = next++; i < missing.size(); i = next++) made[i] = compile(missing[i]);
-  };
-  std::vector<std::future<void>> helpers;
-  while (helpers.size() + 1 < std::min<size_t>(missing.size(), std::thread::hardware_concurrency())) {
-    helpers.push_back(std::async(std::launch::async, work));
-  }
-  work();
-  for (std::future<void>& helper : helpers) helper.get();
-  for (size_t i = 0; i < missing.size(); ++i)
-    pipelines_[missing[i]].pipeline = std::make_shared<const Owned<VkPipeline>>(std::move(made[i]));
-
-  std::vector<Pipeline> found;
+  bool are_ready = true;
   ++finds_;
   for (const PipelineKey& key : keys) {
+    if (!pipelines_.contains(key)) {
+      auto make = [this, key] {
+        cores_.acquire();
+        const Owned<decltype(&cores_)> core(&cores_, [](auto* cores) { cores->release(); });
+        const std::shared_lock busy(compiling());
+        return std::make_shared<const Owned<VkPipeline>>(compile(key));
+      };
+      pipelines_.emplace(key, Entry{std::async(std::launch::async, make)});
+    }
     Entry& entry = pipelines_.at(key);
     entry.last_find = finds_;
-    found.push_back(entry.pipeline);
+    are_ready &= entry.is_ready();
   }
-  if (missing.empty()) return found;
+  return are_ready;
+}
+
+std::vector<Pipeline> Pipelines::find(std::span<const PipelineKey> keys) {
+  std::unique_lock lock(mutex_);
+  request(keys);
+  std::vector<std::shared_future<Pipeline>> pending;
+  bool has_new = false;
+  for (const PipelineKey& key : keys) {
+    pending.push_back(pipelines_.at(key).pipeline);
+    has_new |= pipelines_.at(key).made.expired();
+  }
+  lock.unlock();
+  for (const auto& pipeline : pending) pipeline.wait();
+  lock.lock();
+
+  std::vector<Pipeline> found;
+  for (size_t i = 0; i < keys.size(); ++i) {
+    auto entry = pipelines_.extract(keys[i]);  // One that failed stays out, so that it is tried again.
+    found.push_back(pending[i].get());
+    if (entry) entry.mapped().made = found.back();
+    pipelines_.insert(std::move(entry));
+  }
+  if (!has_new) return found;
   has_unsaved_ = true;
   if (std::chrono::steady_clock::now() >= next_save_) save();
   trim();
@@ -123,7 +149,7 @@ void Pipelines::trim() {
   const std::scoped_lock lock(mutex_);
   std::multimap<int64_t, const PipelineKey*, std::greater<>> unused;
   for (const auto& [key, entry] : pipelines_) {
-    if (entry.pipeline.use_count() == 1) unused.emplace(entry.last_find, &key);
+    if (entry.is_ready() && entry.made.use_count() <= 1) unused.emplace(entry.last_find, &key);
   }
   for (size_t count = 0; const auto& [last_find, key] : unused) {
     if (++count > kKeptUnused) pipelines_.erase(pipelines_.find(*key));

@@ -1,10 +1,14 @@
 #pragma once
 
+#include <array>
+#include <bit>
 #include <chrono>
 #include <filesystem>
+#include <future>
 #include <map>
 #include <mutex>
 #include <optional>
+#include <semaphore>
 #include <span>
 #include <vector>
 
@@ -21,6 +25,21 @@ struct PipelineKey {
   auto operator<=>(const PipelineKey&) const = default;
 };
 
+// The constants that a shader's interface declares, from the structures that hold them.
+template <class... Groups>
+std::vector<int64_t> specialize(const Groups&... groups) {
+  std::vector<int64_t> constants;
+  auto add = [&]<class Group>(const Group& group) {
+    for (const auto [id, bits] :
+         std::bit_cast<std::array<std::array<uint32_t, 2>, sizeof(Group) / 8>>(group)) {
+      constants.resize(std::max<size_t>(constants.size(), id - 1));
+      constants[id - 2] = bits;
+    }
+  };
+  (add(groups), ...);
+  return constants;
+}
+
 using Pipeline = std::shared_ptr<const Owned<VkPipeline>>;
 
 // Makes each pipeline once, through a cache that lasts on disk. Safe to share between threads.
@@ -30,7 +49,9 @@ class Pipelines {
 
   VkDescriptorSetLayout set_layout() const { return set_layout_; }
   VkPipelineLayout layout() const { return layout_; }
-  // Compiles those that are new, in parallel.
+  // Has other threads compile those that are new. Returns whether all are ready.
+  bool request(std::span<const PipelineKey> keys);
+  // Likewise, but waits for them.
   std::vector<Pipeline> find(std::span<const PipelineKey> keys);
   // Frees those that nothing uses, but for the latest few.
   void trim();
@@ -39,8 +60,11 @@ class Pipelines {
 
  private:
   struct Entry {
-    Pipeline pipeline;
+    std::shared_future<Pipeline> pipeline;
+    std::weak_ptr<const Owned<VkPipeline>> made;  // Once it has been handed out.
     int64_t last_find = 0;
+
+    bool is_ready() const { return pipeline.wait_for(std::chrono::seconds(0)) == std::future_status::ready; }
   };
 
   Owned<VkPipeline> compile(const PipelineKey& key) const;
@@ -52,6 +76,7 @@ class Pipelines {
   std::optional<std::filesystem::path> path_;
   std::string identity_;
 
+  std::counting_semaphore<> cores_;
   std::recursive_mutex mutex_;
   std::map<PipelineKey, Entry> pipelines_;
   int64_t finds_ = 0;

@@ -1,85 +1,240 @@
+// Attention: attention.comp for a few queries, and one of the flash shaders for more.
 #include <algorithm>
 #include <bit>
 
 #include "backends/vulkan/operators.h"
-#include "base/arithmetic.h"
+#include "kernels/vulkan/attention/attention_interface.h"
 
 namespace nybble::vulkan {
 namespace {
 
 constexpr int64_t kMostParts = 32;
+constexpr int64_t kFewQueries = 8;
 
-// A step of a decoder has a few rows and many keys, which alone would leave most of the device idle.
-int64_t parts_for(int64_t groups, int64_t tiles, const Capabilities& capabilities) {
-  const int64_t parts = std::min({4 * capabilities.cores / groups, tiles, kMostParts});
-  return parts > 2 ? parts : 1;
-}
+struct FlashTiling {
+  enum class Kind { Threads, Matrix, Workgroup };
+  Kind kind;
+  int64_t rows, keys, channels, threads;
 
-int64_t key_stride_of(const View& grid) { return grid.present() ? grid.strides[3] != 0 : -1; }
+  std::string name() const {
+    return text("{}:{}x{}x{}/{}", std::array{"threads", "matrix", "workgroup"}[static_cast<int>(kind)], rows,
+                keys, channels, threads);
+  }
+};
 
-void encode_merge(const Attention& op, const View& results, const View& output, Encoder& encoder) {
-  const int64_t value_depth = output.shape[3];
-  const int64_t rows = results.shape[0];
-  const int64_t parts = results.shape[1];
-  const int64_t lanes = power_of_two_from(parts);
-  encoder.dispatch({{encoder.with_subgroups(Shader::AttentionMerge, Shader::AttentionMergeSubgroup),
-                     kPlainThreads,
-                     {value_depth % 4 == 0, lanes, static_cast<int64_t>(op.undefined)}},
-                    ceil_div(rows * ceil_div(value_depth, 4) * lanes, kPlainThreads),
-                    {rows, value_depth, parts},
-                    {output.range, results.range}});
-}
+class AttentionEncoding {
+ public:
+  AttentionEncoding(const Task& task, DType operand_type, Encoder& encoder)
+      : task_(task),
+        op_(std::get<Attention>(task.op)),
+        encoder_(encoder),
+        capabilities_(encoder.capabilities()),
+        operand_type_(operand_type),
+        q_(task.operands[kAttentionQ]),
+        k_(task.operands[kAttentionK]),
+        queries_(q_.shape[2]),
+        keys_(std::min(k_.shape[2], op_.left_window + 1 + op_.right_window)),
+        depth_(q_.shape[3]),
+        width_(task.output.shape[3]) {}
+
+  void encode() {
+    (queries_ < kFewQueries && !encoder_.is_general()) || k_.shape[2] == 0 ? encode_rows() : encode_flash();
+  }
+
+ private:
+  using Kind = FlashTiling::Kind;
+
+  // Whether every run of so many elements of q, k, v and the output is whole and aligned.
+  bool has_runs_of(int64_t count) const {
+    auto is_multiple = [&](int64_t value) { return value % count == 0; };
+    return is_multiple(depth_) && is_multiple(width_) &&
+           std::ranges::all_of(std::span(task_.operands).first(3), [&](const View& view) {
+             return std::ranges::all_of(row_layout(view), is_multiple);
+           });
+  }
+
+  AttentionConstants constants(DType output_type) const {
+    auto key_stride = [&](int slot) {
+      return task_.operands[slot].present() ? task_.operands[slot].strides[3] != 0 : -1;
+    };
+    return {.VECTOR = has_runs_of(4),
+            .UNDEFINED = op_.undefined,
+            .Q_TYPE = q_.dtype,
+            .KV_TYPE = k_.dtype,
+            .OUTPUT_TYPE = output_type,
+            .LEFT_WINDOW = op_.left_window,
+            .RIGHT_WINDOW = op_.right_window,
+            .SOFTCAP = op_.softcap,
+            .HIDES = !op_.fill,
+            .FILL_BITS = op_.fill.value_or(0.0F),
+            .BIAS_KEY_STRIDE = key_stride(kAttentionBias),
+            .MASK_KEY_STRIDE = key_stride(kAttentionMask),
+            .HAS_SPANS = task_.operands[kAttentionSpans].present(),
+            .HAS_SINKS = task_.operands[kAttentionSinks].present()};
+  }
+
+  void dispatch(PipelineKey pipeline, int64_t groups, int64_t parts, const Range& output) {
+    auto layout = [&](int slot) {
+      RowLayout words{};
+      std::ranges::copy(row_layout(task_.operands[slot]), words.begin());
+      return words;
+    };
+    const View& spans = task_.operands[kAttentionSpans];
+    Dispatch whole{std::move(pipeline),
+                   groups * parts,
+                   AttentionParameters{.q_layout = layout(kAttentionQ),
+                                       .k_layout = layout(kAttentionK),
+                                       .v_layout = layout(kAttentionV),
+                                       .bias_layout = layout(kAttentionBias),
+                                       .mask_layout = layout(kAttentionMask),
+                                       .first_span = spans.first,
+                                       .span_stride = spans.present() ? spans.strides[0] : 0,
+                                       .first_sink = task_.operands[kAttentionSinks].first,
+                                       .batches = q_.shape[0],
+                                       .key_heads = k_.shape[1],
+                                       .heads_per_key = q_.shape[1] / k_.shape[1],
+                                       .queries = queries_,
+                                       .most_keys = k_.shape[2],
+                                       .depth = depth_,
+                                       .value_depth = width_,
+                                       .scale = op_.scale,
+                                       .parts = parts},
+                   {output}};
+    for (const View& operand : task_.operands) whole.buffers.push_back(operand.range);
+    encoder_.dispatch(std::move(whole));
+  }
+
+  void encode_rows() {
+    const int64_t rows = queries_ * q_.shape[1] / k_.shape[1], matrices = k_.size(0, 2);
+    const int64_t quads = rows > 4 && matrices * rows >= 16 * capabilities_.cores ? 2 : 1;
+    const int64_t value_lanes = std::clamp<int64_t>(power_of_two_from(ceil_div(width_, 4)), 4, 32);
+    const int64_t threads =
+        std::max<int64_t>(capabilities_.software ? 32 : kPlainThreads, capabilities_.subgroup_size);
+    const int64_t groups = matrices * ceil_div(rows, 4 * quads) * ceil_div(width_, 4 * value_lanes);
+    // A step of a decoder has a few rows and many keys, which alone would leave most of the device idle.
+    const int64_t most_parts =
+        std::min({4 * capabilities_.cores / groups, ceil_div(keys_, threads), kMostParts});
+    const int64_t parts = most_parts > 2 ? most_parts : 1;
+    const AttentionRowsConstants own{.QUADS = quads,
+                                     .VALUE_LANES = value_lanes,
+                                     .RUNS = depth_ % 16 == 0 && !capabilities_.software ? 4 : 1,
+                                     .SPLIT = parts > 1};
+    const PipelineKey pipeline{encoder_.with_subgroups(Shader::Attention, Shader::AttentionSubgroup), threads,
+                               specialize(constants(task_.output.dtype), own)};
+    if (parts == 1) return dispatch(pipeline, groups, 1, task_.output.range);
+
+    const int64_t lines = task_.output.size(0, 3), lanes = power_of_two_from(parts);
+    const Range results = encoder_.scratch(DType::F32, {lines, parts, 4 + round_up(width_, 4)}).range;
+    dispatch(pipeline, groups, parts, results);
+    encoder_.dispatch({{encoder_.with_subgroups(Shader::AttentionMerge, Shader::AttentionMergeSubgroup),
+                        kPlainThreads,
+                        {width_ % 4 == 0, lanes, static_cast<int64_t>(op_.undefined),
+                         static_cast<int64_t>(task_.output.dtype)}},
+                       ceil_div(lines * ceil_div(width_, 4) * lanes, kPlainThreads),
+                       {lines, width_, parts},
+                       {task_.output.range, results}});
+  }
+
+  int64_t padded_depth(Kind kind) const {
+    return std::max<int64_t>(
+        round_up(depth_, kind == Kind::Matrix ? std::max<int64_t>(matrix().depth_bytes / 2, 8) : 16), 1);
+  }
+  MatrixShape matrix() const { return capabilities_.matrix_for(operand_type_).value_or(MatrixShape()); }
+
+  int64_t shared_bytes(const FlashTiling& tiling) const {
+    if (tiling.kind == Kind::Threads)
+      return 16 *
+             (std::max((tiling.rows + 64) * 9, tiling.rows * 17 + 4 * tiling.channels) + tiling.threads + 1);
+    const int64_t depth_pitch = padded_depth(tiling.kind) / 8 | 1;
+    return 16 * (tiling.rows * (depth_pitch + (tiling.keys / 4 | 1) + (tiling.keys / 8 | 1)) +
+                 tiling.keys * std::max(depth_pitch, tiling.channels / 8 | 1) + 1);
+  }
+
+  // The first is the likely best.
+  std::vector<FlashTiling> flash_tilings() const {
+    std::vector<FlashTiling> tilings;
+    auto add_if_fits = [&](const FlashTiling& tiling) {
+      if (shared_bytes(tiling) <= capabilities_.shared_bytes && tiling.threads <= capabilities_.threads)
+        tilings.push_back(tiling);
+    };
+    const bool is_stored_so = q_.dtype == operand_type_ && k_.dtype == operand_type_ &&
+                              (task_.output.dtype == operand_type_ || task_.output.dtype == DType::F32);
+    if (is_half(operand_type_) && capabilities_.workgroup_matrices && is_stored_so && has_runs_of(8) &&
+        depth_ > 0 && depth_ <= 256) {
+      const int64_t channels = std::min<int64_t>(round_up(width_, 32), 128);
+      for (const auto [rows, keys, threads] : {std::array{64, 64, 128},
+                                               {128, 64, 256},
+                                               {128, 64, 128},
+                                               {64, 128, 128},
+                                               {64, 32, 128},
+                                               {128, 32, 128},
+                                               {128, 128, 256}})
+        tilings.push_back({Kind::Workgroup, rows, keys, channels, threads});
+    }
+    if (const int64_t side = matrix().rows, lanes = capabilities_.subgroup_size;
+        side > 0 && lanes >= side && depth_ > 0) {
+      const int64_t unit = std::max({matrix().columns, matrix().depth_bytes / 2, 8 * lanes / side});
+      const int64_t channels = round_up(std::min<int64_t>(width_, capabilities_.software ? 16 : 128),
+                                        std::max<int64_t>(matrix().columns, 8));
+      if (capabilities_.software) add_if_fits({Kind::Matrix, 2 * side, unit, channels, 2 * lanes});
+      for (const auto [warps, keys] : {std::array{4, 64}, {4, 32}, {8, 32}, {2, 32}}) {
+        if (!capabilities_.software && keys % unit == 0)
+          add_if_fits({Kind::Matrix, warps * side, keys, channels, warps * lanes});
+      }
+    }
+    for (const int64_t channels : {128, 64}) {
+      for (const int64_t rows : {64, 32}) {
+        if (channels < width_ + 64 && (rows * channels == 32 * 64 || !capabilities_.software))
+          add_if_fits({Kind::Threads, rows, 64, channels, 128});
+      }
+    }
+    return tilings;
+  }
+
+  Shader flash_shader(Kind kind) const {
+    const bool is_bfloat = operand_type_ == DType::BF16;
+    if (kind == Kind::Workgroup) return is_bfloat ? Shader::FlashBfloatWorkgroup : Shader::FlashWorkgroup;
+    if (kind == Kind::Matrix) return is_bfloat ? Shader::FlashBfloatMatrix : Shader::FlashMatrix;
+    return encoder_.with_subgroups(Shader::FlashThreads, Shader::FlashThreadsSubgroup);
+  }
+
+  void encode_flash() {
+    const FlashTiling tiling =
+        encoder_.choose(text("Flash {}x{}x{}x{} {} of {}{}", tuned_size(q_.size(0, 2)), tuned_size(queries_),
+                             tuned_size(keys_), depth_, name_of(operand_type_), name_of(k_.dtype),
+                             op_.right_window == 0 ? " causal" : ""),
+                        flash_tilings(), 0);
+    const FlashConstants own{
+        .TILE_ROWS = tiling.rows,
+        .BLOCK_KEYS = tiling.keys,
+        .TILE_CHANNELS = tiling.channels,
+        .PADDED_DEPTH = padded_depth(tiling.kind),
+        .OCTETS = has_runs_of(8),
+        .IS_PADDED = padded_depth(tiling.kind) != depth_ || width_ % tiling.channels != 0,
+        .FRAGMENT_M = matrix().rows,
+        .FRAGMENT_N = matrix().columns,
+        .FRAGMENT_K = matrix().depth_bytes / 2};
+    dispatch({flash_shader(tiling.kind), tiling.threads, specialize(constants(task_.output.dtype), own)},
+             q_.size(0, 2) * ceil_div(queries_, tiling.rows) * ceil_div(width_, tiling.channels), 1,
+             task_.output.range);
+  }
+
+  const Task& task_;
+  const Attention& op_;
+  Encoder& encoder_;
+  const Capabilities& capabilities_;
+  DType operand_type_;
+  const View &q_, &k_;
+  int64_t queries_, keys_, depth_, width_;  // The keys are those that one query may see.
+};
 
 }  // namespace
 
-void encode_attention(const Task& task, Encoder& encoder) {
-  const auto& op = std::get<Attention>(task.op);
-  const Capabilities& capabilities = encoder.capabilities();
-  const Shape& q = task.operands[kAttentionQ].shape;
-  const Shape& v = task.operands[kAttentionV].shape;
-  const View& spans = task.operands[kAttentionSpans];
-  const View& sinks = task.operands[kAttentionSinks];
-
-  Dispatch dispatch{.buffers = {task.output.range}};
-  for (const View& operand : task.operands) dispatch.buffers.push_back(operand.range);
-  bool vector = q[3] % 4 == 0 && v[3] % 4 == 0;
-  for (const int slot : {kAttentionQ, kAttentionK, kAttentionV, kAttentionBias, kAttentionMask}) {
-    for (int64_t value : row_layout(task.operands[slot])) {
-      dispatch.parameters.add(value);
-      vector = vector && (slot > kAttentionV || value % 4 == 0);
-    }
-  }
-  const int64_t heads_per_key = q[1] / v[1];
-  for (int64_t value : {spans.first, spans.present() ? spans.strides[0] : 0, sinks.first, q[0], v[1],
-                        heads_per_key, q[2], v[2], q[3], v[3]}) {
-    dispatch.parameters.add(value);
-  }
-  dispatch.parameters.add(op.scale);
-
-  const int64_t rows = q[2] * heads_per_key;
-  const int64_t quads = rows > 4 && q[0] * v[1] * rows >= 16 * capabilities.cores ? 2 : 1;
-  const int64_t value_lanes = std::clamp<int64_t>(power_of_two_from(ceil_div(v[3], 4)), 4, 32);
-  const int64_t threads =
-      std::max<int64_t>(capabilities.software ? 32 : kPlainThreads, capabilities.subgroup_size);
-  const int64_t groups = q[0] * v[1] * ceil_div(rows, 4 * quads) * ceil_div(v[3], 4 * value_lanes);
-  const int64_t keys = std::min(v[2], op.left_window + 1 + op.right_window);
-  const int64_t parts = parts_for(groups, ceil_div(keys, threads), capabilities);
-  dispatch.parameters.add(parts);
-  dispatch.pipeline = {
-      encoder.with_subgroups(Shader::Attention, Shader::AttentionSubgroup),
-      threads,
-      {vector, quads, value_lanes, q[3] % 16 == 0 && !capabilities.software ? 4 : 1, parts > 1,
-       static_cast<int64_t>(op.undefined), op.left_window, op.right_window,
-       std::bit_cast<uint32_t>(op.softcap), !op.fill, std::bit_cast<uint32_t>(op.fill.value_or(0)),
-       key_stride_of(task.operands[kAttentionBias]), key_stride_of(task.operands[kAttentionMask]),
-       spans.present(), sinks.present()}};
-  dispatch.groups = groups * parts;
-  if (parts == 1) return encoder.dispatch(std::move(dispatch));
-
-  const View results = encoder.scratch(DType::F32, {task.output.size() / v[3], parts, 4 + round_up(v[3], 4)});
-  dispatch.buffers[0] = results.range;
-  encoder.dispatch(std::move(dispatch));
-  encode_merge(op, results, task.output, encoder);
+Kernel prepare_attention(const Preparation& preparation) {
+  for (size_t slot = 0; slot < kAttentionOperandCount; ++slot) preparation.keep(slot);
+  return [operand_type = preparation.operand_type()](const Task& task, Encoder& encoder) {
+    AttentionEncoding(task, operand_type, encoder).encode();
+  };
 }
 
 }  // namespace nybble::vulkan

@@ -36,7 +36,8 @@ void encode_in_registers(const Task& task, const NormProblem& problem, Encoder& 
   encoder.dispatch(
       {{encoder.with_subgroups(Shader::GroupNorm, Shader::GroupNormSubgroup),
         threads,
-        {problem.positions % 4 == 0, lanes, ceil_div(length, 4 * lanes), activation_of(task)}},
+        {problem.positions % 4 == 0, lanes, static_cast<int64_t>(x.dtype), static_cast<int64_t>(x.dtype),
+         ceil_div(length, 4 * lanes), activation_of(task)}},
        ceil_div(problem.statistics(), threads / lanes),
        {problem.statistics(), length, problem.groups, problem.channels / problem.groups, problem.positions,
         inverse_of(problem.positions), scale.present(), bias.present(), problem.epsilon},

@@ -1,6 +1,7 @@
 // Conv and MatMul, float and integer.
 #include <algorithm>
 
+#include "backends/vulkan/ops/depthwise.h"
 #include "backends/vulkan/ops/epilogue.h"
 #include "backends/vulkan/ops/expression.h"
 #include "backends/vulkan/ops/gemm.h"
@@ -9,16 +10,6 @@
 
 namespace nybble::vulkan {
 namespace {
-
-bool is_short_float(DType dtype) { return dtype == DType::F16 || dtype == DType::BF16; }
-
-// The shaders take floats only as float32.
-View widened(const View& view, Encoder& encoder) {
-  if (!is_short_float(view.dtype)) return view;
-  View wide = encoder.scratch(DType::F32, view.shape);
-  encode_cast(view, wide, encoder);
-  return wide;
-}
 
 int64_t groups_of(const Op& op) {
   const auto* conv = std::get_if<Conv>(&op);
@@ -29,15 +20,16 @@ bool is_depthwise(const Graph& graph, const Node& node) {
   return groups_of(node.op) > 1 && graph.dims(node.operands[kGemmWeights])[3] == 1;
 }
 
-DType operand_type_for(const Preparation& preparation) {
-  if (is_8bit(preparation.graph.dtype(preparation.node.operands[kGemmInput]))) return DType::I8;
-  const bool half = preparation.precision == Precision::Fast && preparation.device.capabilities().half_matrix;
-  return half ? DType::F16 : DType::F32;
+// Constant weights stay as narrow as they are, where the shader can widen them as it loads a tile.
+DType packed_type_for(DType weights, DType operands) {
+  if (is_8bit(weights)) return DType::I8;
+  return operands == DType::F32 ? weights : operands;
 }
 
 Shader shader_for(DType operand_type, const Capabilities& capabilities) {
   if (operand_type == DType::F32) return Shader::GemmFloat;
   if (operand_type == DType::F16) return Shader::GemmHalfMatrix;
+  if (operand_type == DType::BF16) return Shader::GemmBfloatMatrix;
   if (capabilities.int8_matrix) return Shader::GemmInt8Matrix;
   return capabilities.integer_dot ? Shader::GemmInt8Dot : Shader::GemmInt8;
 }
@@ -64,11 +56,15 @@ class Product {
  public:
   explicit Product(const Preparation& preparation)
       : depthwise_(is_depthwise(preparation.graph, preparation.node)),
-        operand_type_(operand_type_for(preparation)),
+        operand_type_(preparation.operand_type()),
+        packed_type_(
+            packed_type_for(preparation.graph.dtype(preparation.node.operands[kGemmWeights]), operand_type_)),
+        has_scales_(preparation.node.operands[kGemmScale] != kAbsent),
         channels_(preparation, depthwise_ ? 1 : groups_of(preparation.node.op)) {
     const Device& device = preparation.device;
     preparation.keep(kGemmInput);
     preparation.keep(kGemmResidual);
+    preparation.keep(kGemmInputLevels);
     if (const Tensor zero_points = preparation.constant(kGemmZeroPoints);
         depthwise_ && zero_points.size() > 0) {
       zero_points_ = upload(device, zero_points.data(), zero_points.byte_size());
@@ -76,7 +72,7 @@ class Product {
     if (!preparation.graph.is_constant(preparation.node.operands[kGemmWeights])) return;
     const auto* matmul = preparation.node.as<MatMul>();
     const Key key(preparation.key_for({kGemmWeights, kGemmZeroPoints}), name_of(preparation.node.op),
-                  operand_type_, groups_of(preparation.node.op),
+                  packed_type_, operand_type_ == DType::I8, groups_of(preparation.node.op),
                   matmul != nullptr && matmul->transposed_weights);
     packed_ = device.weights().get<Packed>(key, [&] {
       const Tensor tensor = preparation.constant(kGemmWeights);
@@ -95,16 +91,10 @@ class Product {
   void operator()(const Task& task, Encoder& encoder) const {
     auto scratch = [&](int64_t bytes) { return encoder.scratch(DType::U8, {bytes}).range; };
     const Packed packed = packed_ ? *packed_ : pack(task.op, task.operands[kGemmWeights], encoder, scratch);
-    const View input = widened(task.operands[kGemmInput], encoder);
     encoder.mark_as_layout();
-    const bool narrows = is_short_float(task.output.dtype);
-    const View output = narrows ? encoder.scratch(DType::F32, task.output.shape) : task.output;
-    if (depthwise_) {
-      encode_depthwise(task, input, packed, output, encoder);
-    } else {
-      encode_gemm(gemm_for(task, input, packed, encoder), task, output, encoder);
-    }
-    if (narrows) encode_cast(output, task.output, encoder);
+    if (depthwise_)
+      return encode_depthwise(task, packed.weights, channels_.range(task.output.shape[3], encoder), encoder);
+    encode_gemm(gemm_for(task, packed, encoder), task, encoder);
   }
 
  private:
@@ -114,9 +104,8 @@ class Product {
   using Allocate = std::function<Range(int64_t bytes)>;
 
   // Constant weights are packed once, and others in each run, by the same shaders.
-  Packed pack(const Op& op, const View& given, Encoder& encoder, const Allocate& allocate) const {
-    if (depthwise_) return {pack_depthwise(given, encoder, allocate)};
-    const View weights = widened(given, encoder);
+  Packed pack(const Op& op, const View& weights, Encoder& encoder, const Allocate& allocate) const {
+    if (depthwise_) return {pack_depthwise(weights, encoder, allocate)};
     const auto* matmul = std::get_if<MatMul>(&op);
     const size_t rank = weights.shape.size();
     const bool depth_first = matmul != nullptr && !matmul->transposed_weights;
@@ -124,16 +113,17 @@ class Product {
     const int64_t columns =
         matmul != nullptr ? weights.shape[rank - (depth_first ? 1 : 2)] : weights.shape[0] / matrices;
     const int64_t depth = matmul != nullptr ? weights.shape[rank - (depth_first ? 2 : 1)] : weights.size(1);
-    const int64_t element = size_of(operand_type_);
+    const int64_t element = size_of(packed_type_);
     // The shader declares the sums for floats too, so they get a few bytes that nothing else uses.
     Packed packed{allocate(matrices * columns * round_up(depth * element, 16)),
                   allocate(element == 1 ? matrices * round_up(columns, 4) * 4 : 1)};
-    encoder.dispatch({{Shader::PackWeights, 32, {element}},
-                      matrices * columns,
-                      {matrices, columns, depth, depth_first ? 1 : depth, depth_first ? columns : 1,
-                       weights.dtype == DType::U8 ? 128 : 0},
-                      {packed.weights, weights.range, packed.column_sums},
-                      0b101});
+    encoder.dispatch(
+        {{Shader::PackWeights, 32, {static_cast<int64_t>(weights.dtype), static_cast<int64_t>(packed_type_)}},
+         matrices * columns,
+         {matrices, columns, depth, depth_first ? 1 : depth, depth_first ? columns : 1,
+          weights.dtype == DType::U8 ? 128 : 0},
+         {packed.weights, weights.range, packed.column_sums},
+         0b101});
     return packed;
   }
 
@@ -144,42 +134,23 @@ class Product {
     Expression expression = {{Opcode::Load, weights.dtype}, {Opcode::Cast, wide}};
     std::vector<View> operands = {{{shape, {1, shape[0]}}, weights.dtype, weights.range}};
     if (zero_points_.buffer) {
-      expression.insert(expression.end(), {{Opcode::Load, wide, {}, 1}, {Opcode::Sub, wide, {1, 2}}});
-      operands.push_back({{shape, {0, 1}}, wide, zero_points_});
+      expression.insert(
+          expression.end(),
+          {{Opcode::Load, DType::I32, {}, 1}, {Opcode::Cast, wide, {2}}, {Opcode::Sub, wide, {1, 3}}});
+      operands.push_back({{shape, {0, 1}}, DType::I32, zero_points_});
     }
     const View packed = View::dense(allocate(4 * element_count(shape)), wide, shape);
     encode_expression(expression, std::move(operands), packed, encoder);
     return packed.range;
   }
 
-  void encode_depthwise(const Task& task, const View& input, const Packed& packed, const View& output,
-                        Encoder& encoder) const {
-    const auto& conv = std::get<Conv>(task.op);
-    const int64_t channels = output.shape[3];
-    const int64_t pixels = output.size(0, 3);
-    const int64_t quads = ceil_div(channels, 4);
-    const bool plenty =
-        pixels * quads >= encoder.capabilities().cores * 2048 || encoder.capabilities().software;
-    const int64_t pixels_per_thread = plenty ? 4 : 1;
-    const bool aligned = channels % 4 == 0;
-    const int32_t offset = unsigned_offset(input.dtype);
-    encoder.dispatch(
-        {{operand_type_ == DType::I8 ? Shader::DepthwiseInt8 : Shader::DepthwiseFloat,
-          kPlainThreads,
-          {aligned, fixed_bits(task, encoder.capabilities()), pixels_per_thread,
-           aligned && channels == conv.groups, unrolled_side(conv.window, encoder.capabilities())}},
-         ceil_div(ceil_div(pixels, pixels_per_thread) * quads, kPlainThreads),
-         {window_parameters(conv.window, input.shape, output.shape), epilogue_parameters(task), pixels,
-          conv.groups, channels, offset, conv.input_zero_point + offset},
-         {output.range, channels_.range(channels, encoder), task.operands[kGemmResidual].range,
-          encoder.nonempty(input), packed.weights}});
-  }
-
-  Gemm gemm_for(const Task& task, const View& input, const Packed& packed, const Encoder& encoder) const {
+  Gemm gemm_for(const Task& task, const Packed& packed, const Encoder& encoder) const {
+    const View& input = task.operands[kGemmInput];
     const View& weights = task.operands[kGemmWeights];
     const int64_t channels = task.output.shape.back();
     Gemm gemm{.shader = shader_for(operand_type_, encoder.capabilities()),
               .operand_type = operand_type_,
+              .weight_type = packed_type_,
               .rows = task.output.size() / channels,
               .columns = channels / groups_of(task.op),
               .groups = groups_of(task.op),
@@ -187,7 +158,9 @@ class Product {
               .channels = channels_.range(channels, encoder),
               .weights = packed.weights,
               .column_values = packed.column_sums,
-              .row_sums = channels_.has_zero_points()};
+              .row_sums = operand_type_ == DType::I8 && channels_.has_zero_points(),
+              .has_scales = has_scales_,
+              .zero_points = task.operands[kGemmInputLevels].range};
     if (const auto* conv = std::get_if<Conv>(&task.op)) {
       gemm.window = window_parameters(conv->window, input.shape, task.output.shape);
       gemm.depth = weights.size(1);
@@ -206,7 +179,8 @@ class Product {
   }
 
   bool depthwise_;
-  DType operand_type_;
+  DType operand_type_, packed_type_;
+  bool has_scales_;
   ChannelTable channels_;
   Range zero_points_;  // Of a depthwise convolution's weights.
   std::shared_ptr<const Packed> packed_;

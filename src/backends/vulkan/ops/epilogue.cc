@@ -17,7 +17,11 @@ EpilogueParameters epilogue_parameters(const Task& task) {
   };
   set(EpilogueBit::RawSums, task.output.dtype == DType::I32);
   set(EpilogueBit::RoundBeforeResidual, epilogue.before_residual.has_value());
-  set(EpilogueBit::FloatResidual, residual.present() && !is_8bit(residual.dtype));
+  set(EpilogueBit::FloatResidual, residual.present() && residual.dtype == DType::F32);
+  set(EpilogueBit::HalfResidual, residual.dtype == DType::F16);
+  set(EpilogueBit::BfloatResidual, residual.dtype == DType::BF16);
+  set(EpilogueBit::HalfOutput, task.output.dtype == DType::F16);
+  set(EpilogueBit::BfloatOutput, task.output.dtype == DType::BF16);
   set(EpilogueBit::ByteResidual, is_8bit(residual.dtype));
   set(EpilogueBit::SignedResidual, residual.dtype == DType::I8);
   set(EpilogueBit::ByteOutput, epilogue.output.has_value());
@@ -42,7 +46,8 @@ int64_t fixed_bits(const Task& task, const Capabilities& capabilities) {
 
 ChannelTable::ChannelTable(const Preparation& preparation, int64_t groups) : groups_(groups) {
   Tensor zero_points;
-  if (is_8bit(preparation.graph.dtype(preparation.node.operands[kGemmInput]))) {
+  if (!preparation.node.as<QuantizedMatMul>() &&
+      is_8bit(preparation.graph.dtype(preparation.node.operands[kGemmWeights]))) {
     zero_points = preparation.constant(kGemmZeroPoints);
     zero_point_shift_ =
         unsigned_offset(preparation.graph.dtype(preparation.node.operands[kGemmWeights])) - 128;

@@ -55,8 +55,9 @@ int64_t code_of(const Expression& expression, const Instruction& instruction) {
   return code;
 }
 
-PipelineKey pipeline_for(const Expression& expression, std::span<const View> operands, int64_t rank) {
-  const bool vector = std::ranges::all_of(operands, reads_as_vectors);
+PipelineKey pipeline_for(const Expression& expression, std::span<const View> operands, int64_t rank,
+                         bool is_general) {
+  const bool vector = !is_general && std::ranges::all_of(operands, reads_as_vectors);
   int64_t sizes = 0;
   int64_t broadcast = 0;
   for (size_t i = 0; i < operands.size(); ++i) {
@@ -155,11 +156,12 @@ void encode_expression(const Expression& expression, std::vector<View> operands,
   if (count == 0) return;
   if (count > UINT32_MAX) fail(ErrorKind::Unsupported, "{} elements are too many for a Vulkan shader", count);
   operands.push_back(output);
-  merge_axes(operands);
+  if (!encoder.is_general() || output.shape.empty()) merge_axes(operands);
   const Shape shape = operands.back().shape;
   operands.pop_back();
-  const Dispatch whole{.pipeline = pipeline_for(expression, operands, std::ssize(shape)),
-                       .buffers = {{}, encoder.table(table_for(expression, operands, shape))}};
+  const Dispatch whole{
+      .pipeline = pipeline_for(expression, operands, std::ssize(shape), encoder.is_general()),
+      .buffers = {{}, encoder.table(table_for(expression, operands, shape))}};
   encode_part(whole, operands, output, 0, count, encoder);
 }
 

@@ -25,6 +25,8 @@ struct Division {
   int64_t row_tiles(const Gemm& gemm) const { return ceil_div(gemm.rows, bands * kBandRows); }
   int64_t column_tiles(const Gemm& gemm) const { return ceil_div(gemm.columns, strips * kStripColumns); }
   int64_t tiles(const Gemm& gemm) const { return row_tiles(gemm) * column_tiles(gemm); }
+  std::string name() const { return text("{}x{}/{}", bands * kBandRows, strips * kStripColumns, slices); }
+  bool operator==(const Division&) const = default;
 };
 
 // Larger tiles read less, as long as there are enough of them for every core.
@@ -41,14 +43,35 @@ Division divide(const Gemm& gemm, int64_t cores) {
   return division;
 }
 
+Division choose_division(Gemm gemm, Encoder& encoder) {
+  if (encoder.is_general()) gemm.rows = kMiddlingRows;
+  std::vector<Division> divisions = {divide(gemm, encoder.capabilities().cores)};
+  const auto [bands, strips, slices] = divisions[0];
+  for (const Division& near : {Division{bands, strips, slices * 2},
+                               {bands, strips, slices / 2},
+                               {bands / 2, 2, slices},
+                               {bands / 2, 1, slices},
+                               {bands * 2, 1, slices},
+                               {bands * 2, 1, slices * 2},
+                               {bands, 3 - strips, slices}}) {
+    if (near.bands > 0 && near.bands * near.strips <= 8 && near.slices > 0 &&
+        near.slices <= (near.bands <= 2 ? 16 : 8))
+      divisions.push_back(near);
+  }
+  return encoder.choose(
+      text("Fragments {}x{}x{} bits {}", tuned_size(gemm.rows), gemm.columns, gemm.depth, gemm.bits),
+      divisions, 0);
+}
+
 Range arranged_input(const Gemm& gemm, Encoder& encoder) {
   const int64_t blocks = round_up(gemm.depth, kRoundDepth) / kBlockDepth;
   const View halves = encoder.scratch(DType::F16, {round_up(gemm.rows, kBandRows), blocks, kBlockDepth});
   const int64_t octets = halves.size() / 8;
-  encoder.dispatch({{Shader::ArrangeRows, kPlainThreads, {gemm.depth % 8 == 0}},
-                    ceil_div(octets, kPlainThreads),
-                    {octets, gemm.rows, gemm.depth, blocks},
-                    {halves.range, gemm.input.range}});
+  encoder.dispatch(
+      {{Shader::ArrangeRows, kPlainThreads, {gemm.depth % 8 == 0, static_cast<int64_t>(gemm.input.dtype)}},
+       ceil_div(octets, kPlainThreads),
+       {octets, gemm.rows, gemm.depth, blocks},
+       {halves.range, gemm.input.range}});
   encoder.mark_as_layout();
   return halves.range;
 }
@@ -77,7 +100,7 @@ FragmentOrder probe_fragments(const Device& device) {
 }
 
 void encode_fragments(const Gemm& gemm, FragmentOrder order, const Task& task, Encoder& encoder) {
-  const Division division = divide(gemm, encoder.capabilities().cores);
+  const Division division = choose_division(gemm, encoder);
   // Each strip reads all of the input, so for many rows it pays to halve it first.
   const bool arranged = division.bands > 2 || gemm.depth % 8 != 0;
   const Range input = arranged ? arranged_input(gemm, encoder) : gemm.input.range;
@@ -87,7 +110,8 @@ void encode_fragments(const Gemm& gemm, FragmentOrder order, const Task& task, E
         subgroups * kSubgroupSize,
         {gemm.columns % 4 == 0, fixed_bits(task, encoder.capabilities()), order == FragmentOrder::Swapped,
          gemm.bits, static_cast<int64_t>(gemm.zero_point_kind), arranged, division.bands, division.strips,
-         division.slices, 1 << gemm.group_shift >= kRoundDepth, gemm.depth % kRoundDepth == 0}},
+         division.slices, 1 << gemm.group_shift >= kRoundDepth, gemm.depth % kRoundDepth == 0,
+         gemm.input.dtype == DType::F16}},
        division.row_tiles(gemm) * ceil_div(division.column_tiles(gemm), subgroups / division.slices),
        {epilogue_parameters(task), gemm.rows, gemm.columns, gemm.depth, gemm.group_shift,
         (1 << gemm.bits) - 1},

@@ -7,10 +7,13 @@
 
 namespace nybble::vulkan {
 
+constexpr int64_t kMiddlingRows = 256;  // What a general pipeline is chosen for.
+
 // A batch of grouped convolutions. A matrix product is one with the default window.
 struct Gemm {
   Shader shader{};
-  DType operand_type = DType::F32;  // What is multiplied: float32, float16 or int8.
+  DType operand_type = DType::F32;  // What is multiplied: float32, float16, bfloat16 or int8.
+  DType weight_type = DType::F32;   // As packed.
   WindowParameters window;
   int64_t rows = 0;  // These three are of one group in one batch.
   int64_t columns = 0;
@@ -23,16 +26,17 @@ struct Gemm {
   Range channels, weights, batch_table;
   Range column_values;  // Integer weights' sums, or quantized weights' scales.
   bool row_sums = false;
+  bool has_scales = false;
 
   // For quantized weights.
   int64_t bits = 0;
   int64_t group_shift = 0;
   ZeroPoints zero_point_kind = ZeroPoints::Absent;
-  Range zero_points;
+  Range zero_points;  // Or, of an integer product, the input's levels.
   Textures textures;  // In place of the weights and their scales.
 };
 
 // The epilogue and the residual are the task's.
-void encode_gemm(const Gemm& gemm, const Task& task, const View& output, Encoder& encoder);
+void encode_gemm(const Gemm& gemm, const Task& task, Encoder& encoder);
 
 }  // namespace nybble::vulkan

@@ -42,10 +42,25 @@ bool encode_transpose(View source, const View& output, Encoder& encoder) {
   return true;
 }
 
+void encode_narrowing_append(const Task& task, Encoder& encoder) {
+  constexpr int64_t kLanes = 16;
+  const View& fresh = task.operands[0];
+  const int64_t count = fresh.size(0, 3);
+  Dispatch dispatch{{Shader::AppendNarrow, kPlainThreads, {static_cast<int64_t>(task.output.dtype)}},
+                    ceil_div(count * kLanes, kPlainThreads),
+                    {},
+                    {task.output.range, fresh.range, task.operands[1].range}};
+  for (int64_t value : row_layout(fresh)) dispatch.parameters.add(value);
+  for (int64_t value :
+       {count, fresh.shape[1], fresh.shape[2], task.output.shape[2], fresh.shape[3], task.operands[1].first})
+    dispatch.parameters.add(value);
+  encoder.dispatch(std::move(dispatch));
+}
+
 }  // namespace
 
 void encode_copy(const Task& task, Encoder& encoder) {
-  if (encode_transpose(task.operands[0], task.output, encoder)) return;
+  if (!encoder.is_general() && encode_transpose(task.operands[0], task.output, encoder)) return;
   const DType bits = unsigned_type(size_of(task.output.dtype));
   encode_expression({{Opcode::Load, bits}}, task.operands, task.output, encoder);
 }
@@ -56,7 +71,7 @@ void encode_concat(const Task& task, Encoder& encoder) {
   auto row_bytes = [&](const View& view) { return view.size(axis) * size_of(view.dtype); };
   int64_t common = 0;
   for (const View& operand : task.operands) common = std::gcd(common, row_bytes(operand));
-  const int64_t piece = piece_for(common);
+  const int64_t piece = piece_for(encoder.is_general() ? size_of(task.output.dtype) : common);
 
   int64_t column = 0;
   for (size_t first = 0; first < task.operands.size(); first += kOperandsAtOnce) {
@@ -76,6 +91,7 @@ void encode_concat(const Task& task, Encoder& encoder) {
 }
 
 void encode_append(const Task& task, Encoder& encoder) {
+  if (task.operands[0].dtype != task.output.dtype) return encode_narrowing_append(task, encoder);
   const bool in_place = std::get<Append>(task.op).in_place;
   const View& fresh = task.operands[0];
   const View& kept = task.operands[1];
@@ -108,7 +124,7 @@ void encode_gather(const Task& task, Encoder& encoder) {
   const View& indices = task.operands[1];
   const size_t axis = std::get<Gather>(task.op).axis;
   const int64_t slice_bytes = data.size(axis + 1) * size_of(data.dtype);
-  const int64_t piece = piece_for(slice_bytes);
+  const int64_t piece = piece_for(encoder.is_general() ? size_of(data.dtype) : slice_bytes);
   encoder.dispatch({{Shader::Gather, kPlainThreads, {piece, size_of(indices.dtype)}},
                     groups_for(task.output, piece),
                     {task.output.range.size / piece, slice_bytes / piece, indices.size(), data.shape[axis]},

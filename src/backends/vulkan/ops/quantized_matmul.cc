@@ -70,7 +70,7 @@ class QuantizedGemm {
     const Key key(preparation.key_for({kGemmWeights, kGemmGroupScales, kGemmZeroPoints}), "groups", op.bits);
     stored_ = device.weights().get<Gemm>(key, [&] { return upload_all(preparation); });
     gemm_ = *stored_;
-    const bool half = preparation.precision == Precision::Fast && device.capabilities().half_matrix;
+    const bool half = preparation.operand_type() == DType::F16;
     int8_rows_ = (preparation.precision == Precision::Fast || op.allow_int8_input) && op.group_size >= 32 &&
                  device.capabilities().integer_dot && device.capabilities().subgroup_size >= 4;
     if (half && product(preparation.graph.dims(preparation.node.operands[kGemmWeights])) != 0)
@@ -86,16 +86,17 @@ class QuantizedGemm {
     gemm.rows = task.output.size() / gemm.columns;
     gemm.depth = gemm.input.shape.back();
     gemm.channels = channels_.range(gemm.columns, encoder);
-    if (gemm.rows > 2 && fragment_order_ != FragmentOrder::Unknown)
+    const int64_t rows = encoder.is_general() ? kMiddlingRows : gemm.rows;
+    if (rows > 2 && fragment_order_ != FragmentOrder::Unknown)
       return encode_fragments(gemm, fragment_order_, task, encoder);
-    if (gemm.rows <= (gemm.operand_type == DType::F16 ? 4 : 8)) return encode_rows(gemm, task, encoder);
+    if (rows <= (gemm.operand_type == DType::F16 ? 4 : 8)) return encode_rows(gemm, task, encoder);
     // Each tile of columns reads the whole input, so with many of them it pays to halve it first.
-    if (gemm.operand_type == DType::F16 && gemm.depth % 8 == 0 && gemm.rows * gemm.columns >= 1 << 19) {
+    if (gemm.operand_type != gemm.input.dtype && gemm.depth % 8 == 0 && rows * gemm.columns >= 1 << 19) {
       gemm.input = encoder.scratch(DType::F16, gemm.input.shape);
       encode_cast(task.operands[kGemmInput], gemm.input, encoder);
       encoder.mark_as_layout();
     }
-    encode_gemm(gemm, task, task.output, encoder);
+    encode_gemm(gemm, task, encoder);
   }
 
  private:
@@ -161,18 +162,19 @@ class QuantizedGemm {
                           : capabilities.subgroup_size != 0
                               ? for_storage(Shader::QuantizedRowsSubgroup, Shader::TextureRowsSubgroup)
                               : for_storage(Shader::QuantizedRows, Shader::TextureRows);
-    encoder.dispatch({{shader,
-                       threads,
-                       {gemm.columns % 4 == 0, fixed_bits(task, capabilities), rows, gemm.bits,
-                        static_cast<int64_t>(gemm.zero_point_kind), gemm.depth % 8 == 0, in_flight,
-                        gemm.depth % (slice_depth * threads / 4) == 0}},
-                      groups,
-                      {epilogue_parameters(task), gemm.rows, gemm.columns, gemm.depth, gemm.group_shift,
-                       (1 << gemm.bits) - 1},
-                      {task.output.range, gemm.channels, task.operands[kGemmResidual].range, gemm.input.range,
-                       gemm.weights, gemm.column_values, gemm.zero_points},
-                      1,
-                      gemm.textures});
+    encoder.dispatch(
+        {{shader,
+          threads,
+          {gemm.columns % 4 == 0, fixed_bits(task, capabilities), rows, gemm.bits,
+           static_cast<int64_t>(gemm.zero_point_kind), gemm.depth % 8 == 0, in_flight,
+           gemm.depth % (slice_depth * threads / 4) == 0, static_cast<int64_t>(gemm.input.dtype)}},
+         groups,
+         {epilogue_parameters(task), gemm.rows, gemm.columns, gemm.depth, gemm.group_shift,
+          (1 << gemm.bits) - 1},
+         {task.output.range, gemm.channels, task.operands[kGemmResidual].range, gemm.input.range,
+          gemm.weights, gemm.column_values, gemm.zero_points},
+         1,
+         gemm.textures});
   }
 
   ChannelTable channels_;

@@ -14,24 +14,28 @@ int64_t threads_to_fill(const Capabilities& capabilities) {
 }
 
 // The dispatch of a shader that includes rows.glsl, with its first two parameters.
-Dispatch row_dispatch(Shader shader, const Task& task, const Capabilities& capabilities) {
+Dispatch row_dispatch(Shader shader, const Task& task, const Encoder& encoder) {
+  const Capabilities& capabilities = encoder.capabilities();
   const int64_t length = task.output.shape.back();
   const int64_t rows = task.output.size() / length;
   // A row is read several times, so it needs lanes enough to be done while it is still in cache.
   int64_t lanes = power_of_two_from(ceil_div(length, 16));
   if (capabilities.software) lanes = rows < threads_to_fill(capabilities) ? kPlainThreads : 8;
-  lanes = std::clamp<int64_t>(lanes, 4, capabilities.threads);
+  lanes = std::clamp<int64_t>(encoder.is_general() ? 64 : lanes, 4, capabilities.threads);
   const int64_t threads = std::max(lanes, kPlainThreads);
-  return {{shader, threads, {length % 4 == 0, lanes}},
+  return {{shader,
+           threads,
+           {length % 4 == 0 && !encoder.is_general(), lanes, static_cast<int64_t>(task.operands[0].dtype),
+            static_cast<int64_t>(task.output.dtype)}},
           ceil_div(rows, threads / lanes),
           {rows, length},
           {task.output.range, task.operands[0].range}};
 }
 
 // For a shader that includes conversions.glsl, whose constants come first and whose parameters last.
-Dispatch with_conversions(Dispatch dispatch, const Conversions& conversions, DType source) {
+Dispatch with_conversions(Dispatch dispatch, const Conversions& conversions, DType source, DType result) {
   const DType computed = conversions.input ? DType::F32 : source;
-  const DType target = conversions.output ? conversions.output->dtype : computed;
+  const DType target = conversions.output || is_float(result) ? result : computed;
   auto& constants = dispatch.pipeline.constants;
   constants.insert(constants.begin(), {static_cast<int64_t>(computed), static_cast<int64_t>(source),
                                        static_cast<int64_t>(target)});
@@ -70,11 +74,25 @@ void encode_reduce(const Task& task, Encoder& encoder) {
                                        ceil_div(outer * parts * inner, kPlainThreads / lanes),
                                        {outer, length, inner, lanes, parts, pass > 0, total_length},
                                        {target, source}},
-                                      op.conversions, x.dtype));
+                                      op.conversions, x.dtype, task.output.dtype));
     if (parts == 1) return;
     source = target;
     length = parts;
   }
+}
+
+void encode_dynamic_levels(const Task& task, Encoder& encoder) {
+  constexpr int64_t kShare = 4096;  // Less is not worth a second dispatch.
+  const int64_t threads = std::min<int64_t>(encoder.capabilities().threads, 256);
+  Range source = task.operands[0].range;
+  int64_t count = task.operands[0].size();
+  if (const int64_t groups = std::min(ceil_div(count, kShare), kShare / 4); groups > 2) {
+    const Range extremes = encoder.scratch(DType::F32, {groups, 2}).range;
+    encoder.dispatch({{Shader::DynamicLevels, threads}, groups, {count, groups, false}, {extremes, source}});
+    source = extremes;
+    count = 2 * groups;
+  }
+  encoder.dispatch({{Shader::DynamicLevels, threads}, 1, {count, 1, true}, {task.output.range, source}});
 }
 
 void encode_pool(const Task& task, Encoder& encoder) {
@@ -93,7 +111,7 @@ void encode_pool(const Task& task, Encoder& encoder) {
        {window_parameters(op.window, x.shape, task.output.shape), padded_end(0), padded_end(1), count,
         x.shape[3] / width},
        {task.output.range, encoder.nonempty(x)}},
-      op.conversions, x.dtype));
+      op.conversions, x.dtype, task.output.dtype));
 }
 
 void encode_interpolate(const Task& task, Encoder& encoder) {
@@ -111,16 +129,15 @@ void encode_interpolate(const Task& task, Encoder& encoder) {
 }
 
 void encode_softmax(const Task& task, Encoder& encoder) {
-  Dispatch dispatch = row_dispatch(encoder.with_subgroups(Shader::Softmax, Shader::SoftmaxSubgroup), task,
-                                   encoder.capabilities());
+  Dispatch dispatch =
+      row_dispatch(encoder.with_subgroups(Shader::Softmax, Shader::SoftmaxSubgroup), task, encoder);
   dispatch.parameters.add(std::get<Softmax>(task.op).logarithm);
   encoder.dispatch(std::move(dispatch));
 }
 
 void encode_norm(const Task& task, Encoder& encoder) {
   const auto& op = std::get<Norm>(task.op);
-  Dispatch dispatch =
-      row_dispatch(encoder.with_subgroups(Shader::Norm, Shader::NormSubgroup), task, encoder.capabilities());
+  Dispatch dispatch = row_dispatch(encoder.with_subgroups(Shader::Norm, Shader::NormSubgroup), task, encoder);
   dispatch.parameters.add(op.normalization == Normalization::Layer);
   for (size_t slot : {1, 2}) {
     dispatch.parameters.add(task.operands[slot].present());

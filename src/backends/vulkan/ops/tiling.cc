@@ -6,6 +6,7 @@
 #include <span>
 
 #include "base/arithmetic.h"
+#include "base/text.h"
 
 namespace nybble::vulkan {
 namespace {
@@ -13,6 +14,9 @@ namespace {
 // Each is {warps_m, warps_n, slices, tiles_m, tiles_n, step, stages}, in powers of two. A list's last fits
 // any device.
 constexpr auto kThreadTilings = std::to_array<Tiling>({
+    {16, 16, 1, 8, 2, 4},
+    {16, 8, 1, 8, 2, 4},
+    {16, 8, 1, 8, 2, 8},
     {8, 8, 2, 8, 2, 8},
     {16, 8, 1, 4, 2, 4},
     {8, 8, 2, 4, 2, 8},
@@ -23,6 +27,10 @@ constexpr auto kThreadTilings = std::to_array<Tiling>({
     {4, 4, 8, 4, 1, 16},
 });
 constexpr auto kMatrixTilings = std::to_array<Tiling>({
+    {2, 2, 1, 4, 4, 8},
+    {2, 2, 1, 4, 4, 4},
+    {4, 1, 1, 4, 4, 4},
+    {4, 1, 1, 2, 4, 8},
     {4, 2, 1, 2, 4, 8},
     {2, 2, 1, 4, 2, 4, 2},
     {2, 2, 2, 2, 2, 8},
@@ -42,6 +50,20 @@ constexpr auto kQuantizedMatrixTilings = std::to_array<Tiling>({
     {1, 2, 4, 1, 2, 16, 4},
     {1, 1, 4, 1, 2, 32, 4},
     {1, 1, 1, 1, 1, 4},
+});
+// Their stages are the most that are unrolled.
+constexpr auto kWorkgroupTilings = std::to_array<Tiling>({
+    {2, 4, 1, 4, 4, 8, 8},
+    {4, 2, 1, 4, 4, 8, 8},
+    {2, 4, 1, 4, 2, 8, 8},
+    {2, 2, 1, 4, 4, 8, 8},
+    {2, 2, 1, 4, 4, 4, 8},
+    {2, 2, 1, 2, 4, 8, 8},
+    {2, 2, 1, 4, 2, 8, 8},
+    {2, 2, 1, 2, 2, 8, 8},
+    {2, 2, 1, 2, 2, 16, 8},
+    {2, 2, 1, 1, 2, 16, 8},
+    {2, 2, 1, 1, 1, 32, 8},
 });
 // A software driver compiles slowly: about half a second for each matrix instruction.
 constexpr auto kSoftwareTilings = std::to_array<Tiling>({
@@ -136,6 +158,11 @@ int64_t Tiling::shared_slots() const {
   return std::max((rows() + columns()) * pitch, slices * warps_m * fragment.rows * (columns() / 4 + 1));
 }
 
+std::string Tiling::name() const {
+  return text("{}{}x{}/{}x{}x{}/{}x{}", is_workgroup ? "workgroup:" : "", rows(), columns(), warps_m, warps_n,
+              slices, step, stages);
+}
+
 std::vector<Tiling> tilings_for(const Capabilities& capabilities, const TilingProblem& problem) {
   std::vector<Tiling> tilings;
   for (Tiling tiling : candidates(capabilities, problem)) {
@@ -145,15 +172,25 @@ std::vector<Tiling> tilings_for(const Capabilities& capabilities, const TilingPr
     }
     if (fits(tiling, capabilities)) tilings.push_back(tiling);
   }
+  for (Tiling tiling : kWorkgroupTilings) {
+    tiling.fragment = {16, 16, 32};
+    tiling.warp_threads = capabilities.subgroup_size;
+    tiling.is_workgroup = true;
+    while (tiling.step > 2 && problem.plain_depth % (8 * tiling.step) != 0) tiling.step /= 2;
+    while (problem.plain_depth / (8 * tiling.step) % tiling.stages != 0) --tiling.stages;
+    if (capabilities.workgroup_matrices && problem.plain_depth > 0 &&
+        problem.plain_depth % (8 * tiling.step) == 0 && tiling.rows() <= problem.rows &&
+        tiling.columns() <= problem.columns)
+      tilings.push_back(tiling);
+  }
   return tilings;
 }
 
-Tiling choose_tiling(const Capabilities& capabilities, const TilingProblem& problem) {
-  const std::vector<Tiling> tilings = tilings_for(capabilities, problem);
-  if (capabilities.forced_tiling) return tilings[*capabilities.forced_tiling % tilings.size()];
-  if (capabilities.software && problem.matrix) return tilings.front();
-  return std::ranges::min(
-      tilings, {}, [&](const Tiling& tiling) { return estimated_time(tiling, capabilities, problem); });
+size_t likely_best(const std::vector<Tiling>& tilings, const Capabilities& capabilities,
+                   const TilingProblem& problem) {
+  if (capabilities.software && problem.matrix) return 0;
+  auto time = [&](const Tiling& tiling) { return estimated_time(tiling, capabilities, problem); };
+  return std::ranges::min_element(tilings, {}, time) - tilings.begin();
 }
 
 }  // namespace nybble::vulkan

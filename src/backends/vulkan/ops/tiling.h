@@ -17,6 +17,7 @@ struct TilingProblem {
   int64_t piece_bytes = 16;   // Of one load from the input.
   bool quantized = false;
   std::optional<MatrixShape> matrix;
+  int64_t plain_depth = 0;  // Nonzero if workgroup_gemm.comp can do it.
 };
 
 // The fields are named as in gemm.comp.
@@ -30,15 +31,18 @@ struct Tiling {
   int64_t stages = 1;
   MatrixShape fragment{1, 4, 16};
   int64_t warp_threads = 1;
+  bool is_workgroup = false;  // For workgroup_gemm.comp, whose compiler divides the tile as it likes.
 
   int64_t rows() const { return warps_m * tiles_m * fragment.rows; }
   int64_t columns() const { return warps_n * tiles_n * fragment.columns; }
   int64_t threads() const { return warps_m * warps_n * slices * warp_threads; }
   int64_t shared_slots() const;
+  std::string name() const;
 };
 
-// Those that fit the device and the kind of problem, whatever its sizes.
+// Those that fit the device and the problem.
 std::vector<Tiling> tilings_for(const Capabilities& capabilities, const TilingProblem& problem);
-Tiling choose_tiling(const Capabilities& capabilities, const TilingProblem& problem);
+size_t likely_best(const std::vector<Tiling>& tilings, const Capabilities& capabilities,
+                   const TilingProblem& problem);
 
 }  // namespace nybble::vulkan

@@ -6,6 +6,7 @@
 layout(constant_id = 2) const bool VECTOR = false;
 layout(constant_id = 3) const uint LANES = 1;  // At least the parts.
 layout(constant_id = 4) const uint UNDEFINED = 0;
+layout(constant_id = 5) const uint OUTPUT_TYPE = 1;
 
 #include "float_runs.glsl"
 #include "lanes.glsl"
@@ -13,7 +14,7 @@ layout(constant_id = 4) const uint UNDEFINED = 0;
 
 layout(push_constant) uniform Parameters { uint rows, value_depth, parts; };
 
-FLOAT_OUTPUT
+TYPED_OUTPUT(OUTPUT_TYPE)
 layout(binding = 1) readonly buffer Results { vec4 results[]; };
 
 void main() {

@@ -2,6 +2,7 @@
 // through the tokens in order.
 #version 450
 #include "common.glsl"
+#include "math.glsl"
 
 layout(constant_id = 2) const bool VECTOR = false;
 layout(constant_id = 3) const uint LANES = 1;

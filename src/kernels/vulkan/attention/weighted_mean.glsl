@@ -5,8 +5,6 @@ const uint MINUS_INFINITY_BITS = 0xFF800000u;
 // Such a score makes the total NaN, and is kept out of the sums.
 bool spoils(float score) { return !is_finite(score) && floatBitsToUint(score) != MINUS_INFINITY_BITS; }
 
-bvec4 finite_lanes(vec4 v) { return lessThan(floatBitsToUint(v) & ~SIGN_BIT, uvec4(0x7F800000u)); }
-
 vec4 weighted_mean(vec4 sum, float total, bool has_keys) {
   if (!is_nan(total) && total > 0.0) return sum / total;
   bool is_zeroed = UNDEFINED == UndefinedSoftmax_Guarded || !has_keys ||

@@ -13,6 +13,7 @@ layout(constant_id = 5) const bool VECTOR = false;  // ALIGNED, and one output c
 
 // The window's side if it is a small square, whose taps can then be loaded together; else 0.
 layout(constant_id = 6) const int SIDE = 0;
+layout(constant_id = 7) const uint SOURCE_TYPE = 1;
 
 layout(push_constant) uniform Parameters {
   Window window;
@@ -22,18 +23,7 @@ layout(push_constant) uniform Parameters {
   int input_zero;   // Of the unsigned byte.
 };
 
-INPUT_TENSOR(3, source)
-INPUT_TENSOR(4, weights)  // [taps, channels]: float32, or int32 less the zero point.
-
-#ifdef INTEGER
-const uint BYTES = 1;
-Sums input_values(uvec4 bits) { return ivec4(bits ^ input_flip) - input_zero; }
-Sums weight_values(uvec4 bits) { return ivec4(bits); }
-#else
-const uint BYTES = 4;
-Sums input_values(uvec4 bits) { return uintBitsToFloat(bits); }
-Sums weight_values(uvec4 bits) { return uintBitsToFloat(bits); }
-#endif
+#include "depthwise.glsl"
 
 void main() {
   uint quads = ceil_div(output_channels, 4);
@@ -67,7 +57,7 @@ void main() {
         uint pixel = image_starts[p] + pixel_at(window, position);
         uint start = inside ? pixel * input_channels : 0;
         if (VECTOR) {
-          bits = BYTES == 4 ? source_quads[start / 4 + quad] : unpack_bytes(source_words[start / 4 + quad]);
+          bits = source_bits(start / 4 + quad);
         } else {
           UNROLL for (uint i = 0; i < 4; ++i) bits[i] = source_one(BYTES, start + inputs[i]).x;
         }

@@ -2,15 +2,17 @@
 // [band of 8 rows, block of 32 values, row, octet], with zeros past the depth.
 #version 450
 #include "common.glsl"
+#include "math.glsl"
 #include "tensors.glsl"
 
 layout(constant_id = 2) const bool VECTOR = false;  // The depth is a multiple of 8.
+layout(constant_id = 3) const uint SOURCE_TYPE = 1;
 
 #include "float_runs.glsl"
 
 layout(push_constant) uniform Parameters { uint count, rows, depth, blocks; };
 
-FLOAT_INPUT(1, source)
+TYPED_INPUT(1, source, SOURCE_TYPE)
 
 void main() {
   uint index = global_index();

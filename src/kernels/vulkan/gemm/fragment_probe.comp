@@ -1,14 +1,14 @@
 // One product of small whole numbers through fragments.glsl, as float32 [8 rows, 16 columns].
 #version 450
-#extension GL_KHR_cooperative_matrix : require
-#extension GL_KHR_memory_scope_semantics : require
-#extension GL_EXT_shader_explicit_arithmetic_types : require
 #include "common.glsl"
 
 layout(constant_id = 2) const bool SWAPPED = false;
 
 #include "fragments.glsl"
+#include "math.glsl"
 #include "tensors.glsl"
+// Needs those above.
+#include "halves.glsl"
 
 INPUT_TENSOR(1, lines)  // 16 float32 for each column, and then for each row.
 

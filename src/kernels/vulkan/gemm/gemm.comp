@@ -1,18 +1,17 @@
 // Convolutions and matrix products as one tiled GEMM: a row is an output pixel, a column an output
 // channel, and the depth runs over taps and input channels, gathered as tiles are loaded.
 //
-// Operands move in units of 16 bytes along the depth. A workgroup is made of cells, each a thread or,
-// with MATRIX, a subgroup. A cell holds TILES_M by TILES_N fragments of sums. Where there are too few
-// tiles to fill the device, SLICES cells share each fragment and split the depth between them.
+// A workgroup computes one *tile* of the output. It walks the depth a *step* at a time: all threads load
+// that step's input rows and weight columns into shared memory, in *units* of 16 bytes, and then multiply
+// them. STAGES steps are fetched into registers ahead, while earlier ones are multiplied.
+//
+// The tile is divided among WARPS_M by WARPS_N *warps*, each a subgroup with MATRIX and else one thread.
+// A warp holds TILES_M by TILES_N *fragments* of sums: cooperative matrices, or rows of four. Where tiles
+// are too few to fill the device, SLICES warps share each fragment and split the depth (split-K).
 //
 // INTEGER sums int8 products and then corrects for the zero points:
 //   sum (a - za)(w - zw) = sum a w - za sum w - zw sum (a - za), with a = za in the padding.
 #version 450
-#ifdef MATRIX
-#extension GL_KHR_cooperative_matrix : require
-#extension GL_KHR_memory_scope_semantics : require
-#extension GL_EXT_shader_explicit_arithmetic_types : require
-#endif
 #ifdef DOT
 #extension GL_EXT_integer_dot_product : require
 #endif
@@ -23,40 +22,12 @@
 // Needs those above.
 #include "epilogue.glsl"
 
-layout(constant_id = 4) const uint WARPS_M = 1;
-layout(constant_id = 5) const uint WARPS_N = 1;
-layout(constant_id = 6) const uint SLICES = 1;
-layout(constant_id = 7) const uint TILES_M = 1;
-layout(constant_id = 8) const uint TILES_N = 1;
-layout(constant_id = 9) const uint FRAGMENT_M = 1;
-layout(constant_id = 10) const uint FRAGMENT_N = 4;
-layout(constant_id = 11) const uint FRAGMENT_BYTES = 16;  // Along the depth.
-layout(constant_id = 12) const uint STEP = 1;             // Units of depth in shared memory at a time.
-layout(constant_id = 13) const uint STAGES = 1;           // Steps that are fetched together.
-layout(constant_id = 14) const uint SHARED_SLOTS = 1;
-layout(constant_id = 15) const uint SOURCE_BYTES = 4;  // Of an input element.
-layout(constant_id = 16) const uint PIECE_BYTES = 4;   // Of an aligned load from the input: 1, 4 or 16.
-layout(constant_id = 17) const bool POINTWISE = false;
-layout(constant_id = 18) const bool ROW_SUMS = false;  // Some zw is not 0.
-layout(constant_id = 19) const uint BITS = 4;          // These two are for QUANTIZED.
-layout(constant_id = 20) const uint ZERO_POINTS = 0;
-layout(constant_id = 21) const bool ONE_MATRIX = false;  // One batch and one group.
+#include "gemm_interface.h"
 
-layout(constant_id = 22) const bool EVEN = false;  // The depth is a whole number of bursts.
-
-layout(push_constant) uniform Parameters {
-  Window window;
-  Epilogue epilogue;
-  uint rows, columns, depth;  // Of one group in one batch.
-  uint batches, groups, group_channels;
-  uint group_channels_inverse, window_width_inverse;
 #ifdef QUANTIZED
-  uint group_shift, value_mask;
-#else
-  uint input_padding;  // The zero point in each byte, as stored.
-  uint input_flip;     // Makes each byte signed.
+#define group_shift input_padding
+#define value_mask input_flip
 #endif
-};
 
 // For each batch, its first input row and its matrix of weights.
 layout(binding = 7) readonly buffer BatchTable { uvec2 batch_table[]; };
@@ -120,6 +91,7 @@ void write_tile(uint first_row, uint first_column, uint batch, uint group) {
   uint column = first_column + thread_index() % QUADS * 4;
   Channels channels = tile_channels[thread_index() % QUADS];
 #ifdef INTEGER
+  if (HAS_LEVELS) channels.scale *= input_scale;
   ivec4 correction = -input_zero() * tile_column_sums[thread_index() % QUADS];
 #else
   vec4 correction = vec4(0);

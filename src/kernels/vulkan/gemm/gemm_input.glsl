@@ -20,12 +20,14 @@ uint line_of_load(uint load) {
 bool has_line(uint load, uint lines) { return lines >= LINES_AT_ONCE || line_of_load(load) < lines; }
 
 #ifndef INTEGER
-#define input_padding 0u
+#define PADDING 0u
 #else
+layout(binding = 6) readonly buffer InputLevels { float input_scale, input_level_zero; };
+#define PADDING (HAS_LEVELS ? uint(input_level_zero) * 0x01010101u : input_padding)
 int partial_row_sums[INPUT_LOADS];
 shared int row_sums[ROW_SUMS ? TILE_ROWS : 1];
 
-int input_zero() { return int(input_padding ^ input_flip) >> 24; }
+int input_zero() { return int(PADDING ^ input_flip) >> 24; }
 
 int sum_of_bytes(uvec4 signed_bytes) {
   uvec4 bytes = signed_bytes ^ 0x80808080u;
@@ -78,12 +80,13 @@ void fetch_input(uint step, uint place) {
       present = present && inside;
       uint at = row_starts[i] + offset;
       if (PIECE_BYTES == 16) {
-        fetched_input[place][i][word / 4] = present ? source_quads[at] : uvec4(input_padding);
+        fetched_input[place][i][word / 4] = present ? source_quads[at] : uvec4(PADDING);
       } else if (PIECE_BYTES == 4) {
-        fetched_input[place][i][word / 4][word % 4] = present ? source_words[at] : input_padding;
+        fetched_input[place][i][word / 4][word % 4] = present ? source_words[at] : PADDING;
       } else {
-        uint bits = present ? source_one(1, at).x : input_padding & 255;
-        if (piece % 4 != 0) bits = fetched_input[place][i][0][word] | bits << piece % 4 * 8;
+        uint bits = present ? source_one(PIECE_BYTES, at).x : PADDING & 255,
+             shift = piece * PIECE_BYTES % 4 * 8;
+        if (shift != 0) bits = fetched_input[place][i][0][word] | bits << shift;
         fetched_input[place][i][0][word] = bits;
       }
     }

@@ -1,10 +1,10 @@
-// The multiplication of gemm.comp where a cell is a subgroup, and a fragment a cooperative matrix.
+// The multiplication of gemm.comp where a warp is a subgroup, and a fragment a cooperative matrix.
 
 #ifdef INTEGER
 #define Operand int8_t
 #define Sum int32_t
 #else
-#define Operand float16_t
+#define Operand Half
 #define Sum float
 #endif
 const uint FRAGMENT_K = FRAGMENT_BYTES * UNIT / 16;

@@ -1,4 +1,4 @@
-// The multiplication of gemm.comp where a cell is a thread, and a fragment one row of four columns.
+// The multiplication of gemm.comp where a warp is a thread, and a fragment one row of four columns.
 
 Sums sums[TILES_M][TILES_N];
 

@@ -4,8 +4,11 @@
 #include "common.glsl"
 #include "math.glsl"
 #include "tensors.glsl"
+#include "values.glsl"
 
-layout(constant_id = 2) const uint PACKED_BYTES = 4;  // 1 for int8, 2 for float16, 4 for float32.
+layout(constant_id = 2) const uint SOURCE_TYPE = 1;
+layout(constant_id = 3) const uint PACKED_TYPE = 1;
+const uint PACKED_BYTES = PACKED_TYPE == DType_F32 ? 4 : PACKED_TYPE == DType_I8 ? 1 : 2;
 
 layout(push_constant) uniform Parameters {
   uint matrices, columns, depth;
@@ -34,8 +37,9 @@ void main() {
     UNROLL for (uint i = 0; i < PER_WORD; ++i) {
       uint k = w * PER_WORD + i;
       if (k >= depth) break;
-      uint bits = source_one(PACKED_BYTES == 1 ? 1 : 4, first + k * depth_stride).x ^ flip;
-      if (PACKED_BYTES == 2) bits = to_float16(uintBitsToFloat(bits));
+      uint bits = source_one(size_of(SOURCE_TYPE), first + k * depth_stride).x ^ flip;
+      if (PACKED_BYTES > 1 && PACKED_TYPE != SOURCE_TYPE)
+        bits = encode(PACKED_TYPE, decode(SOURCE_TYPE, uvec2(bits, 0))).x;
       sum += bitfieldExtract(int(bits), 0, 8);
       word |= bits << 8 * PACKED_BYTES * i;
     }

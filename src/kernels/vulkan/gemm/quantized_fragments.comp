@@ -4,9 +4,6 @@
 // A thread fetches an octet of a quad of columns, so a subgroup takes 32 values of the depth, a block,
 // for a strip of 32 columns. The order within a block is free, as long as the input has the same.
 #version 450
-#extension GL_KHR_cooperative_matrix : require
-#extension GL_KHR_memory_scope_semantics : require
-#extension GL_EXT_shader_explicit_arithmetic_types : require
 #include "common.glsl"
 #include "math.glsl"
 #include "tensors.glsl"
@@ -16,14 +13,15 @@
 layout(constant_id = 4) const bool SWAPPED = false;  // For fragments.glsl.
 layout(constant_id = 5) const uint BITS = 4;
 layout(constant_id = 6) const uint ZERO_POINTS = 0;
-// Whether the input comes from arrange_rows.comp. If not, it is float32 and the depth a multiple of 8.
+// Whether the input comes from arrange_rows.comp. If not, the depth is a multiple of 8.
 layout(constant_id = 7) const bool ARRANGED = false;
 layout(constant_id = 8) const uint BANDS = 1;           // Of 8 rows, for each subgroup.
 layout(constant_id = 9) const uint STRIPS = 1;          // Likewise.
 layout(constant_id = 10) const uint SLICES = 1;         // Subgroups that share the depth.
 layout(constant_id = 11) const bool ONE_SCALE = false;  // The blocks of a round are in one group.
 layout(constant_id = 12) const bool EVEN = false;       // The depth is a whole number of rounds.
-const uint BLOCKS = 2;                                  // In a round.
+layout(constant_id = 13) const bool HALF_SOURCE = false;
+const uint BLOCKS = 2;  // In a round.
 
 layout(push_constant) uniform Parameters {
   Epilogue epilogue;
@@ -56,6 +54,7 @@ uvec4 fetch_input(uint band, uint block) {
   uint octet = 4 * block + lane_across();
   if (!EVEN && 8 * octet >= depth) return uvec4(0);
   uint first = min(8 * band + lane_down(), rows - 1) * (depth / 4) + 2 * octet;
+  if (HALF_SOURCE) return source_quads[first / 2];
   return uvec4(to_halves(source_quads[first]), to_halves(source_quads[first + 1]));
 }
 
@@ -90,9 +89,9 @@ void add_up(uint slice) {
 
 void main() {
   uint row_tiles = ceil_div(rows, 8 * BANDS), slice = gl_SubgroupID % SLICES;
-  uint cell = group_index() / row_tiles * (THREADS / 32 / SLICES) + gl_SubgroupID / SLICES;
+  uint warp = group_index() / row_tiles * (THREADS / 32 / SLICES) + gl_SubgroupID / SLICES;
   first_band = group_index() % row_tiles * BANDS;
-  first_quad = cell * STRIPS * 8 + lane_down();
+  first_quad = warp * STRIPS * 8 + lane_down();
   rounds = ceil_div(depth, 32 * BLOCKS);
   UNROLL for (uint b = 0; b < BANDS; ++b) {
     UNROLL for (uint s = 0; s < 2 * STRIPS; ++s) sums[b][s / 2][s % 2] = SumFragment(0);

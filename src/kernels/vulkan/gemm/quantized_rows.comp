@@ -17,6 +17,7 @@ layout(constant_id = 6) const uint ZERO_POINTS = 0;
 layout(constant_id = 7) const bool VECTOR = false;  // The depth is a multiple of 8.
 layout(constant_id = 8) const uint IN_FLIGHT = 1;   // Blocks that a thread fetches at a time.
 layout(constant_id = 9) const bool EVEN = false;    // Every fetch lies within the depth.
+layout(constant_id = 10) const uint SOURCE_TYPE = 1;
 const uint SLICES = THREADS / 4;
 
 layout(push_constant) uniform Parameters {
@@ -27,7 +28,7 @@ layout(push_constant) uniform Parameters {
 #include "float_runs.glsl"
 #include "quantized_weights.glsl"
 
-FLOAT_INPUT(3, source)
+TYPED_INPUT(3, source, SOURCE_TYPE)
 
 // An octet of a row, with zeros past the depth.
 mat2x4 fetch_input(uint row, uint octet) {
@@ -79,8 +80,11 @@ vec4 block_product(Octets weights[BLOCK_OCTETS], mat2x4 x) {
 const uint BLOCK_OCTETS = 1;
 
 vec4 block_product(Octets weights[BLOCK_OCTETS], mat2x4 x) {
-  vec4 sum = ZERO_POINTS == ZeroPoints_Absent ? vec4(0) : zero_offsets(weights[0]) * -sum_of(x[0] + x[1]);
-  UNROLL for (uint i = 0; i < 8; ++i) sum = fma(centred_values(weights[0], i), vec4(x[i / 4][i % 4]), sum);
+  vec4 sum = vec4(0), offsets = zero_offsets(weights[0]);
+  UNROLL for (uint i = 0; i < 8; ++i) {
+    vec4 values = centred_values(weights[0], i);
+    sum = fma(ZERO_POINTS == ZeroPoints_Absent ? values : values - offsets, vec4(x[i / 4][i % 4]), sum);
+  }
   return sum;
 }
 #endif

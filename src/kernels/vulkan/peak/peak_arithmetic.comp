@@ -1,10 +1,5 @@
 // Independent chains of multiply-adds that stay in registers, to measure the device's highest rate.
 #version 450
-#ifdef MATRIX
-#extension GL_KHR_cooperative_matrix : require
-#extension GL_KHR_memory_scope_semantics : require
-#extension GL_EXT_shader_explicit_arithmetic_types : require
-#endif
 #ifdef DOT
 #extension GL_EXT_integer_dot_product : require
 #endif

@@ -7,8 +7,8 @@
 // Needs math.glsl.
 #include "channel_norm.glsl"
 
-layout(constant_id = 4) const uint RUNS = 1;  // For each thread.
-layout(constant_id = 5) const uint ACTIVATION = 0;
+layout(constant_id = 6) const uint RUNS = 1;  // For each thread.
+layout(constant_id = 7) const uint ACTIVATION = 0;
 
 layout(push_constant) uniform Parameters {
   uint rows, row_length, groups, group_channels, positions, positions_inverse, has_scale, has_bias;

@@ -24,7 +24,7 @@ void main() {
 
   float origin = 0.0, mean = 0.0;
   if (centres != 0) {
-    origin = source_floats[start];
+    origin = source_at(start);
     float sum = 0.0, excess = 0.0;
     FOR_EACH_RUN(i, length) add_compensated(sum, excess, sum_of(centred(start + i, length - i, origin, 0.0)));
     mean = sum_of_row(sum) / float(row_length);

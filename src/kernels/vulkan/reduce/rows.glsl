@@ -2,12 +2,14 @@
 
 layout(constant_id = 2) const bool VECTOR = false;
 layout(constant_id = 3) const uint LANES = 1;
+layout(constant_id = 4) const uint SOURCE_TYPE = 1;
+layout(constant_id = 5) const uint OUTPUT_TYPE = 1;
 
 #include "float_runs.glsl"
 #include "lanes.glsl"
 
-FLOAT_OUTPUT
-FLOAT_INPUT(1, source)
+TYPED_OUTPUT(OUTPUT_TYPE)
+TYPED_INPUT(1, source, SOURCE_TYPE)
 
 // Surplus threads get an empty row, since they must still reach the barriers.
 void find_row(uint rows, uint row_length, out uint start, out uint length) {
