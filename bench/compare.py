@@ -16,6 +16,7 @@ from harness import BenchError, Options
 ROUNDS = {
     "cpu": 7,
     "gpu": 2,
+    "gpu_models": 2,
     "startup": 5,
     "decoder": 5,
     "norm": 5,

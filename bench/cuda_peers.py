@@ -9,8 +9,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-import host_peers
-from harness import BenchError, Turn
+from harness import BenchError, Run, Turn
 
 ROTATED_BYTES = 256 << 20
 MOST_COPIES = 256
@@ -106,9 +105,39 @@ def torch_group_norm(sizes: Sizes) -> Turn:
     )
 
 
-def torch_vision(name: str, pretrained: bool, images: NDArray[Any]) -> Turn:
+def torch_attention(sizes: Sizes) -> Turn:
     import torch
 
-    x = _random(*images.shape).copy_(torch.from_numpy(images))
-    module = host_peers.torch_network(name, pretrained).half().cuda()
-    return graph_turn(module, x.contiguous(memory_format=torch.channels_last), rotate=False)
+    operands = (_random(*sizes.values()) for _ in range(3))
+    return graph_turn(torch.nn.functional.scaled_dot_product_attention, *operands)
+
+
+def replayed(module: Any, array: NDArray[Any], dtype: Any) -> Run:
+    """A model as a captured graph, from an array on the host to another."""
+    import torch
+
+    _random(1)
+    module, source = module.to("cuda", dtype), torch.from_numpy(array)
+    staged = source.cuda()
+
+    def forward() -> Any:
+        if not staged.is_floating_point():
+            return module(staged).float()
+        return module(staged.to(dtype, memory_format=torch.channels_last)).float()
+
+    if staged.is_floating_point():
+        module = module.to(memory_format=torch.channels_last)
+    with torch.cuda.stream(torch.cuda.Stream()):
+        torch.cuda.synchronize()
+        forward()
+        torch.cuda.synchronize()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        result = forward()
+
+    def run() -> Any:
+        staged.copy_(source)
+        graph.replay()
+        return result.cpu().numpy(), module  # The graph reads the module's weights.
+
+    return run

@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-import shutil
-import subprocess
+import functools
 import sys
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
 from harness import BenchError, Feeds, Run
 
-PACKAGES = {"onnxruntime": "ONNX Runtime", "torch": "PyTorch", "ncnn": "ncnn"}
+PACKAGES = {"onnxruntime": "ONNX Runtime", "torch": "PyTorch"}
 
 
 def versions() -> list[str]:
@@ -62,25 +60,23 @@ def torch_vision(name: str, pretrained: bool, images: NDArray[Any], threads: int
     return lambda: module(x).numpy()
 
 
-def ncnn_vulkan(model: Path, images: NDArray[Any], scratch: Path) -> Run:
-    """With its default options, which use float16 where the device has it."""
-    import ncnn
-    import pnnx
+@functools.cache
+def _webgpu_devices() -> list[Any]:
+    import onnxruntime
+    import onnxruntime_ep_webgpu as plugin
 
-    if ncnn.get_gpu_count() == 0:
-        raise BenchError("it finds no Vulkan device")
-    copy = Path(shutil.copy(model, scratch / "network.onnx"))  # pnnx writes beside its input.
-    shape = f"inputshape={list(images.shape)}".replace(" ", "")
-    subprocess.run([pnnx.EXEC_PATH, copy, shape], cwd=scratch, check=True, capture_output=True)
-    net = ncnn.Net()
-    net.opt.use_vulkan_compute = True
-    stem = scratch / "network.ncnn"
-    if net.load_param(f"{stem}.param") != 0 or net.load_model(f"{stem}.bin") != 0:
-        raise BenchError("it cannot load the converted model")
+    onnxruntime.register_execution_provider_library("webgpu", plugin.get_library_path())
+    return [x for x in onnxruntime.get_ep_devices() if x.ep_name == plugin.get_ep_name()][:1]
 
-    def run() -> NDArray[Any]:
-        with net.create_extractor() as extractor:
-            extractor.input("in0", ncnn.Mat(images[0]))
-            return np.array(extractor.extract("out0")[1])
 
-    return run
+def webgpu(model: Path, feeds: Feeds) -> Run:
+    """ONNX Runtime with Microsoft's plugin."""
+    import onnxruntime
+
+    if not _webgpu_devices():
+        raise BenchError("the plugin finds no device")
+    settings = onnxruntime.SessionOptions()
+    settings.log_severity_level = 3
+    settings.add_provider_for_devices(_webgpu_devices(), {})
+    session = onnxruntime.InferenceSession(model, settings)
+    return lambda: session.run(None, feeds)[0]

@@ -16,6 +16,7 @@ nybble_test(harness harness nybble_harness)
 nybble_test(vulkan backends/vulkan nybble_vulkan)
 set_tests_properties(vulkan PROPERTIES LABELS slow)  # Software Vulkan compiles shaders slowly.
 nybble_test(cpu "backends/cpu;training/cpu")
+nybble_test(every_backend backends/every)
 nybble_test(bench harness/bench nybble_bench)
 
 # The same tests run on the emulated CUDA module, and on a GPU if there is one.
@@ -52,4 +53,4 @@ set_target_properties(failing_disk PROPERTIES LIBRARY_OUTPUT_DIRECTORY faults)
 add_dependencies(tests failing_loader failing_disk)
 
 # A Vulkan device stays open until the process ends, so its driver's memory would be reported as leaked.
-set_tests_properties(api core vulkan threads PROPERTIES ENVIRONMENT ASAN_OPTIONS=detect_leaks=0)
+set_tests_properties(api core every_backend vulkan threads PROPERTIES ENVIRONMENT ASAN_OPTIONS=detect_leaks=0)

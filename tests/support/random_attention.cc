@@ -5,7 +5,8 @@
 
 namespace nybble {
 
-NodeId add_random_attention(Graph& graph, Random& random, const std::function<NodeId(const Tensor&)>& input) {
+NodeId add_random_attention(Graph& graph, Random& random, const std::function<NodeId(const Tensor&)>& input,
+                            DType stored) {
   const auto between = [&](int64_t low, int64_t high) { return random_between(random, low, high); };
   const auto one_of = [&]<class T>(std::initializer_list<T> all) {
     return all.begin()[between(0, all.size() - 1)];
@@ -13,7 +14,8 @@ NodeId add_random_attention(Graph& graph, Random& random, const std::function<No
   const auto one_in = [&](int64_t count) { return between(1, count) == 1; };
   const int64_t batch = between(1, 2), key_heads = between(1, 2), heads = key_heads * one_of({1, 2, 3, 7});
   const int64_t queries = one_of({1, 1, 2, 4, 7, 17, 70}), keys = one_of({1, 6, 70, 201, 401});
-  const int64_t depth = between(1, 20), width = one_in(3) ? between(64, 70) : between(1, 20);
+  int64_t depth = between(1, 20), width = one_in(3) ? between(64, 70) : between(1, 20);
+  if (is_half(stored) && !one_in(4)) depth = width = one_of({8, 24, 32, 64});  // As the fastest shaders need.
 
   const auto window = [&] { return one_in(2) ? Attention::kUnbounded : int64_t{one_of({0, 0, 3, 20, 200})}; };
   Attention op{
@@ -25,7 +27,7 @@ NodeId add_random_attention(Graph& graph, Random& random, const std::function<No
   if (one_in(3)) op.fill = one_of({-INFINITY, -FLT_MAX, -2.0F});
 
   const auto by_token = [&](int64_t count, int64_t length, int64_t size) {
-    Tensor x = random_tensor(random, DType::F32, {batch, length, count, size});
+    Tensor x = random_tensor(random, stored, {batch, length, count, size});
     for (int64_t i = one_in(3) ? between(1, 3) : 0; i > 0; --i)
       x.set_real(between(0, x.size() - 1), one_of({NAN, INFINITY, -INFINITY}));
     return transpose(graph, input(x), {0, 2, 1, 3});

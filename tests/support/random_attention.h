@@ -9,6 +9,7 @@ namespace nybble {
 
 // An Attention node with any mix of attributes and operands, and sometimes keys and values that are not
 // finite. `input` adds a graph input that will hold the tensor.
-NodeId add_random_attention(Graph& graph, Random& random, const std::function<NodeId(const Tensor&)>& input);
+NodeId add_random_attention(Graph& graph, Random& random, const std::function<NodeId(const Tensor&)>& input,
+                            DType dtype = DType::F32);
 
 }  // namespace nybble

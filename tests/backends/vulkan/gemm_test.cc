@@ -196,13 +196,6 @@ TEST(MatMul, BatchesBroadcastAndWeightsMayVary) {
   }
 }
 
-TEST(MatMul, ShortFloats) {
-  Case test;
-  test.output(add_gemm(test.graph, MatMul{}, test.input(F16, {9, 32}), test.constant(F16, {32, 20})));
-  test.output(add_gemm(test.graph, MatMul{}, test.constant(BF16, {9, 32}), test.input(BF16, {32, 20})));
-  EXPECT_TRUE(test.matches({backend_for("baseline")}, {.relative = 0x1p-8}));
-}
-
 TEST(MatMul, PairsOfProductsDoNotSaturate) {
   Case test;
   test.output(add_gemm(test.graph, MatMul{}, test.input(filled(U8, {1, 2}, 255)),
@@ -266,10 +259,11 @@ TEST(QuantizedMatMul, Int8Input) {
 
 TEST(QuantizedMatMul, TexturesGiveTheSameBitsAsBuffers) {
   for (const std::string& variant : variants_of("vulkan")) {
-    const Precision precision = variant == "dot" || variant == "matrix" ? Precision::Fast : Precision::Exact;
+    const Precision precision =
+        variant == "dot" || variant.starts_with("matrix") ? Precision::Fast : Precision::Exact;
     Case test;
     for (const int64_t rows : {1, 19}) {
-      const bool has_own_shader = variant == "baseline" || (variant == "matrix") == (rows > 1);
+      const bool has_own_shader = variant == "baseline" || variant.starts_with("matrix") == (rows > 1);
       if (has_own_shader) add_every_format(test, rows);
     }
     const auto textured = backend_for(variant + "+texture", precision);
