@@ -14,9 +14,9 @@ import model_zoo
 import nybble
 from harness import (
     BenchError,
+    Comparison,
     Feeds,
     Options,
-    Table,
     alternate,
     host_turn,
     note,
@@ -25,31 +25,28 @@ from harness import (
     same_work,
 )
 
-CEILING_SHARE = 0.85  # The target where the ratio would need more than the machine has.
-ONNX_RUNTIME = "ONNX Runtime"
-
 
 @dataclass(frozen=True)
 class Row:
     name: str  # A case of a built-in suite, or a network.
-    suite: str  # Empty for a network.
-    target: float  # ONNX Runtime's time over ours.
-    target_without_vnni: float | None = None
+    suite: str = ""  # Empty for a network.
 
 
 ROWS = [
-    Row("conv3x3_64to64_128", "conv", 1.15),
-    Row("conv1x1_128to128_128", "conv", 1.0, 0.8),
-    Row("conv5x5_128to128_128_s2_g4", "conv", 1.0),
-    Row("depthwise3x3_128_128", "conv", 1.2),
-    Row("resnet50_fp32", "", 1.15),
-    Row("resnet50_int8", "", 1.0),
-    Row("mobilenet_v2_int8", "", 1.15),
-    Row("int4_1x4096x4096_g32", "int4", 1.6),
-    Row("int4_1x4096x4096_g32_float", "int4", 2.0),
-    Row("int4_16x4096x4096_g32", "int4", 1.8),
-    Row("int4_128x2048x2048_g32", "int4", 2.0),
-    Row("minilm_int4_128_tokens", "", 1.3),
+    Row("conv3x3_64to64_128", "conv"),
+    Row("conv1x1_128to128_128", "conv"),
+    Row("conv5x5_128to128_128_s2_g4", "conv"),
+    Row("depthwise3x3_128_128", "conv"),
+    Row("resnet50_fp32"),
+    Row("resnet50_int8"),
+    Row("mobilenet_v2_fp32"),
+    Row("mobilenet_v2_int8"),
+    Row("efficientnet_b0_fp32"),
+    Row("int4_1x4096x4096_g32", "int4"),
+    Row("int4_1x4096x4096_g32_float", "int4"),
+    Row("int4_16x4096x4096_g32", "int4"),
+    Row("int4_128x2048x2048_g32", "int4"),
+    Row("minilm_int4_128_tokens"),
 ]
 
 
@@ -89,17 +86,7 @@ def saved_case(row: Row, copies: int, options: Options) -> tuple[Path, Feeds]:
     return path, {"x": np.load(path.with_name("x.npy"))}
 
 
-def floor_us(row: Row, report: dict[str, Any]) -> float:
-    """The least time that the machine allows. Only the int4 rows read from beyond the cache."""
-    case, ceilings = report["cases"][0], report["ceilings"]
-    is_float = row.name.endswith(("fp32", "float"))
-    floor = case["flops"] / ceilings["float32_gop_per_s" if is_float else "int8_gop_per_s"]
-    if row.suite == "int4":
-        floor = max(floor, case["bytes"] / ceilings["memory_gb_per_s"])
-    return float(floor) / 1e3
-
-
-def measure_row(row: Row, options: Options, table: Table) -> dict[str, Any]:
+def measure_row(row: Row, options: Options, table: Comparison) -> dict[str, Any]:
     checking = ["--backend", "cpu", "--strict", "--warmup", 3, "--iterations", 10]
     copies = 1
     if row.suite:
@@ -116,7 +103,11 @@ def measure_row(row: Row, options: Options, table: Table) -> dict[str, Any]:
     threads = report["device"]["threads"]
     session = nybble.Session(model, "cpu", threads, strict=True)
     ours = session.run(None, feeds)[0]
-    peers = {ONNX_RUNTIME: lambda: same_work(host_peers.onnx_runtime(model, feeds, threads), ours)}
+    peers = {
+        "ONNX Runtime": lambda: same_work(host_peers.onnx_runtime(model, feeds, threads), ours)
+    }
+    if not row.suite and "int4" not in row.name:
+        peers["OpenVINO"] = lambda: same_work(host_peers.openvino(model, feeds, threads), ours)
     if row.name == "resnet50_fp32":
         peers["PyTorch"] = lambda: same_work(
             host_peers.torch_vision("resnet50", options.pretrained, feeds["input"], threads), ours
@@ -125,25 +116,12 @@ def measure_row(row: Row, options: Options, table: Table) -> dict[str, Any]:
     for peer, prepare in peers.items():
         if run := table.try_peer(peer, prepare):
             turns[peer] = host_turn(run, copies)
-    times = alternate(turns, options.rounds)
-
-    ours_us = times.pop("nybble")
-    has_vnni = "vnni" in report["device"]["variant"]
-    ratio = row.target if has_vnni else row.target_without_vnni or row.target
-    target, met = "", False
-    if ONNX_RUNTIME in times:
-        floor = floor_us(row, report)
-        # A floor that either side has beaten was measured in a slow moment, and excuses nothing.
-        capped = times[ONNX_RUNTIME] / ratio < floor <= min(times[ONNX_RUNTIME], ours_us)
-        ratio = times[ONNX_RUNTIME] * CEILING_SHARE / floor if capped else ratio
-        target = f"{ratio:.2f}{' (ceiling)' if capped else ''}"
-        met = times[ONNX_RUNTIME] / ours_us >= ratio
-    table.add(row.name, ours_us, times, target, met)
+    table.add(row.name, alternate(turns, options.rounds))
     return report
 
 
 def measure(options: Options) -> str:
-    table = Table("Work", "Peer", "Peer µs", "nybble µs", "Ratio", "Target ratio", "Met")
+    table = Comparison()
     rows = [row for row in ROWS if options.wants(row.name)]
     if not rows:
         raise BenchError(f"no row matches; they are {', '.join(row.name for row in ROWS)}")

@@ -13,7 +13,7 @@ from torch.nn import functional
 import host_peers
 import nybble.torch
 from cuda_peers import graph_turn
-from harness import BenchError, Options, Table, alternate, note, nybble_bench
+from harness import BenchError, Comparison, Options, alternate, note, nybble_bench
 from norm_table import measure_layer
 from training import measure_training
 
@@ -22,7 +22,6 @@ from training import measure_training
 class Layer:
     kind: str
     shape: tuple[int, ...]
-    targets_us: dict[str, float]  # On an H200, for `forward` or `both`.
     dtype: Any = torch.float32
     last: bool = False
     silu: bool = False
@@ -35,15 +34,15 @@ class Layer:
 
 
 LAYERS = [
-    Layer("group", (256, 256, 128, 128), {"forward": 2250, "both": 6000}),
-    Layer("group", (256, 256, 128, 128), {"forward": 3200, "both": 8800}, last=True),
-    Layer("group", (2, 320, 64, 64), {"forward": 9, "both": 25}, torch.float16, True, True),
-    Layer("group", (1, 128, 512, 512), {"forward": 58, "both": 160}, torch.float16, silu=True),
-    Layer("batch", (16, 256, 1, 1), {"both": 5}),
-    Layer("batch", (16, 32768, 1, 1), {"both": 8}),
-    Layer("batch", (16, 1536, 33, 33), {"both": 160}),
-    Layer("batch", (16, 32, 256, 256), {"both": 240}),
-    Layer("batch", (128, 256, 56, 56), {"both": 420}, torch.float16, True),
+    Layer("group", (256, 256, 128, 128)),
+    Layer("group", (256, 256, 128, 128), last=True),
+    Layer("group", (2, 320, 64, 64), torch.float16, True, True),
+    Layer("group", (1, 128, 512, 512), torch.float16, silu=True),
+    Layer("batch", (16, 256, 1, 1)),
+    Layer("batch", (16, 32768, 1, 1)),
+    Layer("batch", (16, 1536, 33, 33)),
+    Layer("batch", (16, 32, 256, 256)),
+    Layer("batch", (128, 256, 56, 56), torch.float16, True),
 ]
 
 
@@ -94,17 +93,14 @@ def measure_row(layer: Layer, passes: str, options: Options) -> dict[str, float]
 
 
 def measure(options: Options) -> str:
-    table = Table("Work", "Peer", "Peer µs", "nybble µs", "Ratio", "Target µs", "Met")
+    table = Comparison()
     report = nybble_bench(options, "--case", "group_norm(channels=32, size=8)", "--backend", "cuda")
     for layer in LAYERS:
-        for passes, target_us in layer.targets_us.items():
+        for passes in ["forward", "both"] if layer.kind == "group" else ["both"]:
             if not options.wants(name := f"{layer.name}_{passes}"):
                 continue
             note(name)
-            times = measure_row(layer, passes, options)
-            ours_us = times.pop("nybble")
-            target = f"{target_us:g}" if "H200" in report["device"]["name"] else ""
-            table.add(name, ours_us, times, target, ours_us <= target_us)
+            table.add(name, measure_row(layer, passes, options))
     for name in filter(options.wants, ["group_norm_2x8x4x4", "batch_norm_2x8x4x4"]):
         measure_layer(name, options, table, "cuda")
     measure_training(options, table, "cuda")

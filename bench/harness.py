@@ -148,15 +148,6 @@ class Table:
             self.remarks.append(f"{peer} did not run: {reason}")
             return None
 
-    def add(
-        self, work: str, ours_us: float, peers_us: Mapping[str, float], target: str, met: bool
-    ) -> None:
-        """One line for each peer; the first also has the work and its target."""
-        lines = [[peer, f"{us:.1f}", f"{us / ours_us:.2f}"] for peer, us in peers_us.items()]
-        for i, (peer, peer_us, ratio) in enumerate(lines or [["", "", ""]]):
-            verdict = [target, "yes" if met else "no"] if i == 0 and target else ["", ""]
-            self.rows.append(["" if i else work, peer, peer_us, f"{ours_us:.1f}", ratio, *verdict])
-
     def markdown(self, report: Mapping[str, Any], versions: Sequence[str], rounds: int) -> str:
         """`report` is any of this run's, for the device and the build."""
         device = report["device"]
@@ -173,3 +164,20 @@ class Table:
             cells = [(c.ljust if i < 2 else c.rjust)(widths[i]) for i, c in enumerate(row)]
             lines.append(f"| {' | '.join(cells)} |")
         return "\n".join([*lines, *(f"\n{remark}" for remark in dict.fromkeys(self.remarks)), ""])
+
+
+class Comparison(Table):
+    """Times of single pieces of work, each beside those of its peers."""
+
+    def __init__(self) -> None:
+        super().__init__("Work", "Peer", "Peer µs", "nybble µs", "Ratio")
+
+    def add(self, work: str, times_us: Mapping[str, float]) -> None:
+        ours = times_us["nybble"]
+        peers = [(peer, us) for peer, us in times_us.items() if peer != "nybble"]
+        for i, (peer, us) in enumerate(peers):
+            self.rows.append(
+                ["" if i else work, peer, f"{us:.1f}", f"{ours:.1f}", f"{us / ours:.2f}"]
+            )
+        if not peers:
+            self.rows.append([work, "", "", f"{ours:.1f}", ""])

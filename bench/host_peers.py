@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from harness import BenchError, Feeds, Run
 
-PACKAGES = {"onnxruntime": "ONNX Runtime", "torch": "PyTorch"}
+PACKAGES = {"onnxruntime": "ONNX Runtime", "openvino": "OpenVINO", "torch": "PyTorch"}
 
 
 def versions() -> list[str]:
@@ -38,6 +38,19 @@ def onnx_runtime_session(model: Path, threads: int, provider: str = "CPU") -> An
 def onnx_runtime(model: Path, feeds: Feeds, threads: int, provider: str = "CPU") -> Run:
     session = onnx_runtime_session(model, threads, provider)
     return lambda: session.run(None, feeds)[0]
+
+
+def openvino(model: Path, feeds: Feeds, threads: int) -> Run:
+    sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]  # It would phone home.
+    import openvino
+
+    settings = {
+        "PERFORMANCE_HINT": "LATENCY",
+        "INFERENCE_PRECISION_HINT": "f32",
+        "INFERENCE_NUM_THREADS": threads,
+    }
+    request = openvino.Core().compile_model(model, "CPU", settings).create_infer_request()
+    return lambda: request.infer(feeds, share_inputs=True)[0]
 
 
 def torch_network(name: str, pretrained: bool) -> Any:

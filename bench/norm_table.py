@@ -3,22 +3,23 @@
 from __future__ import annotations
 
 import copy
+import math
 from typing import Any
 
 import torch
 from torch import nn
 
 import host_peers
-from harness import BenchError, Options, Run, Table, alternate, host_turn, note, nybble_bench
+from harness import BenchError, Comparison, Options, Run, alternate, host_turn, note, nybble_bench
 from training import converted, measure_training
 
-# Layer, shape, whether channels are last, and the target over eager PyTorch.
+# Layer, shape, and whether channels are last.
 LAYERS = {
-    "group_norm_128x128x64x64_nchw": (nn.GroupNorm(32, 128), (128, 128, 64, 64), False, 1.3),
-    "group_norm_128x128x64x64_nhwc": (nn.GroupNorm(32, 128), (128, 128, 64, 64), True, 2.0),
-    "batch_norm_16x32x256x256_nchw": (nn.BatchNorm2d(32), (16, 32, 256, 256), False, 1.5),
-    "group_norm_2x8x4x4": (nn.GroupNorm(2, 8), (2, 8, 4, 4), False, 0),
-    "batch_norm_2x8x4x4": (nn.BatchNorm2d(8), (2, 8, 4, 4), False, 0),
+    "group_norm_128x128x64x64_nchw": (nn.GroupNorm(32, 128), (128, 128, 64, 64), False),
+    "group_norm_128x128x64x64_nhwc": (nn.GroupNorm(32, 128), (128, 128, 64, 64), True),
+    "batch_norm_16x32x256x256_nchw": (nn.BatchNorm2d(32), (16, 32, 256, 256), False),
+    "group_norm_2x8x4x4": (nn.GroupNorm(2, 8), (2, 8, 4, 4), False),
+    "batch_norm_2x8x4x4": (nn.BatchNorm2d(8), (2, 8, 4, 4), False),
 }
 
 
@@ -33,48 +34,39 @@ def forward_alone(layer: Any, x: Any) -> Run:
     return lambda: layer(plain)
 
 
-def measure_layer(name: str, options: Options, table: Table, device: str = "cpu") -> None:
-    original, shape, last, target = LAYERS[name]
+def measure_layer(name: str, options: Options, table: Comparison, device: str = "cpu") -> None:
+    original, shape, last = LAYERS[name]
+    is_tiny = math.prod(shape) < 1000
     layout = torch.channels_last if last else torch.contiguous_format
     x, dy = (torch.randn(shape, device=device).contiguous(memory_format=layout) for _ in range(2))
     x.requires_grad_()
     layers = {"PyTorch": original.to(device), "nybble": converted(original)}
-    if target:
+    if not is_tiny:
         layers["torch.compile"] = torch.compile(copy.deepcopy(original))
     runs = {side: both_passes(layer, x, dy) for side, layer in layers.items()}
     for ours, theirs in zip(runs["nybble"](), runs["PyTorch"](), strict=True):
         if not (ours - theirs).norm() <= 1e-3 * theirs.norm():
             raise BenchError(f"{name}: the gradients are not PyTorch's")
     rows = {f"{name}_both": runs}
-    if not target:
+    if is_tiny:
         rows[f"{name}_forward"] = {side: forward_alone(layer, x) for side, layer in layers.items()}
     for row, sides in rows.items():
         turns = {side: host_turn(run, least_runs=3) for side, run in sides.items()}
-        times = alternate(turns, options.rounds)
-        ours_us = times.pop("nybble")
-        table.add(
-            row,
-            ours_us,
-            times,
-            f"{target:.2f}" * bool(target),
-            times["PyTorch"] >= target * ours_us,
-        )
+        table.add(row, alternate(turns, options.rounds))
 
 
-def measure_against_copy(name: str, options: Options, table: Table) -> None:
+def measure_against_copy(name: str, options: Options, table: Comparison) -> None:
     x, y = torch.randn(2, 128, 128, 64, 64)
     arguments = ["--suite", "norm", "--filter", name, "--backend", "cpu", "--iterations", 10]
     turns = {
         "a copy": host_turn(lambda: y.copy_(x)),
         "nybble": lambda: float(nybble_bench(options, *arguments)["cases"][0]["wall_us"]),
     }
-    times = alternate(turns, options.rounds)
-    ours_us = times.pop("nybble")
-    table.add(name, ours_us, times, "0.80", ours_us <= 1.25 * times["a copy"])
+    table.add(name, alternate(turns, options.rounds))
 
 
 def measure(options: Options) -> str:
-    table = Table("Work", "Peer", "Peer µs", "nybble µs", "Ratio", "Target ratio", "Met")
+    table = Comparison()
     report = nybble_bench(options, "--case", "Relu(f32[64])", "--backend", "cpu")
     torch.set_num_threads(report["device"]["threads"])
     if options.wants(name := "group_norm_128x128x64x64_nchw_forward"):

@@ -13,7 +13,7 @@ import torchvision
 from torch import nn
 
 import nybble.torch
-from harness import BenchError, Options, Table, note
+from harness import BenchError, Comparison, Options, note
 
 TRAINING_STEPS = 50
 
@@ -49,7 +49,9 @@ def resnet50() -> tuple[Any, Callable[[Any], Any]]:
     return model, lambda net: nn.functional.cross_entropy(net(images), labels)
 
 
-def train(make: Callable[[], tuple[Any, Callable[[Any], Any]]], table: Table, device: str) -> None:
+def train(
+    make: Callable[[], tuple[Any, Callable[[Any], Any]]], table: Comparison, device: str
+) -> None:
     torch.manual_seed(0)
     with torch.device(device):
         original, loss_of = make()
@@ -71,14 +73,14 @@ def train(make: Callable[[], tuple[Any, Callable[[Any], Any]]], table: Table, de
     if not (gap < 0.01 and theirs[-1] < theirs[0]):
         raise BenchError(f"{make.__name__}: the losses are {ours}, and PyTorch's {theirs}")
     peer_us, ours_us = map(statistics.median, times.values())
-    table.add(f"{make.__name__}_training_step", ours_us, {"PyTorch": peer_us}, "", False)
+    table.add(f"{make.__name__}_training_step", {"nybble": ours_us, "PyTorch": peer_us})
     table.remarks.append(
         f"Over {TRAINING_STEPS} steps, the loss of {make.__name__} falls from {theirs[0]:.3f} to "
         f"{theirs[-1]:.3f}, and the converted model's stays within {gap:.0e} of it, relatively."
     )
 
 
-def measure_training(options: Options, table: Table, device: str) -> None:
+def measure_training(options: Options, table: Comparison, device: str) -> None:
     torch.backends.cudnn.allow_tf32 = False  # Its rounding would part the curves.
     for make in (resnet50, diffusion_decoder):
         if options.wants(make.__name__):

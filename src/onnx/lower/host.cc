@@ -24,10 +24,13 @@ Value found_on_host(const std::vector<Value>& operands, const Dim& capacity,
   std::vector<NodeId> ids;
   for (const Value& operand : operands) ids.push_back(operand.id());
   Graph& graph = operands[0].graph();
-  const Value counted(graph, graph.add(HostFunction{.type = {DType::I64, {capacity + 1}},
-                                                    .compute = compute,
-                                                    .spell_out = std::move(spell_out)},
-                                       ids));
+  // Member by member: if a nested initializer throws, GCC destroys the earlier ones twice.
+  HostFunction function;
+  function.type.dtype = DType::I64;
+  function.type.dims = {capacity + 1};
+  function.compute = compute;
+  function.spell_out = std::move(spell_out);
+  const Value counted(graph, graph.add(std::move(function), ids));
   return counted.slice(0, 1, max(elements_as_dims(counted.graph(), counted.pick(0, 0).id())[0], 0));
 }
 
