@@ -167,7 +167,7 @@ class Bound:
         if len(tokens) > 1:
             return ["", ""]
         decoder.rewind(start)
-        dispatches = len(decoder._decoder.profile(np.array(tokens))) - 2  # Less the transfers.
+        dispatches = len(decoder._decoder.profile(list(tokens))) - 2  # Less the transfers.
         least_us = (
             self.run_us
             + (dispatches - 1) * self.dispatch_us

@@ -6,6 +6,7 @@ import os
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -48,6 +49,21 @@ def camera_frame(scale: int) -> Work:
     return Work(nodes, {"x": frames}, constants, fixed=True)
 
 
+def shared_weight(dtype: str, scale: int) -> Work:
+    size = int((6.4 * scale * 2**20 / np.dtype(dtype).itemsize) ** 0.5)
+    nodes = "a = MatMul(x, w) b = MatMul(a, w) c = MatMul(b, w) y = MatMul(c, w)"
+    weights = (noise(size, size) / size**0.5).astype(dtype)
+    return Work(nodes, {"x": noise(1, size).astype(dtype)}, {"w": weights})
+
+
+def windowed_attention(scale: int) -> Work:
+    tokens = 2000 * scale
+    nodes = """y, pk, pv = com.microsoft.GroupQueryAttention
+        <num_heads=2, kv_num_heads=1, local_window_size=128>(q, k, k, "", "", last, total)"""
+    lengths = {"last": np.array([tokens - 1], np.int32), "total": np.int32(tokens)}
+    return Work(nodes, {"q": noise(1, tokens, 32), "k": noise(1, tokens, 16)}, lengths, "y", True)
+
+
 # Each makes its work at a multiple of the size in its name.
 WORKS: dict[str, Callable[[int], Work]] = {
     "RoiAlign, 1,000 boxes on 256x50x68": roi_align,
@@ -60,6 +76,9 @@ WORKS: dict[str, Callable[[int], Work]] = {
         {"scales": np.array([1, 1, 1, 2], np.float32)},
     ),
     "Resize of a uint8 1080p frame to 224x224": camera_frame,
+    "Attention over 2,000 tokens, window 128": windowed_attention,
+    "One float32 weight of 6.4 MiB in four products": partial(shared_weight, "float32"),
+    "One float16 weight of 6.4 MiB in four products": partial(shared_weight, "float16"),
     "DFT of 16,000 points": lambda scale: Work("y = DFT(x)", {"x": noise(1, 16_000 * scale, 1)}),
     "STFT, 100 frames of 8,192 points": lambda scale: Work(
         'y = STFT(x, hop, "", length)',

@@ -82,12 +82,11 @@ class Decoder:
 
         A vision-language model's `position_ids` [3,count] count on from the largest by default.
         """
-        places = (
-            None if position_ids is None else to_native("position_ids", np.transpose(position_ids))
-        )
-        return self._step({sequence: ([], to_native("inputs_embeds", inputs_embeds), places)})[
-            sequence
-        ]
+        places = None
+        if position_ids is not None:
+            places = to_native("position_ids", np.transpose(position_ids))
+        feed = ([], to_native("inputs_embeds", inputs_embeds), places)
+        return self._step({sequence: feed})[sequence]
 
     def _step(self, feeds: dict[int, Any]) -> dict[int, NDArray[np.float32]]:
         rows = {key: from_native(logits) for key, logits in self._decoder.step(feeds).items()}
@@ -118,7 +117,7 @@ class Decoder:
         return (token for _, token in generation)
 
     def set_context(self, feeds: Mapping[str, ArrayLike | Tensor]) -> None:
-        """Gives an encoder-decoder the encoder's outputs, by input name. It starts a new sequence."""
+        """Starts an encoder-decoder's sequence with the encoder's outputs, by input name."""
         arrays = {name: x.numpy() if isinstance(x, Tensor) else x for name, x in feeds.items()}
         self._decoder.set_context({name: to_native(name, x) for name, x in arrays.items()})
 

@@ -46,6 +46,9 @@ struct DeviceInfo {
 struct MemoryRules {
   int64_t alignment = 64;  // Of offsets in the arena. A tensor's size is padded to it too.
   int64_t largest_block = std::numeric_limits<int64_t>::max();  // A larger tensor gets its own block.
+  // A tensor of up to so many bytes outlives its last reader by a step, so that the two steps can be fused or
+  // overlap.
+  int64_t lingering_bytes = 0;
 };
 
 // One kernel or transfer. A step may take several, whose work adds up to the step's.

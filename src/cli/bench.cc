@@ -208,7 +208,7 @@ Command bench_command() {
       "bench",
       "Time a model, a suite or one case, launch by launch",
       {{"model", "An ONNX file", &given->model},
-       {"--suite", "conv, int4, norm, timer, or a file of cases", &given->suite},
+       {"--suite", "attention, conv, gemm, int4, norm, timer, or a file of cases", &given->suite},
        {"--case", "One line, such as 'conv(in=64, out=64, size=128, kernel=3, pad=1)'", &given->case_line},
        {"--filter", "Only the cases whose names match this glob", &given->filter},
        {"--list", "Print the cases instead of timing them", &given->list},

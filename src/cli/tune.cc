@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "backends/registry.h"
+#include "base/clock.h"
 #include "cli/shared_options.h"
 #include "cli/terminal.h"
 #include "harness/bench/model_workload.h"
@@ -9,6 +10,7 @@ namespace nybble::cli {
 namespace {
 
 constexpr int kTimedRuns = 7;
+constexpr double kWarmingUs = 5e5;   // A GPU lowers its clocks while shaders compile.
 constexpr double kLeastGain = 0.97;  // A smaller one may be noise.
 
 struct TuneArguments {
@@ -28,9 +30,11 @@ using Problems = std::map<std::string, Timings>;
 
 // Each problem takes whichever candidate the tuner gives it.
 void time_candidates(const Session& session, const Feeds& feeds, Problems& problems) {
-  for (int run = 0; run < kTimedRuns; ++run) {
+  double end_us = 0;
+  for (int run = 0; run < kTimedRuns || steady_clock_us() < end_us; ++run) {
     std::vector<ProfiledLaunch> launches;
     session.run(feeds, {.profile = &launches});
+    if (run == 0) end_us = steady_clock_us() + kWarmingUs;
     std::map<std::pair<std::string, std::string>, double> sums;
     for (const ProfiledLaunch& entry : launches) {
       const Choice& choice = entry.launch.choice;

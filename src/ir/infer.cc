@@ -204,6 +204,20 @@ class Inference {
     return {DType::F32, {type(kRoutedInput).dims[0], weights[1]}};
   }
 
+  TensorType operator()(const Recurrence& op) const {
+    expect(kRecurrenceInput, DType::F32, 3);
+    expect(kRecurrenceWeights, DType::F32, 2);
+    const Dims& input = type(kRecurrenceInput).dims;
+    const Dim& size = type(kRecurrenceWeights).dims[0];
+    equal(input[2], size * op.gates(), "the sizes of the gates");
+    same_dims(kRecurrenceWeights, {size, input[2]});
+    same_dims(kRecurrenceBias, {input[2]});
+    same_dims(kRecurrenceHidden, {input[1], size});
+    same_dims(kRecurrenceCell, {input[1], size});
+    same_dims(kRecurrenceLive, {input[0], input[1]});
+    return {DType::F32, {input[0] + 2, input[1], size}};
+  }
+
   TensorType operator()(const DynamicLevels&) const {
     expect(0, DType::F32, type(0).rank());
     return {DType::F32, {2}};

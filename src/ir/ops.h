@@ -15,6 +15,7 @@
 #include "ir/dim.h"
 #include "ir/expression.h"
 #include "ir/gemm_ops.h"
+#include "ir/recurrence.h"
 #include "ir/sampling_ops.h"
 
 namespace nybble {
@@ -301,7 +302,7 @@ using Op = std::variant<Input, Constant, ShapeValue, Iota, Reshape, Copy, Concat
                         Pool, Conv, MatMul, QuantizedMatMul, Softmax, Norm, Attention, DequantizeLinear,
                         QuantizeLinear, Scatter, Scan, TopK, HostFunction, Append, GroupNorm, BatchNorm,
                         Control, ControlResult, Interpolate, LinearAttention, PoolArgMax, RoiAlign, Fourier,
-                        RoutedMatMul, DynamicLevels, Sample>;
+                        RoutedMatMul, DynamicLevels, Sample, Recurrence>;
 
 std::string_view name_of(const Op& op);
 

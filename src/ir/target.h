@@ -15,6 +15,7 @@ struct Target {
   std::function<bool(const Graph&, NodeId)> accepts;
   // The type to which it rounds the float operands of a product or of attention. It can store any tensor so.
   std::function<DType(const Graph&, NodeId)> operand_type;
+  bool has_recurrence = false;
 };
 
 }  // namespace nybble

@@ -68,6 +68,8 @@ Work work_of(const Op& op, std::span<const SizedType> operands, const SizedType&
   } else if (const auto* attention = std::get_if<Attention>(&op)) {
     const int64_t window = attention->left_window + 1 + attention->right_window;
     work.flops = 2 * (element_count(operands[0].shape) + outputs) * std::min(operands[1].shape[2], window);
+  } else if (std::holds_alternative<Recurrence>(op)) {
+    work.flops = 2 * element_count(operands[kRecurrenceInput].shape) * output.shape[2];
   } else if (std::holds_alternative<LinearAttention>(op)) {
     work.flops = 7 * element_count(operands[kLinearV].shape) * operands[kLinearK].shape[3];
   } else if (std::holds_alternative<Softmax>(op) || std::holds_alternative<Norm>(op)) {

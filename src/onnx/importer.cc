@@ -183,12 +183,11 @@ class Importer {
     const auto opset = scope.opsets->find(node.domain);
     if (opset == scope.opsets->end() && node.domain.empty())
       fail(ErrorKind::InvalidModel, "the model names no opset for its domain");
-    Lowering lowering(
-        *scope.graph, node, opset == scope.opsets->end() ? 1 : opset->second, inputs,
-        [&](const GraphProto& proto, const std::vector<Binding>& arguments, Subgraph* body) {
-          return inline_graph(proto, arguments, scope, body);
-        },
-        scope.graph != &graph_);
+    Lowering lowering(*scope.graph, node, opset == scope.opsets->end() ? 1 : opset->second, inputs,
+                      [&](const GraphProto& proto, const std::vector<Binding>& arguments, Subgraph* body) {
+                        return inline_graph(proto, arguments, scope, body);
+                      },
+                      {scope.graph != &graph_, options_.has_recurrence});
 
     const std::string name = qualified_name(node.domain, node.op_type, node.overload);
     if (const auto lower = lowerings().find(name); lower != lowerings().end()) {

@@ -25,6 +25,7 @@ struct ImportOptions {
   std::function<NodeId(Graph&, const ValueInfo&)> make_input;
   // If set, inputs and outputs may be containers.
   std::optional<Lengths> lengths;
+  bool has_recurrence = false;  // Whether the backend runs that operator.
 };
 
 // The graph's form depends on an input that is not known yet. Importing again with that part of it

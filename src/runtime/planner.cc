@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <unordered_map>
 #include <unordered_set>
+#include <utility>
 
 #include "base/arithmetic.h"
 #include "base/error.h"
@@ -192,6 +193,7 @@ class Planner {
     ArenaPlanner arena(rules_);
     const auto placed_blocks = static_cast<int32_t>(plan_.arena_bytes.size());
     std::unordered_map<int32_t, ArenaPlanner::Range> live;
+    std::vector<ArenaPlanner::Range> lingering;
     for (size_t i = 0; i < plan_.steps.size(); ++i) {
       Step& step = plan_.steps[i];
       std::vector<TensorRef*> refs = {&step.output};
@@ -205,10 +207,12 @@ class Planner {
         allocation.buffer = placed_blocks + range.block;
         allocation.offset = range.offset;
       }
+      for (const ArenaPlanner::Range& range : std::exchange(lingering, {})) arena.give_back(range);
       for (TensorRef* ref : refs) {
         const Allocation& allocation = allocations_[ref->buffer];
-        if (allocation.last_step == i) {
-          if (const auto done = live.extract(ref->buffer)) arena.give_back(done.mapped());
+        if (const auto done = live.extract(allocation.last_step == i ? ref->buffer : -1)) {
+          const ArenaPlanner::Range& range = done.mapped();
+          range.size <= rules_.lingering_bytes ? lingering.push_back(range) : arena.give_back(range);
         }
         ref->storage = allocation.storage;
         ref->buffer = allocation.buffer;

@@ -164,6 +164,7 @@ bool Session::serves(const Variant& variant, const Feeds& feeds) const {
 
 Session::Variant Session::compile(onnx::ImportOptions assumptions) const {
   if (options_.admits_containers && !assumptions.lengths) assumptions.lengths.emplace();
+  assumptions.has_recurrence = backend_->target().has_recurrence;
   std::shared_ptr<const Program> program;
   read_files(model_.files, [&] {
     Graph graph = onnx::import_model(model_, evaluate_node, assumptions);

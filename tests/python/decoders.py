@@ -79,7 +79,7 @@ def unfused_export(window=1000):
     return onnx.load_from_string(file.getvalue())
 
 
-def one_layer(attention, dtype="float", head_size="16"):
+def one_layer(attention, dtype="float", head_size="16", opset=23):
     """`attention` makes y, pk and pv from q, k, v [1,S,32] and the pasts k0 and v0."""
     past = f"{dtype}[1,2,P,{head_size}]"
     stored = np.float32 if dtype == "float" else np.float16
@@ -89,7 +89,7 @@ def one_layer(attention, dtype="float", head_size="16"):
         {{ q = Gather(qs, input_ids) k = Gather(ks, input_ids) v = Gather(vs, input_ids)
            {attention}
            logits = MatMul(y, head) }}""",
-        23,
+        opset,
         **{name: x.astype(stored) for name, x in [*tables.items(), ("head", normal(32, 101))]},
     )
 

@@ -43,12 +43,17 @@ def test_only_the_branch_taken_can_fail(backend):
 
 
 def test_a_fallback_inside_a_body_is_not_silent():
-    model = make_model(BRANCH.replace("THEN", "t = CumSum(x, axis)"), zero=np.float32(0), axis=0)
-    with pytest.raises(nybble.UnsupportedError, match=r"\(If\): strict: node 't' \(CumSum\)"):
+    model = make_model(
+        BRANCH.replace("THEN", "t = Cast<to=11>(x) u = Erf(t) v = Cast<to=1>(u)").replace(
+            "?] t)", "?] v)"
+        ),
+        zero=np.float32(0),
+    )
+    with pytest.raises(nybble.UnsupportedError, match=r"\(If\): strict: node 'v' \(Cast\)"):
         session_for(model, "vulkan", strict=True)
-    with pytest.warns(nybble.FallbackWarning, match="CumSum"):
+    with pytest.warns(nybble.FallbackWarning, match="Cast"):
         [placed] = [n for n in session_for(model, "vulkan").placement() if n["operator"] == "If"]
-    assert placed["backend"] == "cpu" and "in its body, node 't'" in placed["reason"]
+    assert placed["backend"] == "cpu" and "in its body, node 'v'" in placed["reason"]
 
 
 def test_one_program_serves_every_combination_of_flags(backend):
@@ -114,6 +119,7 @@ def test_a_stack_of_unlike_pieces_is_an_error():
 
 @pytest.mark.parametrize(("operator", "gates"), [("RNN", 1), ("GRU", 3), ("LSTM", 4)])
 def test_one_program_serves_every_length_of_a_recurrence(backend, operator, gates):
+    runner = "Recurrence" if backend == "vulkan" and operator != "GRU" else "Control"
     model = make_model(
         f"""(float[T,B,3] x, int32[B] lengths) => (float y, float h) {{
             y, h = {operator}<hidden_size=4, direction="bidirectional">(x, w, r, b, lengths) }}""",
@@ -122,7 +128,22 @@ def test_one_program_serves_every_length_of_a_recurrence(backend, operator, gate
         b=normal(2, 8 * gates),
     )
     feeds = [{"x": normal(t, 2, 3), "lengths": np.int32([t, (t + 1) // 2])} for t in (1, 30, 5)]
-    assert fused_operators(assert_follows(model, backend, *feeds)).count("Control") == 2
+    assert fused_operators(assert_follows(model, backend, *feeds)).count(runner) == 2
+
+
+@pytest.mark.parametrize(("operator", "gates"), [("RNN", 1), ("GRU", 3), ("LSTM", 4)])
+def test_a_long_recurrence_goes_on_from_its_given_state(operator, gates):
+    """Long enough for several dispatches."""
+    form = ", linear_before_reset=1" if operator == "GRU" else ""
+    states, given = ("h, c", "h0, c0") if operator == "LSTM" else ("h", "h0")
+    model = make_model(
+        f"""(float[T,2,3] x) => (float y, float {states.replace(", ", ", float ")}) {{
+            y, {states} = {operator}<hidden_size=136{form}>(x, w, r, "", "", {given}) }}""",
+        w=normal(1, 136 * gates, 3),
+        r=normal(1, 136 * gates, 136) / 16,
+        **{name: normal(1, 2, 136, seed=i) for i, name in enumerate(given.split(", "))},
+    )
+    assert "Recurrence" in fused_operators(assert_follows(model, "vulkan", {"x": normal(70, 2, 3)}))
 
 
 class Scripted(torch.nn.Module):

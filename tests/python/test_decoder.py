@@ -61,7 +61,7 @@ def test_decoder_matches_onnxruntime(form, any_backend):
 @pytest.mark.parametrize("form", FORMS)
 def test_only_attention_reads_the_cache(form):
     graph = decoder_for(model_for(form), max_length=77)._decoder.graph()
-    caches = re.findall(r"(%\d+) = (\w+).* : \w+\[1,2,77,16\]", graph)
+    caches = re.findall(r"(%\d+) = (\w+).* : \w+\[1,2,capacity,16\]", graph)
     readers = {"Input": ["Append"], "Append": ["Attention"]}
     assert {operator for _, operator in caches} == readers.keys()
     for cache, operator in caches:
@@ -84,6 +84,9 @@ def test_int4_model_over_a_prompt_and_64_steps(backend, tmp_path):
     nybble.quantize(fused_llama().SerializeToString(), path, "int4", progress=False)
     decoder = nybble.Decoder(path, backend, strict=True)
     assert_follows(decoder, path, pieces(23, *[1] * 64), 1e-4)
+    if backend == "vulkan":  # The norms and gates of a step are done by the products after them.
+        launches = [name for name, _, _ in decoder._decoder.profile([1])]
+        assert not any(name.startswith("Norm") for name in launches)
     # A layer has one product for queries, keys and values, and one for the gate and its input.
     assert decoder._decoder.graph().count("QuantizedMatMul") == 2 * 4 + 1
 
@@ -143,11 +146,68 @@ def test_a_refused_step_changes_nothing(tokens, message, backend):
     np.testing.assert_array_equal(decoder.step([7]), untouched.step([7]))
 
 
-def test_running_out_of_the_models_positions_is_an_error():
-    decoder = decoder_for(fused_llama(), max_length=500)
-    decoder.step(TOKENS)
-    with pytest.raises(nybble.InvalidArgumentError, match="index 400 is out of range"):
-        decoder.step([1])
+def test_more_positions_than_the_model_has_are_refused_at_once():
+    with pytest.raises(nybble.InvalidArgumentError, match="is 500, but the model has only 400"):
+        decoder_for(fused_llama(), max_length=500)
+    assert decoder_for(fused_llama(), max_length=None).max_length == 400
+
+
+def test_the_cache_grows_as_it_is_used(backend):
+    model = model_for("standard")
+    decoder = decoder_for(model, backend, 10**6, strict=True)
+    assert_follows(decoder, model, pieces(255, 1, 1, 140, 1))
+    assert 398 * 2 * 32 * 4 <= decoder.state_bytes <= 3 * 398 * 2 * 32 * 4
+
+
+@pytest.mark.parametrize(
+    ("options", "share", "tolerance"),
+    [
+        ({"cache_type": "float16"}, 1 / 2, 2e-3),
+        ({"precision": "fast"}, 1 / 2, 5e-3),
+        ({"cache_type": "int8"}, 20 / 64, 2e-2),
+    ],
+)
+def test_a_narrow_cache(backend, options, share, tolerance):
+    model = model_for("standard")
+    wide, narrow = decoder_for(model, backend), decoder_for(model, backend, **options)
+    for decoder in (wide, narrow):
+        assert_follows(decoder, model, pieces(19, 1, 7, 1), tolerance)
+    assert narrow.state_bytes == share * wide.state_bytes
+
+
+def test_a_window_keeps_only_its_own_rows_and_rewinds_exactly(backend):
+    model = one_layer(STANDARD.replace("is_causal=1", "is_causal=1, left_window_size=5"), opset=25)
+    decoder, tokens = decoder_for(model, backend, 5000, strict=True), TOKENS * 8
+    for start in range(0, len(tokens), 100):
+        last = decoder.step(tokens[start : start + 100])
+    assert decoder.state_bytes < len(tokens) * 2 * 32 * 4 / 2
+    peer = model_for("standard")  # With one layer and no positions, only the last six count.
+    assert relative_error(last, decoder_for(peer).step(tokens[-6:])) < 1e-5
+    decoder.rewind(50)
+    assert relative_error(decoder.step([9]), decoder_for(peer).step([*tokens[45:50], 9])) < 1e-5
+
+
+@pytest.mark.parametrize("form", ["group_query", "unfused", "standard"])
+def test_sequences_of_different_lengths_share_steps(form, backend):
+    model = model_for(form)
+    decoder = decoder_for(model, backend, batch=4, strict=True)
+    alone = [decoder_for(model) for _ in range(4)]
+    script = [
+        {0: 9, 2: 4},
+        {0: 1, 2: 1},
+        {0: 1, 1: 6, 2: 1},
+        {2: 1, 1: 1, 3: 1, 0: 1},
+        {3: 2, 1: 2},
+    ]
+    for number, counts in enumerate(script * 2):
+        if number == len(script):
+            decoder.reset(2), alone[2].reset()
+        feeds = {i: TOKENS[7 * number + i :][:count] for i, count in counts.items()}
+        for i, logits in decoder.step_batch(feeds).items():
+            assert relative_error(logits, alone[i].step(feeds[i])) < 1e-5
+    assert decoder.lengths == [each.length for each in alone]
+    with pytest.raises(nybble.InvalidArgumentError, match="sequence 4"):
+        decoder.step([1], sequence=4)
 
 
 def test_other_readers_of_the_cache_are_reported_and_right(backend):

@@ -12,6 +12,8 @@ import numpy as np
 import onnx
 import pytest
 
+import nybble
+from decoders import fused_llama
 from installed import (
     BARE,
     BUILD,
@@ -53,6 +55,10 @@ def test_the_examples_build_with_find_package(prefix, tmp_path):
     output_of("cmake", "--build", tmp_path)
     for name in ("best_class_c", "best_class_cpp"):
         assert_classifies(tmp_path / name, tmp_path)
+    onnx.save(fused_llama(), tmp_path / "llm.onnx")
+    tokens = nybble.Decoder(tmp_path / "llm.onnx", "cpu").generate([5, 6], 16, top_p=1, seed=1)
+    printed = output_of(tmp_path / "generate", tmp_path / "llm.onnx", "5", "6", env=BARE)
+    assert list(map(int, printed.split())) == list(tokens)
 
 
 @pytest.mark.skipif(not shutil.which("pkg-config"), reason="pkg-config is not installed")

@@ -6,6 +6,7 @@ import re
 import subprocess
 
 import numpy as np
+import onnxruntime
 import pytest
 
 from case_models import CaseModel
@@ -35,12 +36,17 @@ def test_random_graphs(tmp_path, flow, wild):
 @pytest.mark.parametrize("wild", [False, True])
 def test_random_graphs_match_onnxruntime(wild):
     """The reference shares the importer, so only another runtime can show a wrong lowering."""
+    compared = 0
     for seed in range(200 * MORE):
         body = RandomGraph(seed, wild).body()
         if wild and re.search(UNSPECIFIED, body):
             continue
         case = CaseModel(body, seed)
-        expected = literal_session(case.model).run(None, case.feeds)
+        try:
+            expected = literal_session(case.model).run(None, case.feeds)
+        except onnxruntime.capi.onnxruntime_pybind11_state.NotImplemented:
+            continue  # It lacks some operators for some types.
+        compared += 1
         for got, wanted in zip(
             session_for(case.model).run(None, case.feeds), expected, strict=True
         ):
@@ -49,3 +55,4 @@ def test_random_graphs_match_onnxruntime(wild):
             np.testing.assert_allclose(
                 got, wanted, share, share * typical, err_msg=f"seed {seed}: {body}", strict=True
             )
+    assert compared >= (60 if wild else 190) * MORE

@@ -48,6 +48,7 @@ void compute(const LinearAttention& op, Operands operands, Tensor& output);
 void compute(const Conv& op, Operands operands, Tensor& output);
 void compute(const MatMul& op, Operands operands, Tensor& output);
 void compute(const QuantizedMatMul& op, Operands operands, Tensor& output);
+void compute(const Recurrence& op, Operands operands, Tensor& output);
 void compute(const RoutedMatMul& op, Operands operands, Tensor& output);
 void compute(const DynamicLevels& op, Operands operands, Tensor& output);
 void compute(const Sample& op, Operands operands, Tensor& output);

@@ -23,11 +23,14 @@ struct View : Strided {
   int64_t size(size_t begin = 0, size_t end = kMaxRank) const;  // The product of these axes.
 };
 
+struct RowPrologue;
+
 // A step of the plan, with its tensors found.
 struct Task {
   const Op& op;
   std::vector<View> operands;
   View output;
+  const RowPrologue* prologue = nullptr;  // If the step also does the one before it.
 };
 
 // Where a Gather reports an index out of range: the index, then a nonzero word.

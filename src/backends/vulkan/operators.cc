@@ -55,6 +55,7 @@ constexpr std::array kOperators = {
     Operator{Scatter::kName, has_arithmetic, keep_operands<encode_scatter>},
     Operator{Sample::kName, is_float32, keep_operands<encode_sample>},
     Operator{DynamicLevels::kName, is_float32, keep_operands<encode_dynamic_levels>},
+    Operator{Recurrence::kName, is_float32, keep_operands<encode_recurrence>},
     Operator{RoutedMatMul::kName, is_float32, keep_operands<encode_routed_matmul>},
     Operator{LinearAttention::kName, is_float32, keep_operands<encode_linear_attention>},
 };

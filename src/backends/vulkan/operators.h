@@ -38,7 +38,9 @@ Kernel prepare(const Preparation& preparation);
 
 // Of a tensor of rank 4: its first three strides, then its first element. Zeros if it is absent.
 inline Shape row_layout(const View& view) {
-  return view.present() ? Shape{view.strides[0], view.strides[1], view.strides[2], view.first} : Shape(4);
+  // An axis of one may have any stride, which would hide that the rows are aligned.
+  auto stride = [&](int axis) { return view.shape[axis] == 1 ? 0 : view.strides[axis]; };
+  return view.present() ? Shape{stride(0), stride(1), stride(2), view.first} : Shape(4);
 }
 
 // ---- The kernels. Those with nothing to pack need no preparation.
@@ -61,6 +63,7 @@ void encode_top_k(const Task& task, Encoder& encoder);
 void encode_scatter(const Task& task, Encoder& encoder);
 void encode_sample(const Task& task, Encoder& encoder);
 void encode_dynamic_levels(const Task& task, Encoder& encoder);
+void encode_recurrence(const Task& task, Encoder& encoder);
 void encode_routed_matmul(const Task& task, Encoder& encoder);
 void encode_linear_attention(const Task& task, Encoder& encoder);
 Kernel prepare_attention(const Preparation& preparation);

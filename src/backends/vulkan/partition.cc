@@ -4,6 +4,7 @@
 
 #include "backends/indices.h"
 #include "backends/vulkan/operators.h"
+#include "backends/vulkan/ops/prologue.h"
 #include "base/arithmetic.h"
 #include "base/cancel.h"
 
@@ -140,10 +141,16 @@ class VulkanRecording : public Recording {
     return view;
   }
 
-  Encoder encode(const Step& step, bool is_general) try {
-    throw_if_cancelled();
+  Task task_of(const Step& step) {
     Task task{*step.op, {}, view_of(step.output)};
     for (const TensorRef& operand : step.operands) task.operands.push_back(view_of(operand));
+    return task;
+  }
+
+  Encoder encode(const Step& step, bool is_general, const RowPrologue* prologue = nullptr) try {
+    throw_if_cancelled();
+    Task task = task_of(step);
+    task.prologue = prologue;
     Encoder encoder(compiled_.device, slots_[kScratchSlot], is_general);
     if (std::holds_alternative<Copy>(task.op)) {
       encode_copy(task, encoder);  // Any node's output may need one.
@@ -155,13 +162,38 @@ class VulkanRecording : public Recording {
     throw error.within(describe(step.node));
   }
 
-  Encoder encode_without_waiting(const Step& step) {
-    Encoder best = encode(step, false);
+  // Whether the step can run in its best form. If not, that is being compiled.
+  bool is_ready(const Step& step, const Encoder& best, bool waits) {
+    if (waits || !has_general_form(compiled_, step.node)) return true;
     std::vector<PipelineKey> keys;
     add_keys(best, keys);
-    if (!has_general_form(compiled_, step.node) || compiled_.device.pipelines().request(keys)) return best;
+    if (compiled_.device.pipelines().request(keys)) return true;
     awaited_.insert(awaited_.end(), keys.begin(), keys.end());
-    return encode(step, true);
+    return false;
+  }
+
+  std::optional<RowPrologue> prologue_for_next(size_t number) {
+    if (number + 1 == plan_.steps.size()) return {};
+    const Step &step = plan_.steps[number], &next = plan_.steps[number + 1];
+    const Graph& graph = compiled_.graph;
+    if (!graph[next.node].as<QuantizedMatMul>() || graph[next.node].operands[kGemmInput] != step.node ||
+        graph[step.node].users.size() != 1 || !graph.output_numbers(step.node).empty())
+      return {};
+    return as_prologue(task_of(step), task_of(next));
+  }
+
+  // Moves `number` on if the next step does this one's work too.
+  Encoder encode_next(size_t& number, bool waits) {
+    if (const std::optional<RowPrologue> prologue = prologue_for_next(number)) {
+      Encoder both = encode(plan_.steps[number + 1], false, &*prologue);
+      if (is_ready(plan_.steps[number + 1], both, waits)) {
+        ++number;
+        return both;
+      }
+    }
+    Encoder best = encode(plan_.steps[number], false);
+    if (is_ready(plan_.steps[number], best, waits)) return best;
+    return encode(plan_.steps[number], true);
   }
 
   void record(bool waits) {
@@ -169,8 +201,9 @@ class VulkanRecording : public Recording {
     std::vector<std::pair<NodeId, IndexCheck>> checks;
     std::vector<Command> commands;
     add_transfers(plan_.uploads, kUploadSlot, commands, launches);
-    for (const Step& step : plan_.steps) {
-      Encoder encoder = waits ? encode(step, false) : encode_without_waiting(step);
+    for (size_t number = 0; number < plan_.steps.size(); ++number) {
+      Encoder encoder = encode_next(number, waits);
+      const Step& step = plan_.steps[number];
       scratch_bytes_ = std::max(scratch_bytes_, encoder.scratch_bytes);
       if (encoder.check) checks.emplace_back(step.node, *encoder.check);
       for (size_t i = 0; i < encoder.commands.size(); ++i) {

@@ -27,7 +27,7 @@ class VulkanBackend : public Backend {
   const nybble::Device* accelerator() const override { return device_.get(); }
 
   // Every device can allocate 1 GiB at once; this leaves room for a block to grow by half.
-  MemoryRules memory_rules() const override { return {kAlignment, int64_t{1} << 29}; }
+  MemoryRules memory_rules() const override { return {kAlignment, int64_t{1} << 29, 1 << 18}; }
 
   std::optional<std::string> refusal(const Graph& graph, NodeId node) const override {
     return refusal_of(device_->capabilities(), graph, graph[node]);
@@ -37,6 +37,7 @@ class VulkanBackend : public Backend {
 
   Target target() const override {
     Target target = Backend::target();
+    target.has_recurrence = true;
     target.largest_tensor = device_->capabilities().largest_range;
     target.operand_type = [this](const Graph& graph, NodeId node) {
       return operand_type_of(device_->capabilities(), precision_, graph, graph[node]);

@@ -96,8 +96,18 @@ float activate(Epilogue e, float y) {
   return activation_of(e) == Activation_HardSwish ? hard_swish(y) : y;
 }
 
+// Of a byte residual, its levels.
+vec4 fetch_residual(Epilogue e, uint index, uint count) {
+#ifdef INTEGER
+  if (has(e, EpilogueBit_ByteResidual))
+    return load_residual(1, index, count, has(e, EpilogueBit_SignedResidual) ? 128 : 0);
+#endif
+  if (has(e, EpilogueBit_FloatResidual)) return load_residual(4, index, count, 0);
+  return residual_type(e) != DType_F32 ? load_half_residual(residual_type(e), index, count) : vec4(0);
+}
+
 // Stores the first `count` results, at most four, from output element `index` on.
-void finish(Epilogue e, Channels channels, Sums sums, uint index, uint count) {
+void finish(Epilogue e, Channels channels, Sums sums, vec4 residual, uint index, uint count) {
 #ifdef INTEGER
   if (has(e, EpilogueBit_RawSums)) {
     store_words(4, index, count, uvec4(sums));
@@ -108,15 +118,11 @@ void finish(Epilogue e, Channels channels, Sums sums, uint index, uint count) {
   if (has(e, EpilogueBit_RoundBeforeResidual)) {
     y = to_steps(y, e.before_inverse_scale, zero_points.x) * e.before_scale;
   }
-  if (has(e, EpilogueBit_ByteResidual)) {
-    uint flip = has(e, EpilogueBit_SignedResidual) ? 128 : 0;
-    y += (load_residual(1, index, count, flip) - zero_points.y) * e.residual_scale;
-  }
+  if (has(e, EpilogueBit_ByteResidual)) y += (residual - zero_points.y) * e.residual_scale;
 #else
   vec4 y = fma(sums, channels.scale, channels.bias);
 #endif
-  if (has(e, EpilogueBit_FloatResidual)) y += load_residual(4, index, count, 0);
-  if (residual_type(e) != DType_F32) y += load_half_residual(residual_type(e), index, count);
+  if (has(e, EpilogueBit_FloatResidual) || residual_type(e) != DType_F32) y += residual;
   if (activation_of(e) != Activation_None) {
     UNROLL for (uint i = 0; i < 4; ++i) y[i] = activate(e, y[i]);
   }
@@ -139,4 +145,8 @@ void finish(Epilogue e, Channels channels, Sums sums, uint index, uint count) {
   } else {
     store_words(2, index, count, halves.xxyy >> uvec4(0, 16, 0, 16));
   }
+}
+
+void finish(Epilogue e, Channels channels, Sums sums, uint index, uint count) {
+  finish(e, channels, sums, fetch_residual(e, index, count), index, count);
 }

@@ -171,26 +171,23 @@ float gelu_tanh(float x) { return x * sigmoid(1.595769122 * (x + 0.044715 * x * 
 float silu(float x) { return x * sigmoid(x); }
 float hard_swish(float x) { return x * clamp(x / 6.0 + 0.5, 0.0, 1.0); }
 
-// These round to nearest even, which packHalf2x16 need not do.
-uint to_float16(float x) {
-  uint bits = magnitude_bits(x), sign = (floatBitsToUint(x) & SIGN_BIT) >> 16;
-  if (is_nan(x)) return sign | 0x7E00;
-  if (bits < 0x38800000u) return sign | uint(roundEven(abs(x) * exp2(24.0)));
-  return sign | min((bits - 0x38000000u + 0xFFF + (bits >> 13 & 1)) >> 13, 0x7C00u);
+// To the nearest float16, or the even one, which packHalf2x16 need not choose. A sum with a large enough
+// number has no room for the other bits.
+float round_to_float16(float x) {
+  float large =
+      uintBitsToFloat(clamp(floatBitsToUint(x) & 0x7F800000u, 0x38800000u, 0x47800000u) + (13 << 23));
+  precise float size = (abs(x) + large) - large;
+  return with_sign_of(magnitude_bits(x) - 0x477FF000u <= 0x7F800000u - 0x477FF000u ? INFINITY : size, x);
 }
+
+uint to_float16(float x) { return packHalf2x16(vec2(round_to_float16(x), 0)); }
+float from_float16(uint bits) { return unpackHalf2x16(bits).x; }
 
 bvec4 finite_lanes(vec4 v) { return lessThan(floatBitsToUint(v) & ~SIGN_BIT, uvec4(0x7F800000u)); }
 
 uint to_bfloat16(float x) {
   uint bits = floatBitsToUint(x);
   return is_nan(x) ? bits >> 16 | 0x40 : (bits + 0x7FFF + (bits >> 16 & 1)) >> 16;
-}
-
-float from_float16(uint bits) {
-  uint size = bits & 0x7FFF;
-  uint wide = (size << 13) + (size >= 0x7C00 ? 0x70000000u : 0x38000000u);
-  if (size < 0x400) wide = floatBitsToUint(float(size) * exp2(-24.0));
-  return uintBitsToFloat(wide | (bits & 0x8000) << 16);
 }
 
 // Kahan's sum, whose error does not grow with the number of terms.

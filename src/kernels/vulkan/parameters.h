@@ -55,6 +55,9 @@ struct EpilogueParameters {
 // As in fourier.comp.
 enum class FourierPass { Read, Stage, Filter, Write };
 
+// What quantized_rows.comp does to its input.
+enum class Prologue { None, RmsNorm, SiluGate, GeluTanhGate };
+
 // How a QuantizedMatMul's zero points are stored.
 enum class ZeroPoints { Absent, Bytes, Floats };
 

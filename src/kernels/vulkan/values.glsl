@@ -115,7 +115,8 @@ uvec2 float_to_integer(uint type, float x) {
 
 uvec2 convert(uint from, uint to, uvec2 a) {
   if (!is_float(to)) return is_float(from) ? float_to_integer(to, real(a)) : wrap(to, a);
-  return decode(to, encode(to, is_float(from) ? a : of_real(integer_to_float(from, a))));
+  float x = is_float(from) ? real(a) : integer_to_float(from, a);
+  return to == DType_F16 ? of_real(round_to_float16(x)) : decode(to, encode(to, of_real(x)));
 }
 
 uvec2 quantize(uint type, float x, float scale, float zero_point) {

@@ -90,7 +90,7 @@ int64_t Lowering::constant_integer(size_t i) const {
 
 Value Lowering::preferably_constant(size_t i) const {
   const Value x = input(i);
-  if (!is_nested_ && graph_[x.id()].as<Input>() && x.rank() <= 1) constant(i);
+  if (!is_nested() && graph_[x.id()].as<Input>() && x.rank() <= 1) constant(i);
   return x;
 }
 
@@ -204,7 +204,7 @@ std::vector<Value> Lowering::lower_as(const std::string& name, std::vector<Bindi
   const size_t added = attributes.size();
   attributes.insert(attributes.end(), proto.attributes.begin(), proto.attributes.end());
   proto.attributes = std::move(attributes);
-  Lowering other(graph_, proto, kNewestOpset, std::move(inputs), inliner_, is_nested_);
+  Lowering other(graph_, proto, kNewestOpset, std::move(inputs), inliner_, surroundings_);
   lowerings().at(name)(other);
   other.refuse_unread_inputs();
   for (size_t i = 0; i < read_attributes_.size(); ++i) {

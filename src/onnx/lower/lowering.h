@@ -32,26 +32,32 @@ struct Binding {
 using Inliner =
     std::function<std::vector<Binding>(const GraphProto&, const std::vector<Binding>&, Subgraph* body)>;
 
+struct Surroundings {
+  bool is_nested = false;       // The graph is a body, whose inputs are not the model's.
+  bool has_recurrence = false;  // As in ImportOptions.
+};
+
 // It notes which inputs and attributes are read. The importer refuses a node that has any other, so a
 // lowering must `ignore` those that cannot change its result. Asking `has` is not reading.
 class Lowering {
  public:
   Lowering(Graph& graph, const NodeProto& proto, int64_t opset, std::vector<Binding> inputs, Inliner inliner,
-           bool is_nested)
+           Surroundings surroundings)
       : graph_(graph),
         proto_(proto),
         opset_(opset),
         inputs_(std::move(inputs)),
         outputs_(proto.outputs.size()),
         inliner_(std::move(inliner)),
-        is_nested_(is_nested),
+        surroundings_(surroundings),
         read_inputs_(inputs_.size()),
         read_attributes_(proto.attributes.size()) {}
 
   Graph& graph() const { return graph_; }
+  bool has_recurrence() const { return surroundings_.has_recurrence; }
   int64_t opset() const { return opset_; }
   Origin origin() const { return {proto_.label(), proto_.op_type}; }
-  bool is_nested() const { return is_nested_; }  // The graph is a body, whose inputs are not the model's.
+  bool is_nested() const { return surroundings_.is_nested; }
 
   // ---- Inputs. All but `has` and `binding` throw if the input is absent.
   size_t input_count() const { return inputs_.size(); }
@@ -113,7 +119,7 @@ class Lowering {
   std::vector<Binding> inputs_;
   std::vector<Binding> outputs_;
   Inliner inliner_;
-  bool is_nested_;
+  Surroundings surroundings_;
   mutable std::vector<bool> read_inputs_, read_attributes_;
 };
 

@@ -18,6 +18,7 @@ struct State {
 };
 
 Value parameter(const Lowering& node, size_t i, int rank, int direction) {
+  node.float_input(i);
   return node.input_of_rank(i, rank).pick(0, direction).widened();
 }
 
@@ -105,11 +106,44 @@ class Layer {
 
 struct Kind {
   State (Layer::*step)(Value, const State&) const;
-  int gates;
+  Recurrence whole;
   std::vector<std::string> activations;
 
   bool has_cell() const { return step == &Layer::long_short_term; }
 };
+
+bool fits_recurrence(const Lowering& node, const Kind& kind, int direction, Value projected) {
+  constexpr int64_t kFewSteps = 2;  // So few are spelled out, and their products take the whole device.
+  const int64_t width = projected.dims()[2].known().value_or(0);
+  return node.has_recurrence() && projected.dtype() == DType::F32 &&
+         projected.dims()[0].known().value_or(kFewSteps + 1) > kFewSteps && width > 0 &&
+         width <= Recurrence::kLargestSize * kind.whole.gates() && node.real("clip", 0) <= 0 &&
+         std::ranges::equal(activations_of(node, direction, kind.activations), kind.activations, {},
+                            &NamedActivation::name,
+                            [](const std::string& name) { return activation_named(name).name; }) &&
+         (kind.whole.cell != RecurrentCell::Gated || node.flag("linear_before_reset")) &&
+         (!kind.has_cell() || (!node.has(7) && !node.flag("input_forget")));
+}
+
+// Takes and gives what the scan in run_direction does.
+std::vector<Value> add_recurrence(const Lowering& node, const Kind& kind, int direction,
+                                  const std::vector<Value>& carried, const std::vector<Value>& scanned) {
+  const Dims dims = scanned[0].dims();
+  const bool has_lengths = scanned.size() > 1;
+  const std::vector<NodeId> operands = {
+      scanned[0].id(),
+      parameter(node, 2, 3, direction).transpose({1, 0}).id(),
+      node.has(3) ? parameter(node, 3, 2, direction).slice(0, dims[2], dims[2]).id() : kAbsent,
+      carried.front().id(),
+      carried.back().id(),
+      has_lengths ? scanned[1].cast(DType::F32).reshape({dims[0], dims[1]}).id() : kAbsent};
+  const Value states(node.graph(), node.graph().add(kind.whole, operands));
+  const Value all = states.slice(0, 2, dims[0]);
+  std::vector<Value> results = {states.slice(0, dims[0] + 1, 1).reshape(carried[0].dims())};
+  if (kind.has_cell()) results.push_back(states.pick(0, 0));
+  results.push_back(has_lengths ? select(scanned[1], all, all.scalar(0)) : all);
+  return results;
+}
 
 // Gives the last hidden state, the last cell, and every step's hidden state. All are time-first.
 std::vector<Value> run_direction(const Lowering& node, const Kind& kind, int direction, bool backwards,
@@ -129,19 +163,21 @@ std::vector<Value> run_direction(const Lowering& node, const Kind& kind, int dir
     scanned.push_back(in_order(iota(node.graph(), x.dims()[0])).along_axis(0, 3) < lengths);
     for (Value& state : carried) state = select(lengths < 1, state.scalar(0), state);  // As in ONNX Runtime.
   }
-  std::vector<Value> results =
-      add_scan(node, carried, scanned, [&](Subgraph* body, Value, const std::vector<Value>& values) {
-        const State state{values[0], values[has_cell ? 1 : 0]};
-        const State next =
-            (Layer(node, direction, kind.activations, body).*kind.step)(values[carried.size()], state);
-        auto unless_ended = [&](Value fresh, Value old) {
-          return node.has(4) ? select(values.back(), fresh, old) : fresh;
-        };
-        std::vector<Value> outputs = {unless_ended(next.hidden, state.hidden)};
-        if (has_cell) outputs.push_back(unless_ended(next.cell, state.cell));
-        outputs.push_back(unless_ended(next.hidden, next.hidden.scalar(0)));
-        return outputs;
-      });
+  auto step = [&](Subgraph* body, Value, const std::vector<Value>& values) {
+    const State state{values[0], values[has_cell ? 1 : 0]};
+    const State next =
+        (Layer(node, direction, kind.activations, body).*kind.step)(values[carried.size()], state);
+    auto unless_ended = [&](Value fresh, Value old) {
+      return node.has(4) ? select(values.back(), fresh, old) : fresh;
+    };
+    std::vector<Value> outputs = {unless_ended(next.hidden, state.hidden)};
+    if (has_cell) outputs.push_back(unless_ended(next.cell, state.cell));
+    outputs.push_back(unless_ended(next.hidden, next.hidden.scalar(0)));
+    return outputs;
+  };
+  const std::vector<Value> results = fits_recurrence(node, kind, direction, projected)
+                                         ? add_recurrence(node, kind, direction, carried, scanned)
+                                         : add_scan(node, carried, scanned, step);
   return {results[0], results[carried.size() - 1], in_order(results.back())};
 }
 
@@ -157,7 +193,7 @@ void lower_recurrent(Lowering& node, const Kind& kind) {
     node.graph().require(Condition::Kind::Equal, node.integer("hidden_size"), state_dims[1],
                          "hidden_size and the size of the weights");
   }
-  const Dim width = state_dims[1] * kind.gates;
+  const Dim width = state_dims[1] * kind.whole.gates();
   auto require_shape = [&](size_t i, const Dims& dims) {
     for (int axis = 0; node.has(i) && axis < std::ssize(dims); ++axis) {
       node.graph().require(Condition::Kind::Equal,
@@ -192,10 +228,15 @@ void lower_recurrent(Lowering& node, const Kind& kind) {
 }  // namespace
 
 void add_recurrent_lowerings(Lowerings& table) {
-  table["RNN"] = [](Lowering& node) { lower_recurrent(node, {&Layer::plain, 1, {"Tanh"}}); };
-  table["GRU"] = [](Lowering& node) { lower_recurrent(node, {&Layer::gated, 3, {"Sigmoid", "Tanh"}}); };
+  table["RNN"] = [](Lowering& node) {
+    lower_recurrent(node, {&Layer::plain, {RecurrentCell::Plain}, {"Tanh"}});
+  };
+  table["GRU"] = [](Lowering& node) {
+    lower_recurrent(node, {&Layer::gated, {RecurrentCell::Gated}, {"Sigmoid", "Tanh"}});
+  };
   table["LSTM"] = [](Lowering& node) {
-    lower_recurrent(node, {&Layer::long_short_term, 4, {"Sigmoid", "Tanh", "Tanh"}});
+    lower_recurrent(node,
+                    {&Layer::long_short_term, {RecurrentCell::LongShortTerm}, {"Sigmoid", "Tanh", "Tanh"}});
   };
 }
 

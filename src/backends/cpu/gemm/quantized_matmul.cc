@@ -51,25 +51,25 @@ class PackedGemm {
 
   // Float kernels take the zero points out afterwards, which would turn an infinity into NaN.
   bool has_modest_sums(const Call& call) const {
-    return std::all_of(input_blocks(call), input_blocks(call) + rows_ * blocks(),
-                       [](const InputBlock& block) { return std::abs(block.float_sum) < 0x1p100F; });
+    return std::all_of(input_blocks(call), input_blocks(call) + rows_ * blocks(), is_modest);
   }
 
-  void multiply(const Call& call) const {
+  void multiply(const Call& call, bool modest_rows_only) const {
     call.pool.run(ceil_div(rows_, block_rows_) * strips_, [&](Tasks& tasks) {
       auto* sums = reinterpret_cast<float*>(call.scratch_for(tasks));
       while (const auto task = tasks.next())
-        multiply(call, *task / strips_ * block_rows_, *task % strips_ * strip_width_, sums);
+        multiply(call, *task / strips_ * block_rows_, *task % strips_ * strip_width_, sums, modest_rows_only);
     });
   }
 
  private:
+  static bool is_modest(const InputBlock& block) { return std::abs(block.float_sum) < 0x1p100F; }
   int64_t blocks() const { return row_.padded_count / row_.block_size; }
   InputBlock* input_blocks(const Call& call) const {
     return reinterpret_cast<InputBlock*>(call.shared_scratch + rows_ * stride_);
   }
 
-  void multiply(const Call& call, int64_t row, int64_t column, float* sums) const {
+  void multiply(const Call& call, int64_t row, int64_t column, float* sums, bool modest_rows_only) const {
     const int64_t rows = std::min(block_rows_, rows_ - row);
     const int64_t columns = std::min(strip_width_, columns_ - column);
     const int64_t width = round_up(columns, weights_.panel_width());
@@ -83,7 +83,13 @@ class PackedGemm {
                          row_.block_size, rows, sums + c, width,
                          panel.data + (tiles == 1 ? kStreamingDistance : weights_.panel_bytes()), lines});
     }
-    finisher_(call, {sums, width, rows, columns, row, column, columns_});
+    if (!modest_rows_only) return finisher_(call, {sums, width, rows, columns, row, column, columns_});
+    for (int64_t r = 0; r < rows; ++r) {
+      int64_t block = 0;
+      while (block < blocks() && is_modest(input_blocks(call)[block * rows_ + row + r])) ++block;
+      if (block == blocks())
+        finisher_(call, {sums + r * width, width, 1, columns, row + r, column, columns_});
+    }
   }
 
   GroupWeights weights_;
@@ -116,7 +122,9 @@ Binder compile_quantized_matmul(Compilation& context) {
     const PackedGemm packed(shape, weights, kernels, finisher, threads);
     auto run = [=](const Call& call) {
       packed.prepare(call);
-      quantizes || packed.has_modest_sums(call) ? packed.multiply(call) : expanding.run(call, weights);
+      const bool has_wild_rows = !quantizes && !packed.has_modest_sums(call);
+      if (has_wild_rows) expanding.run(call, weights);
+      packed.multiply(call, has_wild_rows);
     };
     return {quantizes ? "quantized_matmul_int8" : "quantized_matmul_f32", run,
             std::max(packed.thread_scratch(), quantizes ? 0 : expanding.scratch_bytes()),

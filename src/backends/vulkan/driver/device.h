@@ -1,10 +1,13 @@
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <memory>
 #include <mutex>
 
 #include "backends/vulkan/driver/capabilities.h"
+#include "base/cpu_info.h"
+#include "base/thread_pool.h"
 #include "device/weight_cache.h"
 
 namespace nybble::vulkan {
@@ -41,7 +44,8 @@ class Device : public nybble::Device, public std::enable_shared_from_this<Device
   Pipelines& pipelines() const { return *pipelines_; }
   Tuner& tuner() const { return tuner_; }
   WeightCache& weights() const { return weights_; }
-  FragmentOrder fragment_order() const;  // Tried out at the first call.
+  ThreadPool& host_threads() const { return host_threads_; }  // For packing, and for large copies.
+  FragmentOrder fragment_order() const;                       // Tried out at the first call.
   // In the cache folder, for this kind of device and its variant.
   std::optional<std::filesystem::path> cache_path(std::string_view suffix) const;
   bool is_lost() const { return lost_; }
@@ -78,6 +82,7 @@ class Device : public nybble::Device, public std::enable_shared_from_this<Device
   std::unique_ptr<Pipelines> pipelines_;
   mutable WeightCache weights_;
   mutable Tuner tuner_;
+  mutable ThreadPool host_threads_{std::min(usable_cores(), 8)};
 };
 
 }  // namespace nybble::vulkan

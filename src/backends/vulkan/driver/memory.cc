@@ -21,6 +21,23 @@ constexpr size_t kMostSpares = 512;
 
 int64_t padded_size(int64_t bytes) { return round_up(std::max<int64_t>(bytes, 1), kAlignment); }
 
+// One core copies at a fraction of the speed of the bus.
+void copy_in_pieces(const Device& device, void* to, const void* from, int64_t bytes) {
+  constexpr int64_t kPiece = 256 << 10, kFewPieces = 8;
+  auto copy = [&](int64_t start, int64_t size) {
+    std::copy_n(static_cast<const std::byte*>(from) + start, size, static_cast<std::byte*>(to) + start);
+  };
+  if (bytes < kFewPieces * kPiece) return copy(0, bytes);
+  device.host_threads().for_each(ceil_div(bytes, kPiece),
+                                 [&](int64_t i) { copy(i * kPiece, std::min(kPiece, bytes - i * kPiece)); });
+}
+
+std::byte* mapping_of(VmaAllocator allocator, VmaAllocation allocation) {
+  VmaAllocationInfo info{};
+  vmaGetAllocationInfo(allocator, allocation, &info);
+  return static_cast<std::byte*>(info.pMappedData);
+}
+
 VmaAllocationCreateInfo allocation_for(Memory memory) {
   constexpr VmaAllocationCreateFlags kWritten =
       VMA_ALLOCATION_CREATE_MAPPED_BIT | VMA_ALLOCATION_CREATE_HOST_ACCESS_SEQUENTIAL_WRITE_BIT;
@@ -53,11 +70,15 @@ Buffer::~Buffer() {
 }
 
 void Buffer::write(int64_t offset, const void* source, int64_t bytes) {
-  check(vmaCopyMemoryToAllocation(allocator_, source, allocation_, offset, bytes), "write to a buffer");
+  copy_in_pieces(static_cast<const Device&>(device()), mapping_of(allocator_, allocation_) + offset, source,
+                 bytes);
+  check(vmaFlushAllocation(allocator_, allocation_, offset, bytes), "write to a buffer");
 }
 
 void Buffer::read(int64_t offset, void* destination, int64_t bytes) const {
-  check(vmaCopyAllocationToMemory(allocator_, allocation_, offset, destination, bytes), "read a buffer");
+  check(vmaInvalidateAllocation(allocator_, allocation_, offset, bytes), "read a buffer");
+  copy_in_pieces(static_cast<const Device&>(device()), destination,
+                 mapping_of(allocator_, allocation_) + offset, bytes);
 }
 
 Texture::Texture(const Device& device, VmaAllocator allocator, VkExtent2D extent) : extent_(extent) {

@@ -118,7 +118,7 @@ bool Pipelines::request(std::span<const PipelineKey> keys) {
 
 std::vector<Pipeline> Pipelines::find(std::span<const PipelineKey> keys) {
   std::unique_lock lock(mutex_);
-  request(keys);
+  const bool waits = !request(keys);
   std::vector<std::shared_future<Pipeline>> pending;
   bool has_new = false;
   for (const PipelineKey& key : keys) {
@@ -138,6 +138,7 @@ std::vector<Pipeline> Pipelines::find(std::span<const PipelineKey> keys) {
   }
   if (!has_new) return found;
   has_unsaved_ = true;
+  if (!waits) return found;  // Saving takes as long as compiling, which this run was spared.
   if (std::chrono::steady_clock::now() >= next_save_) save();
   trim();
   return found;

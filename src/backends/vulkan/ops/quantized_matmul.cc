@@ -4,6 +4,7 @@
 #include "backends/vulkan/ops/epilogue.h"
 #include "backends/vulkan/ops/expression.h"
 #include "backends/vulkan/ops/fragments.h"
+#include "backends/vulkan/ops/prologue.h"
 #include "base/arithmetic.h"
 
 namespace nybble::vulkan {
@@ -11,21 +12,21 @@ namespace {
 
 // Turns [columns, length] into [panel, length, column]. `value(column, position)` gives each element.
 template <class T, class Value>
-Tensor in_panels(int64_t columns, int64_t length, int64_t panel_columns, Value value) {
+Tensor in_panels(ThreadPool& pool, int64_t columns, int64_t length, int64_t panel_columns, Value value) {
   Tensor panels(DType::U8, {round_up(columns, panel_columns) * length * int64_t{sizeof(T)}});
   std::fill_n(panels.mutable_data(), panels.byte_size(), std::byte{});
-  for (int64_t column = 0; column < columns; ++column) {
-    T* first =
-        panels.mutable_data<T>() + column / panel_columns * length * panel_columns + column % panel_columns;
+  T* const data = panels.mutable_data<T>();
+  pool.for_each(columns, [&](int64_t column) {
+    T* first = data + column / panel_columns * length * panel_columns + column % panel_columns;
     for (int64_t i = 0; i < length; ++i) first[i * panel_columns] = value(column, i);
-  }
+  });
   return panels;
 }
 
 template <class T>
-Tensor group_values_in_panels(const Tensor& values, int64_t panel_columns) {
+Tensor group_values_in_panels(ThreadPool& pool, const Tensor& values, int64_t panel_columns) {
   const int64_t groups = values.shape()[1];
-  return in_panels<T>(values.shape()[0], groups, panel_columns, [&](int64_t column, int64_t group) {
+  return in_panels<T>(pool, values.shape()[0], groups, panel_columns, [&](int64_t column, int64_t group) {
     return values.data<T>()[column * groups + group];
   });
 }
@@ -49,11 +50,11 @@ uint32_t stored_word(const uint8_t* bytes) {
 }
 
 template <int kBits>
-Tensor weights_in_panels(const Tensor& weights, int64_t depth, int64_t panel_columns) {
+Tensor weights_in_panels(ThreadPool& pool, const Tensor& weights, int64_t depth, int64_t panel_columns) {
   constexpr int64_t kFileBytes = kBits == 2 ? 2 : 4;  // For each stored word.
   const int64_t column_bytes = weights.shape()[1] * weights.shape()[2];
   return in_panels<uint32_t>(
-      weights.shape()[0], ceil_div(depth, 8) * kBits / kFileBytes, panel_columns,
+      pool, weights.shape()[0], ceil_div(depth, 8) * kBits / kFileBytes, panel_columns,
       [&](int64_t column, int64_t word) {
         return stored_word<kBits>(weights.data<uint8_t>() + column * column_bytes + word * kFileBytes);
       });
@@ -117,8 +118,9 @@ class QuantizedGemm {
     if (zero_points.size() == 0) return gemm;
     const bool bytes = zero_points.dtype() == DType::U8;
     gemm->zero_point_kind = bytes ? ZeroPoints::Bytes : ZeroPoints::Floats;
-    const Tensor panels =
-        (bytes ? group_values_in_panels<uint8_t> : group_values_in_panels<float>)(zero_points, kPanelColumns);
+    const Tensor panels = (bytes ? group_values_in_panels<uint8_t>
+                                 : group_values_in_panels<float>)(preparation.device.host_threads(),
+                                                                  zero_points, kPanelColumns);
     gemm->zero_points = upload(preparation.device, panels.data(), panels.byte_size());
     return gemm;
   }
@@ -137,26 +139,50 @@ class QuantizedGemm {
     const auto arrange = op.bits == 2   ? weights_in_panels<2>
                          : op.bits == 4 ? weights_in_panels<4>
                                         : weights_in_panels<8>;
-    keep(arrange(weights, weights.shape()[1] * op.group_size, panel_columns), gemm.weights);
-    keep(group_values_in_panels<float>(scales, panel_columns), gemm.column_values);
+    keep(arrange(device.host_threads(), weights, weights.shape()[1] * op.group_size, panel_columns),
+         gemm.weights);
+    keep(group_values_in_panels<float>(device.host_threads(), scales, panel_columns), gemm.column_values);
   }
 
   Shader for_storage(Shader buffers, Shader textures) const {
     return gemm_.textures.empty() ? buffers : textures;
   }
 
+  struct RowGroup {
+    int64_t threads;
+
+    std::string name() const { return text("{} threads", threads); }
+  };
+
+  static int64_t row_threads(const Gemm& gemm, int64_t rows, int64_t groups, int64_t slice_depth,
+                             Encoder& encoder) {
+    const Capabilities& capabilities = encoder.capabilities();
+    if (capabilities.software) return std::max<int64_t>(16, capabilities.subgroup_size);
+    // As many as fill the device once and have work. More would only lengthen the final sum.
+    const uint64_t filling = capabilities.cores * (rows == 1 ? 1024 : 512) / groups;
+    const uint64_t busy = std::bit_ceil<uint64_t>(4 * ceil_div(gemm.depth, slice_depth));
+    const int64_t least = std::max<int64_t>(capabilities.subgroup_size, 64);
+    const int64_t likely = std::clamp<int64_t>(std::min(std::bit_floor(filling), busy), least,
+                                               std::min<int64_t>(capabilities.threads, 256));
+    std::vector<RowGroup> candidates = {{likely}};
+    for (const int64_t threads : {likely / 2, likely * 2, likely * 4}) {
+      if (threads >= capabilities.subgroup_size && threads <= capabilities.threads)
+        candidates.push_back({threads});
+    }
+    return encoder
+        .choose(text("Rows {}x{}x{} bits {}", rows, gemm.columns, gemm.depth, gemm.bits), candidates, 0)
+        .threads;
+  }
+
   void encode_rows(const Gemm& gemm, const Task& task, Encoder& encoder) const {
     const Capabilities& capabilities = encoder.capabilities();
+    const RowPrologue prologue =
+        task.prologue != nullptr ? *task.prologue : RowPrologue{.source = gemm.input};
     const int64_t rows = std::min<int64_t>(power_of_two_from(gemm.rows), 4);
     const int64_t groups = ceil_div(gemm.columns, kPanelColumns) * ceil_div(gemm.rows, rows);
     const int64_t in_flight = capabilities.software || int8_rows_ ? 1 : gemm.depth >= 4096 ? 4 : 2;
     const int64_t slice_depth = (int8_rows_ ? 32 : 8) * in_flight;
-    // As many as fill the device once and have work. More would only lengthen the final sum.
-    const uint64_t filling = capabilities.cores * (rows == 1 ? 1024 : 512) / groups;
-    const uint64_t busy = std::bit_ceil<uint64_t>(4 * ceil_div(gemm.depth, slice_depth));
-    int64_t threads = std::clamp<int64_t>(std::min(std::bit_floor(filling), busy), 64,
-                                          std::min<int64_t>(capabilities.threads, 256));
-    threads = std::max(capabilities.software ? 16 : threads, capabilities.subgroup_size);
+    const int64_t threads = row_threads(gemm, rows, groups, slice_depth, encoder);
 
     const Shader shader = int8_rows_ ? for_storage(Shader::QuantizedRowsDot, Shader::TextureRowsDot)
                           : capabilities.subgroup_size != 0
@@ -167,12 +193,13 @@ class QuantizedGemm {
           threads,
           {gemm.columns % 4 == 0, fixed_bits(task, capabilities), rows, gemm.bits,
            static_cast<int64_t>(gemm.zero_point_kind), gemm.depth % 8 == 0, in_flight,
-           gemm.depth % (slice_depth * threads / 4) == 0, static_cast<int64_t>(gemm.input.dtype)}},
+           gemm.depth % (slice_depth * threads / 4) == 0, static_cast<int64_t>(prologue.source.dtype),
+           static_cast<int64_t>(prologue.kind), static_cast<int64_t>(prologue.factor.dtype)}},
          groups,
          {epilogue_parameters(task), gemm.rows, gemm.columns, gemm.depth, gemm.group_shift,
-          (1 << gemm.bits) - 1},
-         {task.output.range, gemm.channels, task.operands[kGemmResidual].range, gemm.input.range,
-          gemm.weights, gemm.column_values, gemm.zero_points},
+          (1 << gemm.bits) - 1, prologue.epsilon},
+         {task.output.range, gemm.channels, task.operands[kGemmResidual].range, prologue.source.range,
+          gemm.weights, gemm.column_values, gemm.zero_points, prologue.factor.range},
          1,
          gemm.textures});
   }

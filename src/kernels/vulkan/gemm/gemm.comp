@@ -97,27 +97,40 @@ void write_tile(uint first_row, uint first_column, uint batch, uint group) {
   vec4 correction = vec4(0);
 #endif
 
+  // A thread finishes at_once rows together, so that it waits only once for their residuals.
+  const uint SPACING = THREADS / QUADS;
+  uint at_once = FIXED_BITS == ~0u ? 1 : clamp(BAND_ROWS / SPACING, 1, 8);
+  uint row_stride = groups * columns, first_index = (batch * rows * groups + group) * columns + column;
   ROLLED for (uint band = 0; band < TILES_M; ++band) {
     if (band > 0) barrier();
     put_sums(band);
     barrier();
-    for (uint r = thread_index() / QUADS; r < BAND_ROWS; r += THREADS / QUADS) {
-      uint row = first_row + band * BAND_ROWS + r;
-      if (row >= rows || column >= columns) break;
-      Sums total = correction;
-      UNROLL for (uint slice = 0; slice < SLICES; ++slice) {
-        uvec4 bits = slots[(slice * BAND_ROWS + r) * SUMS_PITCH + thread_index() % QUADS];
-#ifdef INTEGER
-        total += ivec4(bits);
-#else
-        total += uintBitsToFloat(bits);
-#endif
+    uint band_start = first_row + band * BAND_ROWS;
+    ROLLED for (uint first = thread_index() / QUADS; first < BAND_ROWS && column < columns;
+                first += at_once * SPACING) {
+      vec4 residuals[8];
+      UNROLL for (uint i = 0; i < at_once; ++i) {
+        uint row = min(band_start + first + i * SPACING, rows - 1);
+        residuals[i] = fetch_residual(epilogue, first_index + row * row_stride, columns - column);
       }
+      UNROLL for (uint i = 0; i < at_once; ++i) {
+        uint r = first + i * SPACING;
+        Sums total = correction;
+        UNROLL for (uint slice = 0; slice < SLICES; ++slice) {
+          uvec4 bits = slots[(slice * BAND_ROWS + r) * SUMS_PITCH + thread_index() % QUADS];
 #ifdef INTEGER
-      if (ROW_SUMS) total -= channels.zero_point * row_sums[band * BAND_ROWS + r];
+          total += ivec4(bits);
+#else
+          total += uintBitsToFloat(bits);
 #endif
-      finish(epilogue, channels, total, ((batch * rows + row) * groups + group) * columns + column,
-             columns - column);
+        }
+#ifdef INTEGER
+        if (ROW_SUMS) total -= channels.zero_point * row_sums[band * BAND_ROWS + r];
+#endif
+        if (band_start + r < rows)
+          finish(epilogue, channels, total, residuals[i], first_index + (band_start + r) * row_stride,
+                 columns - column);
+      }
     }
   }
 }

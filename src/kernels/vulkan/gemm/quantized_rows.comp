@@ -1,5 +1,8 @@
 // One or a few rows by quantized weights, where reading the weights is the whole cost. A workgroup
 // takes a panel. Each slice of four threads takes the panel's four quads at one place in the depth.
+//
+// A single row may have a *prologue*, which every workgroup repeats, since that costs less than a dispatch.
+// An RMS norm's divisor is the same for the whole row, so it is applied to the sums.
 #version 450
 #ifdef DOT
 #extension GL_EXT_integer_dot_product : require
@@ -18,23 +21,39 @@ layout(constant_id = 7) const bool VECTOR = false;  // The depth is a multiple o
 layout(constant_id = 8) const uint IN_FLIGHT = 1;   // Blocks that a thread fetches at a time.
 layout(constant_id = 9) const bool EVEN = false;    // Every fetch lies within the depth.
 layout(constant_id = 10) const uint SOURCE_TYPE = 1;
+layout(constant_id = 11) const uint PROLOGUE = 0;
+layout(constant_id = 12) const uint FACTOR_TYPE = 1;
 const uint SLICES = THREADS / 4;
 
 layout(push_constant) uniform Parameters {
   Epilogue epilogue;
   uint rows, columns, depth, group_shift, value_mask;
+  float epsilon;
 };
 
 #include "float_runs.glsl"
 #include "quantized_weights.glsl"
 
 TYPED_INPUT(3, source, SOURCE_TYPE)
+TYPED_INPUT(7, factor, FACTOR_TYPE)  // The norm's scale, or what the gate lets through.
 
 // An octet of a row, with zeros past the depth.
 mat2x4 fetch_input(uint row, uint octet) {
   uint start = row * depth + 8 * octet, count = max(depth, 8 * octet) - 8 * octet;
   if (VECTOR && !EVEN && count == 0) return mat2x4(0);
   return mat2x4(source_run(start, count, 0.0), source_run(start + 4, max(count, 4) - 4, 0.0));
+}
+
+float squares = 0.0;
+
+mat2x4 after_prologue(mat2x4 x, mat2x4 factors) {
+  if (PROLOGUE == Prologue_None) return x;
+  if (PROLOGUE == Prologue_RmsNorm) squares += dot(x[0], x[0]) + dot(x[1], x[1]);
+  UNROLL for (uint i = 0; i < 8; ++i) {
+    if (PROLOGUE == Prologue_SiluGate) x[i / 4][i % 4] = silu(x[i / 4][i % 4]);
+    if (PROLOGUE == Prologue_GeluTanhGate) x[i / 4][i % 4] = gelu_tanh(x[i / 4][i % 4]);
+  }
+  return matrixCompMult(x, factors);
 }
 
 #ifdef DOT
@@ -91,7 +110,7 @@ vec4 block_product(Octets weights[BLOCK_OCTETS], mat2x4 x) {
 
 struct Fetched {
   Octets weights[BLOCK_OCTETS];
-  mat2x4 x;  // Of the first row.
+  mat2x4 x, factors;  // Of the first row.
 };
 
 mat2x4 fetch_block_input(uint row, uint block) {
@@ -104,6 +123,10 @@ void fetch(uint quad, uint first_row, uint first_block, out Fetched fetched[IN_F
     uint octet = (EVEN ? block : min(block, (depth - 1) / (8 * BLOCK_OCTETS))) * BLOCK_OCTETS;
     UNROLL for (uint j = 0; j < BLOCK_OCTETS; ++j) fetched[i].weights[j] = fetch_octets(quad, octet + j);
     fetched[i].x = fetch_block_input(first_row, block);
+    if (PROLOGUE == Prologue_None) continue;
+    uint start = 8 * (block * BLOCK_OCTETS + thread_index() % BLOCK_OCTETS);
+    fetched[i].factors =
+        EVEN || start < depth ? mat2x4(factor_run(start, 4, 0.0), factor_run(start + 4, 4, 0.0)) : mat2x4(0);
   }
 }
 
@@ -115,16 +138,20 @@ void main() {
 
   Fetched fetched[IN_FLIGHT];
   if (blocks > 0) fetch(quad, first_row, slice, fetched);
-  // Starting from the bias leaves nothing to wait for at the end.
+  // Loading these now leaves nothing to wait for at the end. The threads of slice r finish row r.
+  bool finishes = slice < ROWS && first_row + slice < rows && 4 * quad < columns;
+  uint index = (first_row + slice) * columns + 4 * quad;
+  vec4 bias = finishes ? channel_table[quad].bias : vec4(0);
+  vec4 residual = finishes ? fetch_residual(epilogue, index, columns - 4 * quad) : vec4(0);
   vec4 sums[ROWS];
-  vec4 bias = slice == 0 ? channel_table[min(quad, (columns - 1) / 4)].bias : vec4(0);
-  UNROLL for (uint r = 0; r < ROWS; ++r) sums[r] = bias;
+  UNROLL for (uint r = 0; r < ROWS; ++r) sums[r] = vec4(0);
 
   // Fetching for the next round keeps a compiler from moving each load down to where it is used.
   ROLLED for (uint done = 0; done < blocks; done += IN_FLIGHT * SLICES) {
     UNROLL for (uint i = 0; i < IN_FLIGHT; ++i) {
       UNROLL for (uint r = 0; r < ROWS; ++r) {
-        mat2x4 x = r == 0 ? fetched[i].x : fetch_block_input(first_row + r, done + i * SLICES + slice);
+        mat2x4 x = r == 0 ? after_prologue(fetched[i].x, fetched[i].factors)
+                          : fetch_block_input(first_row + r, done + i * SLICES + slice);
         sums[r] = fma(block_product(fetched[i].weights, x), fetched[i].weights[0].scale, sums[r]);
       }
     }
@@ -132,14 +159,14 @@ void main() {
       fetch(quad, first_row, done + IN_FLIGHT * SLICES + slice, fetched);
   }
 
-  // The threads of slice r finish row r.
   vec4 total = vec4(0);
   UNROLL for (uint r = 0; r < ROWS; ++r) {
     vec4 sum = sum_of_lanes(sums[r], 4, THREADS);
     if (r == slice) total = sum;
   }
-  if (slice < ROWS && first_row + slice < rows && 4 * quad < columns) {
-    finish(epilogue, Channels(vec4(1), vec4(0), ivec4(0)), total, (first_row + slice) * columns + 4 * quad,
-           columns - 4 * quad);
-  }
+  float scale = 1.0;
+  if (PROLOGUE == Prologue_RmsNorm)
+    scale = inversesqrt(sum_of_lanes(vec4(squares), 4 / BLOCK_OCTETS, THREADS).x / float(depth) + epsilon);
+  if (finishes)
+    finish(epilogue, Channels(vec4(scale), bias, ivec4(0)), total, residual, index, columns - 4 * quad);
 }
