@@ -32,11 +32,15 @@ function(nybble_shader name source)
   if(WORKGROUP_MATRIX IN_LIST ARGN)
     set(vulkan vulkan1.3)
   endif()
+  set(level -O)
+  if(SPELLED_OUT IN_LIST ARGN)
+    set(level -O0)  # Inlining would copy the interpreter for each instruction.
+  endif()
   list(TRANSFORM ARGN PREPEND -D)
   set(module ${shader_folder}/${name}.spv)
   add_custom_command(
     OUTPUT ${module}.inc
-    COMMAND ${NYBBLE_GLSLC} --target-env=${vulkan} -O -Werror ${ARGN} -I ${shader_folder} -I ${shader_sources}
+    COMMAND ${NYBBLE_GLSLC} --target-env=${vulkan} ${level} -Werror ${ARGN} -I ${shader_folder} -I ${shader_sources}
             -I ${PROJECT_SOURCE_DIR}/src
             -MD -MF ${module}.d -MT ${module}.inc ${shader_sources}/${source}.comp -o ${module}
     COMMAND ${NYBBLE_SPIRV_VAL} --target-env ${vulkan} ${module}

@@ -64,7 +64,7 @@ void Engine::compile(const onnx::Model& model, const DecoderOptions& options,
   try {
     values_ = nullptr;
     if (const NodeId node = shaped_by_position(graph); node == kAbsent) {
-      values_ = std::make_unique<PositionValues>(decoder);
+      if (!is_shaped_by_data(graph)) values_ = std::make_unique<PositionValues>(decoder);
     } else {
       const std::string complaint = text(
           "{} has sizes that change with each token, so every step is planned anew and may copy the cache",

@@ -61,11 +61,13 @@ bool hides_later_keys(const Tensor& grid, int64_t count, const Hides& hides) {
 
 }  // namespace
 
+bool is_shaped_by_data(const Graph& graph) {
+  return std::ranges::any_of(graph.element_symbols(), [&](const Symbol& symbol) {
+    return symbol.kind == Symbol::Kind::ElementOfNode && graph[graph.successor(symbol.node)].stage == Stage::Run;
+  });
+}
+
 NodeId shaped_by_position(const Graph& graph) {
-  for (const Symbol& symbol : graph.element_symbols()) {
-    if (symbol.kind == Symbol::Kind::ElementOfNode && graph[graph.successor(symbol.node)].stage == Stage::Run)
-      return graph.successor(symbol.node);
-  }
   for (const NodeId id : graph.live_nodes()) {
     const Node& node = graph[id];
     auto is_shaped = [&](NodeId operand) {

@@ -10,6 +10,8 @@ namespace nybble {
 
 // A node that runs on a backend with sizes that follow the position, or kAbsent.
 NodeId shaped_by_position(const Graph& graph);
+// Whether a step reads sizes from what it computes, as spelled-out experts do.
+bool is_shaped_by_data(const Graph& graph);
 
 // The small tensors that follow from the position alone, such as masks and rotary angles. The host computes
 // them for each sequence by itself, which is what lets sequences of different lengths share a run.

@@ -9,20 +9,21 @@ import pytest
 
 import nybble
 from graphs import relative_error
-from model_zoo.families import FAMILIES, OPTIMUM, TOKENS, write_missing
+from model_zoo.families import FAMILIES, OPTIMUM, SIZES, TOKENS, write_missing
 
 EVERY = [(family, form) for family in FAMILIES for form in family.forms]
 CASES = EVERY if os.environ.get("NYBBLE_TEST_ALL") else [(f, f.forms[0]) for f in FAMILIES]
 # Software Vulkan compiles for a long time, so by default it takes those with shaders of their own.
 ON_VULKAN = ["Gemma 2", "Qwen3.5-MoE"]
 STEPS = np.split(TOKENS[:33], [13, 14, 15, 20, 21, 22, 23, 24, 25, 26, 32])
+# The int4 files let each runtime round the activations to int8 in its own way.
+TOLERANCES = {"fp32": 1e-4, OPTIMUM: 1e-4, "fp16": 1e-2, "int4": 5e-2}
 TYPES = {
     "tensor(float)": "f4",
     "tensor(float16)": "f2",
     "tensor(int64)": "i8",
     "tensor(int32)": "i4",
 }
-STATE_SIZES = {"head_dim": 16, "kv_cache_dim": 16}
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -30,14 +31,15 @@ def files():
     write_missing(CASES)
 
 
-def steps_through_session(session, folder):
+def steps_through_session(session, family, form):
     """The logits after each step, with every present fed back as the past."""
     inputs = {x.name: x for x in session.get_inputs()}
     names = [x.name for x in session.get_outputs()]
     state, length, logits = {}, 0, []
+    named = {"kv_cache_dim": (SIZES | family.config)["head_dim"], "past_sliding_length": 24}
     for name, x in inputs.items():
         if name.startswith("past"):
-            sizes = [STATE_SIZES.get(n, 0) if isinstance(n, str) else n for n in x.shape[1:]]
+            sizes = [named.get(n, 0) if isinstance(n, str) else n for n in x.shape[1:]]
             state[name] = np.zeros([1, *sizes], TYPES[x.type])
     for tokens in STEPS:
         positions = np.arange(length, length := length + len(tokens))[None]
@@ -45,7 +47,7 @@ def steps_through_session(session, folder):
             positions = np.stack([positions] * 3)
         given = {
             "input_ids": tokens[None],
-            "inputs_embeds": np.load(folder / "embeddings.npy")[tokens][None],
+            "inputs_embeds": np.load(family.folder(form) / "embeddings.npy")[tokens][None],
             "attention_mask": np.ones((1, length)),
             "position_ids": positions,
         }
@@ -58,13 +60,13 @@ def steps_through_session(session, folder):
 
 
 def expected_logits(family, form):
-    """ONNX Runtime's where it runs the file, else PyTorch's; and how close ours must be."""
-    folder = family.folder(form)
-    tolerance = {"fp32 cpu": 1e-4, OPTIMUM: 1e-4, "int4 cpu": 5e-2}.get(form, 2e-2)
-    if not family.has_encoder:
-        peer = onnxruntime.InferenceSession(folder / "model.onnx")
-        return steps_through_session(peer, folder), tolerance
-    return np.load(folder / "logits.npy")[np.cumsum([len(s) for s in STEPS]) - 1], tolerance
+    """From ONNX Runtime, which has only the forms for the CPU. The others hold the same weights."""
+    if family.has_encoder:
+        return np.load(family.folder(form) / "logits.npy")[np.cumsum([len(s) for s in STEPS]) - 1]
+    form = {"int4 webgpu": "int4 cpu", "fp16 cuda": "fp32 cpu"}.get(form, form)
+    write_missing([(family, form)])
+    peer = onnxruntime.InferenceSession(family.folder(form) / "model.onnx")
+    return steps_through_session(peer, family, form)
 
 
 def decoder_for(family, form, backend):
@@ -85,11 +87,11 @@ def test_a_family_matches_its_peer(family, form, backend):
     if backend == "vulkan" and CASES is not EVERY and family.name not in ON_VULKAN:
         pytest.skip("slow: set NYBBLE_TEST_ALL=1")
     folder = family.folder(form)
-    expected, tolerance = expected_logits(family, form)
+    expected, tolerance = expected_logits(family, form), TOLERANCES[form.split()[0]]
     decoder = decoder_for(family, form, backend)
     if not family.has_encoder:
         session = nybble.Session(folder / "model.onnx", backend, strict=True)
-        assert relative_error(steps_through_session(session, folder), expected) < tolerance
+        assert relative_error(steps_through_session(session, family, form), expected) < tolerance
     if not family.has_encoder and "inputs_embeds" in (x.name for x in session.get_inputs()):
         table = np.load(folder / "embeddings.npy")
         logits = [decoder.step_embeddings(table[tokens]) for tokens in STEPS]

@@ -18,6 +18,7 @@ nybble_shader_enum(EpilogueBit kernels/vulkan/parameters.h)
 
 nybble_shader(Move elementwise/move)
 nybble_shader(Elementwise elementwise/elementwise)
+nybble_shader(ElementwiseSpelledOut elementwise/elementwise SPELLED_OUT)
 nybble_shader(Transpose elementwise/transpose)
 nybble_shader(Concat elementwise/concat)
 nybble_shader(Append attention/append)

@@ -158,6 +158,8 @@ void describe(const Api& api, Adapter& adapter, const std::optional<Features>& e
   const VkPhysicalDeviceLimits& limits = adapter.properties.limits;
   Capabilities& offer = adapter.capabilities;
   offer.software = adapter.properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_CPU;
+  constexpr uint32_t kNvidia = 0x10DE;
+  offer.limits_unrolling = adapter.properties.vendorID == kNvidia;
   // Shaders index with 32 bits, sometimes signed.
   offer.largest_range =
       std::min<int64_t>(limits.maxStorageBufferRange, int64_t{1} << 31) / kAlignment * kAlignment;

@@ -8,7 +8,7 @@
 namespace nybble::vulkan {
 namespace {
 
-constexpr int64_t kMostParts = 32;
+constexpr int64_t kMostParts = 64;
 constexpr int64_t kFewQueries = 8;
 
 struct FlashTiling {
@@ -112,13 +112,17 @@ class AttentionEncoding {
         std::max<int64_t>(capabilities_.software ? 32 : kPlainThreads, capabilities_.subgroup_size);
     const int64_t groups = matrices * ceil_div(rows, 4 * quads) * ceil_div(width_, 4 * value_lanes);
     // A step of a decoder has a few rows and many keys, which alone would leave most of the device idle.
-    const int64_t most_parts =
-        std::min({4 * capabilities_.cores / groups, ceil_div(keys_, threads), kMostParts});
+    const int64_t room = std::min(4 * capabilities_.cores / groups, kMostParts);
+    // With room to spare, threads share a key, so that each waits for memory only once.
+    int64_t key_lanes = 1;
+    while (key_lanes < 8 && depth_ % (32 * key_lanes) == 0 && key_lanes * keys_ <= room * threads)
+      key_lanes *= 2;
+    const int64_t most_parts = std::min(room, ceil_div(keys_ * key_lanes, threads));
     const int64_t parts = most_parts > 2 ? most_parts : 1;
     const AttentionRowsConstants own{.QUADS = quads,
                                      .VALUE_LANES = value_lanes,
                                      .RUNS = depth_ % 16 == 0 && !capabilities_.software ? 4 : 1,
-                                     .SPLIT = parts > 1};
+                                     .SPLIT = parts > 1, .KEY_LANES = key_lanes};
     const PipelineKey pipeline{encoder_.with_subgroups(Shader::Attention, Shader::AttentionSubgroup), threads,
                                specialize(constants(task_.output.dtype), own)};
     if (parts == 1) return dispatch(pipeline, groups, 1, task_.output.range);
@@ -162,11 +166,13 @@ class AttentionEncoding {
     if (is_half(operand_type_) && capabilities_.workgroup_matrices && is_stored_so && has_runs_of(8) &&
         depth_ > 0 && depth_ <= 256) {
       const int64_t channels = std::min<int64_t>(round_up(width_, 32), 128);
-      for (const auto [rows, keys, threads] : {std::array{64, 64, 128},
+      // Short blocks take fewer registers, which pays once there are workgroups enough to share a core.
+      const bool is_crowded = encoder_.is_general() || q_.size(0, 2) * ceil_div(queries_, 64) > 2 * capabilities_.cores;
+      for (const auto [rows, keys, threads] : {std::array{64, is_crowded ? 32 : 64, 128},
                                                {128, 64, 256},
                                                {128, 64, 128},
                                                {64, 128, 128},
-                                               {64, 32, 128},
+                                               {64, is_crowded ? 64 : 32, 128},
                                                {128, 32, 128},
                                                {128, 128, 256}})
         tilings.push_back({Kind::Workgroup, rows, keys, channels, threads});

@@ -56,8 +56,10 @@ int64_t code_of(const Expression& expression, const Instruction& instruction) {
 }
 
 PipelineKey pipeline_for(const Expression& expression, std::span<const View> operands, int64_t rank,
-                         bool is_general) {
-  const bool vector = !is_general && std::ranges::all_of(operands, reads_as_vectors);
+                         const Encoder& encoder) {
+  constexpr size_t kSurelyUnrolled = 4;
+  const bool spells_out = encoder.capabilities().limits_unrolling && expression.size() > kSurelyUnrolled;
+  const bool vector = !encoder.is_general() && std::ranges::all_of(operands, reads_as_vectors);
   int64_t sizes = 0;
   int64_t broadcast = 0;
   for (size_t i = 0; i < operands.size(); ++i) {
@@ -70,7 +72,7 @@ PipelineKey pipeline_for(const Expression& expression, std::span<const View> ope
     opcodes |= int64_t{1} << static_cast<int>(instruction.opcode);
     wide |= size_of(instruction.dtype) == 8;
   }
-  PipelineKey key{Shader::Elementwise,
+  PipelineKey key{spells_out ? Shader::ElementwiseSpelledOut : Shader::Elementwise,
                   kPlainThreads,
                   {rank, std::ssize(operands), sizes, vector, broadcast, std::ssize(expression), opcodes,
                    opcodes >> 32, wide}};
@@ -160,7 +162,7 @@ void encode_expression(const Expression& expression, std::vector<View> operands,
   const Shape shape = operands.back().shape;
   operands.pop_back();
   const Dispatch whole{
-      .pipeline = pipeline_for(expression, operands, std::ssize(shape), encoder.is_general()),
+      .pipeline = pipeline_for(expression, operands, std::ssize(shape), encoder),
       .buffers = {{}, encoder.table(table_for(expression, operands, shape))}};
   encode_part(whole, operands, output, 0, count, encoder);
 }

@@ -98,6 +98,8 @@ struct Costs {
 constexpr Costs kThreadCosts = {0.0302, 0.05, 0.144, 0.302, 0.808, 0.0863, 0.144, 3.91, 110, 135, 332, 0.778};
 constexpr Costs kMatrixCosts = {0.00127, 0.316, 0.249, 0.0595, 0.149, 0.277,
                                 0.198,   2.45,  281,   111,    768,   0.561};
+constexpr Costs kHalfCosts = {0.00266, 0.746, 0.0952, 0.184, 0, 0.00179, 0.191, 0.0102, 132, 164, 605, 0.58};
+constexpr Costs kWorkgroupCosts = {0.0061, 0.345, 0.137, 0.324, 0, 0.000662, 0.361, 0.0111, 361, 44.3, 1210, 0.575};
 constexpr Costs kSoftwareCosts = {0.03, 1, 0, 1, 1, 0.1};
 
 int64_t shared_bytes_of(const Tiling& tiling) {
@@ -119,8 +121,16 @@ int64_t resident_groups(const Tiling& tiling, int64_t fetched_units) {
   return std::max<int64_t>(65536 / std::max(shared_bytes_of(tiling) + 1024, registers), 1);
 }
 
-double estimated_time(const Tiling& tiling, const Capabilities& capabilities, const TilingProblem& problem) {
-  const Costs& costs = capabilities.software ? kSoftwareCosts : problem.matrix ? kMatrixCosts : kThreadCosts;
+const Costs& costs_of(const Tiling& tiling, const Capabilities& capabilities, const TilingProblem& problem) {
+  if (capabilities.software) return kSoftwareCosts;
+  if (!problem.matrix) return kThreadCosts;
+  if (tiling.is_workgroup) return kWorkgroupCosts;
+  return problem.operand_bytes == 2 && !problem.quantized ? kHalfCosts : kMatrixCosts;
+}
+
+double estimated_time(Tiling tiling, const Capabilities& capabilities, const TilingProblem& problem) {
+  const Costs& costs = costs_of(tiling, capabilities, problem);
+  if (tiling.is_workgroup) tiling.stages = 1;  // They are unrolled, not fetched ahead.
   const int64_t rows = tiling.rows();
   const int64_t columns = tiling.columns();
   const int64_t groups = problem.matrices * ceil_div(problem.rows, rows) * ceil_div(problem.columns, columns);

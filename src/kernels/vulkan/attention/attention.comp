@@ -1,7 +1,7 @@
 // Attention for a few queries, as in a decoder's step. It keeps a running softmax, so that only one tile of
 // scores exists at a time. A workgroup takes a few query rows that share a key head. For each tile of keys, a
-// thread first scores one key against those rows, and then adds a share of the values to four output
-// channels.
+// group of KEY_LANES threads first scores one key against those rows. Then each thread adds a share of the
+// values to four output channels.
 //
 // With SPLIT, `parts` workgroups take the tiles in turn, and leave their results for
 // attention_merge.comp. Those of a row and part are (peak, total, has_keys, 0), and then the sums.
@@ -13,9 +13,10 @@
 #include "operands.glsl"
 
 const uint ROWS = 4 * QUADS;
+const uint TILE = THREADS / KEY_LANES;
 const float HIDDEN = -1.0;  // In place of a weight.
 
-shared vec4 weights[QUADS][THREADS];
+shared vec4 weights[QUADS][TILE];
 
 void main() {
   uint thread = thread_index(), id = group_index(), rows = queries * heads_per_key;
@@ -47,14 +48,14 @@ void main() {
   // A scale that shrinks comes first, so that a product overflows only if its score does.
   float key_scale = abs(scale) <= 1.0 ? scale : 1.0, score_scale = abs(scale) <= 1.0 ? 1.0 : scale;
 
-  for (uint tile = begin + part * THREADS; tile < end; tile += part_count * THREADS) {
-    uint key = tile + thread;
+  for (uint tile = begin + part * TILE; tile < end; tile += part_count * TILE) {
+    uint key = tile + thread / KEY_LANES;
     vec4 scores[QUADS];
     UNROLL for (uint i = 0; i < QUADS; ++i) scores[i] = vec4(0);
     if (key < end) {
-      for (uint first = 0; first < depth; first += 4 * RUNS) {
+      for (uint first = 0; first < depth; first += 4 * RUNS * KEY_LANES) {
         UNROLL for (uint u = 0; u < RUNS; ++u) {
-          uint d = first + 4 * u;
+          uint d = first + 4 * (u * KEY_LANES + thread % KEY_LANES);
           vec4 run = k_run(start_of(k_layout, batch, key_head, key) + d, depth - d, 0.0) * key_scale;
           UNROLL for (uint r = 0; r < ROWS; ++r) {
             scores[r / 4][r % 4] +=
@@ -63,6 +64,7 @@ void main() {
         }
       }
     }
+    UNROLL for (uint i = 0; i < QUADS; ++i) scores[i] = sum_of_lanes(scores[i], 1, KEY_LANES);
     bvec4 seen[QUADS];
     UNROLL for (uint r = 0; r < ROWS; ++r) {
       float score = scores[r / 4][r % 4] * score_scale;
@@ -74,24 +76,24 @@ void main() {
     }
 
     UNROLL for (uint i = 0; i < QUADS; ++i) {
-      vec4 peak = max(peaks[i], largest_of_lanes(scores[i], 1, THREADS));
+      vec4 peak = max(peaks[i], largest_of_lanes(scores[i], KEY_LANES, THREADS));
       vec4 shrink = decay(peaks[i] - peak);
       peaks[i] = peak;
       totals[i] *= shrink;
       UNROLL for (uint j = 0; j < 4; ++j) sums[4 * i + j] *= shrink[j];
-      weights[i][thread] = mix(vec4(HIDDEN), decay(scores[i] - peak), seen[i]);
+      if (thread % KEY_LANES == 0) weights[i][thread / KEY_LANES] = mix(vec4(HIDDEN), decay(scores[i] - peak), seen[i]);
     }
     barrier();
     if (channel < value_depth) {
       const uint SLICES = THREADS / VALUE_LANES;
-      for (uint first = thread / VALUE_LANES; first < min(THREADS, end - tile); first += RUNS * SLICES) {
+      for (uint first = thread / VALUE_LANES; first < min(TILE, end - tile); first += RUNS * SLICES) {
         UNROLL for (uint u = 0; u < RUNS; ++u) {
           uint t = first + u * SLICES;  // Past the end it is hidden.
           vec4 run = v_run(start_of(v_layout, batch, key_head, min(tile + t, end - 1)) + channel,
                            value_depth - channel, 0.0);
           bool is_plain = all(finite_lanes(run));  // Else a weight of zero would not stop it.
           UNROLL for (uint i = 0; i < QUADS; ++i) {
-            vec4 marked = weights[i][t], weight = max(marked, 0.0);
+            vec4 marked = t < TILE ? weights[i][t] : vec4(HIDDEN), weight = max(marked, 0.0);
             totals[i] += weight;
             if (is_plain) {
               UNROLL for (uint j = 0; j < 4; ++j) sums[4 * i + j] += weight[j] * run;

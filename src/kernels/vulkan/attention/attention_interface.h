@@ -29,6 +29,7 @@ NYBBLE_CONSTANT(16, uint, QUADS)        // Of query rows.
 NYBBLE_CONSTANT(17, uint, VALUE_LANES)  // Threads side by side along the output channels.
 NYBBLE_CONSTANT(18, uint, RUNS)         // Loads that a thread starts before using one.
 NYBBLE_CONSTANT(19, bool, SPLIT)
+NYBBLE_CONSTANT(20, uint, KEY_LANES)  // Threads side by side along a key.
 NYBBLE_END_CONSTANTS
 
 NYBBLE_CONSTANTS(FlashConstants)

@@ -141,19 +141,29 @@ uvec2 result_of(uint opcode, uint type, uint argument_type, uvec2 a, uvec2 b, uv
 
 uint field(uint code, uint number) { return code >> (7 + 5 * number) & 31; }
 
-uvec2 evaluate(uint lane) {
-  uvec2 values[LENGTH];
-  UNROLL for (uint i = 0; i < LENGTH; ++i) {
-    uint code = program[i], opcode = code & 127;
-    if (opcode == Opcode_Load) {
-      values[i] = decode(field(code, 3), operands[field(code, 0)][lane]);
-    } else if (opcode == Opcode_Literal) {
-      values[i] = uvec2(table[2 * i], table[2 * i + 1]);
-    } else {
-      values[i] = result_of(opcode, field(code, 3), field(code, 4), values[field(code, 0)],
-                            values[field(code, 1)], values[field(code, 2)]);
-    }
+uvec2 values[LENGTH];
+
+void execute(uint i, uint lane) {
+  uint code = program[i], opcode = code & 127;
+  if (opcode == Opcode_Load) {
+    values[i] = decode(field(code, 3), operands[field(code, 0)][lane]);
+  } else if (opcode == Opcode_Literal) {
+    values[i] = uvec2(table[2 * i], table[2 * i + 1]);
+  } else {
+    values[i] = result_of(opcode, field(code, 3), field(code, 4), values[field(code, 0)],
+                          values[field(code, 1)], values[field(code, 2)]);
   }
+}
+
+uvec2 evaluate(uint lane) {
+#ifdef SPELLED_OUT
+  // For a driver that will not unroll a long loop with so large a body, and would interpret it.
+#define ONE(i) if (i < LENGTH) execute(i, lane);
+#define FOUR(i) ONE(i) ONE(i + 1) ONE(i + 2) ONE(i + 3)
+  FOUR(0) FOUR(4) FOUR(8) FOUR(12) FOUR(16) FOUR(20) FOUR(24) FOUR(28);
+#else
+  UNROLL for (uint i = 0; i < LENGTH; ++i) execute(i, lane);
+#endif
   return values[LENGTH - 1];
 }
 
