@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import hashlib
 import logging
 import os
+import subprocess
 import sys
 import tempfile
 import warnings
@@ -28,6 +30,23 @@ def download(repository: str, file: str) -> Path:
         return Path(huggingface_hub.hf_hub_download(repository, file))
     except Exception as error:  # The hub's client raises the errors of several HTTP libraries.
         raise HubUnreachableError(f"cannot fetch {repository} ({type(error).__name__})") from error
+
+
+def installed_apart(listing: str, description: str) -> Path:
+    """A folder with the packages that the file `listing` in tools/ names, installed once."""
+    packages = Path(__file__).resolve().parents[2] / "tools" / listing
+    digest = hashlib.sha256(packages.read_bytes()).hexdigest()[:10]
+    folder = FOLDER.parent / f"{listing.removesuffix('-packages.txt')}-{digest}"
+    if not folder.exists():
+        print(f"Installing {description} into {folder}", file=sys.stderr)
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+            target = Path(scratch) / "packages"
+            pip = [sys.executable, "-m", "pip", "install", "--quiet", "--root-user-action=ignore"]
+            options = ["--no-deps", "--no-compile", f"--target={target}", f"-r{packages}"]
+            subprocess.run([*pip, *options], check=True)
+            target.replace(folder)
+    return folder
 
 
 def cached(name: str, make: Callable[[Path], object]) -> Path:

@@ -2,32 +2,19 @@
 
 from __future__ import annotations
 
-import hashlib
-import subprocess
 import sys
-import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from .cache import FOLDER
+from .cache import installed_apart
 
 EXPORTERS = ("script", "dynamo")
-PACKAGES = Path(__file__).resolve().parents[2] / "tools" / "export-packages.txt"
 
 
 def use_export_packages() -> None:
     """Installs them once, in a folder of their own, and makes them importable."""
-    folder = FOLDER.parent / f"export-{hashlib.sha256(PACKAGES.read_bytes()).hexdigest()[:10]}"
-    if not folder.exists():
-        print(f"Installing transformers, diffusers and onnxscript into {folder}", file=sys.stderr)
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
-            target = Path(scratch) / "packages"
-            pip = [sys.executable, "-m", "pip", "install", "--quiet", "--root-user-action=ignore"]
-            options = ["--no-deps", "--no-compile", f"--target={target}", f"-r{PACKAGES}"]
-            subprocess.run([*pip, *options], check=True)
-            target.replace(folder)
+    folder = installed_apart("export-packages.txt", "transformers, diffusers and onnxscript")
     if str(folder) not in sys.path:
         sys.path.append(str(folder))
 

@@ -49,6 +49,6 @@ __all__ = [
 
 
 def __getattr__(name: str) -> ModuleType:
-    if name in ("backend", "torch"):  # Imported on first use, because they need onnx and PyTorch.
+    if name in ("backend", "ort", "ort_plugin", "torch"):  # On first use: some need other packages.
         return importlib.import_module(f".{name}", __name__)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

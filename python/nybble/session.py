@@ -192,6 +192,15 @@ class Session:
         """
         if run_options is not None:
             raise InvalidArgumentError("run_options must be None")
+        return self._run(output_names, input_feed, bool(on_device))
+
+    def _run(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Any],
+        on_device: bool,
+        stop: _native.StopFlag | None = None,
+    ) -> list[Any]:
         if isinstance(output_names, str):
             raise TypeError("output_names must be a list of names, or None")
         if not all(isinstance(name, str) for name in input_feed):
@@ -201,9 +210,9 @@ class Session:
             name: self._inputs[name].native(value, self._device) if name in self._inputs else None
             for name, value in input_feed.items()
         }
-        results = self._session.run(natives, bool(on_device))
+        results = self._session.run(natives, on_device, stop)
         outputs = [_output_from(result, self._device) for result in results]
-        self._warn()
+        self._warn(depth=4)
         return [outputs[i] for i in positions] if positions else outputs
 
     def run_async(
@@ -272,6 +281,6 @@ class Session:
             raise InvalidArgumentError(f"the model has no output named {name!r}; it has {known}")
         return self._output_positions[name]
 
-    def _warn(self) -> None:
+    def _warn(self, depth: int = 3) -> None:
         for message in self._session.take_warnings():
-            warnings.warn(message, FallbackWarning, stacklevel=3)
+            warnings.warn(message, FallbackWarning, stacklevel=depth)

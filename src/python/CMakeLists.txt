@@ -14,7 +14,8 @@ target_link_libraries(nybble_python PRIVATE nybble_generate nybble_quantize nybb
 nybble_make_portable(nybble_python)
 
 # The build folder holds an importable package: the module, beside links to the Python files.
-file(GLOB scripts CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/python/nybble/*.py* ${PROJECT_SOURCE_DIR}/python/nybble/torch)
+file(GLOB scripts CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/python/nybble/*.py* ${PROJECT_SOURCE_DIR}/python/nybble/torch
+     ${PROJECT_SOURCE_DIR}/python/nybble/ort)
 file(MAKE_DIRECTORY ${package})
 foreach(script ${scripts})
   cmake_path(GET script FILENAME name)

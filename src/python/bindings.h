@@ -3,6 +3,8 @@
 
 #include <nanobind/nanobind.h>
 
+#include <atomic>
+
 #include "base/cancel.h"
 #include "onnx/model.h"
 #include "runtime/session.h"
@@ -11,12 +13,17 @@ namespace nybble::python {
 
 namespace nb = nanobind;
 
+// Another thread sets it to cancel a call.
+struct StopFlag {
+  std::atomic<bool> is_set = false;
+};
+
 // Releases the GIL for a long call, during which Python's signal handlers still run. If one raises, as
 // Ctrl-C's does, the call is cancelled and ends with that exception. A lock that such a call may hold
 // must not be waited for with the GIL.
 class WithoutGil {
  public:
-  WithoutGil();
+  explicit WithoutGil(StopFlag* stop = nullptr);
 
  private:
   nb::gil_scoped_release release_;
@@ -31,6 +38,9 @@ Tensor tensor_from(const std::string& name, nb::handle native);
 Feeds feeds_from(const nb::dict& arrays);
 // What nybble._arrays.from_native takes. The array shares the tensor's memory.
 nb::tuple array_from(const Tensor& tensor);
+// The outputs, with the types and sizes that follow from the inputs'. `sizes` fixes named ones.
+std::vector<onnx::ValueInfo> infer_outputs(const onnx::Model& model,
+                                           const std::map<std::string, int64_t>& sizes);
 nb::dict dict_from(const DeviceInfo& device);
 nb::list list_from(const std::vector<Placement>& placement);
 // Names in a model need not be valid UTF-8.
@@ -38,6 +48,7 @@ nb::str string_from(std::string_view bytes);
 
 void bind_decoder(nb::module_& module);
 void bind_norm(nb::module_& module);
+void bind_ort(nb::module_& module);
 void bind_quantize(nb::module_& module);
 void bind_session(nb::module_& module);
 void bind_tensor(nb::module_& module);

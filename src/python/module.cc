@@ -32,7 +32,8 @@ void translate(const std::exception_ptr& thrown, void*) {
 // Each check waits for the GIL, which a busy Python thread keeps for 5 ms.
 constexpr int kSignalCheckMs = 100;
 
-bool signal_handler_raised(void*) {
+bool must_stop(void* stop) {
+  if (stop != nullptr && static_cast<StopFlag*>(stop)->is_set) return true;
   if (!is_main_thread()) return false;
   const nb::gil_scoped_acquire acquire;
   return PyErr_CheckSignals() != 0;
@@ -48,7 +49,7 @@ nb::list list_devices() {
 
 }  // namespace
 
-WithoutGil::WithoutGil() : scope_(signal_handler_raised, nullptr, kSignalCheckMs) {}
+WithoutGil::WithoutGil(StopFlag* stop) : scope_(must_stop, stop, kSignalCheckMs) {}
 
 nb::dict dict_from(const DeviceInfo& device) {
   nb::list variants;
@@ -89,6 +90,7 @@ NB_MODULE(_native, module) {
   module.def("devices", list_devices);
   bind_decoder(module);
   bind_norm(module);
+  bind_ort(module);
   bind_quantize(module);
   bind_session(module);
   bind_tensor(module);

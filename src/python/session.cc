@@ -65,7 +65,7 @@ nb::object native_from(const onnx::Datum& datum, bool on_device) {
   return pieces;
 }
 
-nb::list run(const BoundSession& self, const nb::dict& natives, bool on_device) {
+nb::list run(const BoundSession& self, const nb::dict& natives, bool on_device, StopFlag* stop) {
   std::map<std::string, onnx::Datum> data;
   for (auto [key, native] : natives) {
     const auto name = nb::cast<std::string>(key);
@@ -73,7 +73,7 @@ nb::list run(const BoundSession& self, const nb::dict& natives, bool on_device) 
   }
   std::vector<onnx::Datum> outputs;
   {
-    const WithoutGil released;
+    const WithoutGil released(stop);
     outputs = self.session->run_data(data, {.on_device = on_device});
   }
   nb::list results;
@@ -145,7 +145,7 @@ void bind_session(nb::module_& module) {
   nb::class_<BoundSession>(module, "Session")
       .def("__init__", open_session, nb::arg("source"), nb::arg("backend"), nb::arg("device").none(),
            nb::arg("threads"), nb::arg("strict"), nb::arg("fast"), nb::arg("variant"))
-      .def("run", run)
+      .def("run", run, nb::arg(), nb::arg(), nb::arg().none())
       .def("prepare", prepare)
       .def("to_device", to_device)
       .def("metadata", metadata)
@@ -159,6 +159,10 @@ void bind_session(nb::module_& module) {
       .def("inputs", [](const BoundSession& self) { return describe(self.session->inputs()); })
       .def("optional_inputs",
            [](const BoundSession& self) { return describe(self.session->optional_inputs()); })
+      .def("inferred_outputs",
+           [](const BoundSession& self, const std::map<std::string, int64_t>& sizes) {
+             return describe(infer_outputs(self.session->model(), sizes));
+           })
       .def("outputs", [](const BoundSession& self) { return describe(self.session->outputs()); });
 }
 
