@@ -42,6 +42,7 @@ find_package(ZLIB REQUIRED)
 nybble_layer(quantize quantize nybble_generate ZLIB::ZLIB)
 
 add_subdirectory(api)
+add_subdirectory(ort_plugin)
 add_subdirectory(harness)
 add_subdirectory(cli)
 if(NYBBLE_PYTHON)

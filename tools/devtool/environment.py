@@ -19,6 +19,8 @@ from .shell import CACHE, ROOT, DevError, announce, run
 
 RATTLER = "py-rattler==0.30.0"
 CONDA_STAMP = ".conda-installed"
+# Its plugin is built with the oldest headers that serve, so that later releases load it too.
+ONNXRUNTIME = ["onnxruntime-cpp ==1.24.2 *_cpu"]
 PYPI_LIST = ROOT / "tools" / "pypi-packages.txt"
 
 
@@ -92,6 +94,7 @@ def set_up() -> None:
     pypi_stamp = PREFIX / ".pypi-installed"
     with set_up_lock():
         install_conda_packages(conda_specs(), "the compiler, Vulkan and Python")
+        install_conda_packages(ONNXRUNTIME, "ONNX Runtime's headers")
         if not pypi_stamp.exists() or pypi_stamp.read_text() != PYPI_LIST.read_text():
             install_pypi_packages()
             pypi_stamp.write_text(PYPI_LIST.read_text())
@@ -104,6 +107,7 @@ def prepend(env: MutableMapping[str, str], name: str, *paths: Path) -> None:
 def add_toolchain(env: MutableMapping[str, str], prefix: Path) -> None:
     prepend(env, "PATH", prefix / "bin")
     prepend(env, "CMAKE_PREFIX_PATH", prefix)
+    env["NYBBLE_ONNXRUNTIME_PREFIX"] = str(prefix_for(ONNXRUNTIME))
     env.setdefault("CCACHE_DIR", str(CACHE / "ccache"))
     env["CCACHE_BASEDIR"] = str(ROOT)  # Lets several checkouts share compiled objects.
     env["CCACHE_NOHASHDIR"] = "1"

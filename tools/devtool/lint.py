@@ -29,6 +29,7 @@ LAYER_RANKS = {
     "quantize": 6,
     "api": 7,
     "harness": 7,
+    "ort_plugin": 7,
     "cli": 8,
     "python": 8,
 }

@@ -49,6 +49,7 @@ def _with_toolchain(settings: Settings | None) -> Settings | None:
         specs = environment.conda_specs("Build")
         unneeded = ("ccache", "nanobind")  # pip brings nanobind.
         prefix = _install([spec for spec in specs if not spec.startswith(unneeded)], "the compiler")
+    _install(environment.ONNXRUNTIME, "ONNX Runtime's headers")
     environment.add_toolchain(os.environ, prefix)
     os.environ.setdefault("CMAKE_BUILD_PARALLEL_LEVEL", str(core_count()))
     os.environ["CXX"] = str(prefix / "bin" / "g++")

@@ -1,0 +1,17 @@
+// DeviceMemory behind the interfaces through which ONNX Runtime allocates and copies.
+#pragma once
+
+#include "ort_plugin/api.h"
+
+namespace nybble::ort_plugin {
+
+struct Allocator : OrtAllocator {
+  explicit Allocator(const OrtMemoryInfo* info);
+
+  const OrtMemoryInfo* memory_info;
+};
+
+OrtDataTransferImpl* data_transfer();
+bool is_in_device_memory(const OrtValue* value);
+
+}  // namespace nybble::ort_plugin

@@ -1,0 +1,73 @@
+"""ONNX's node cases pass through the plugin wherever they pass on either runtime alone."""
+
+import contextlib
+import ctypes
+import warnings
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+from onnx.backend.test.runner import Runner
+
+import nybble
+from installed import RUNS_SLOW_TESTS
+from onnx_cases import node_cases
+from ort_plugin_sessions import groups_of, plugin_session
+
+CASES = sorted(node_cases())
+
+
+def as_array(value):
+    if isinstance(value, onnx.TensorProto):
+        return onnx.numpy_helper.to_array(value)
+    return value if value is None or isinstance(value, list) else np.asarray(value)
+
+
+def is_beyond_numpy(value):
+    return isinstance(value, np.ndarray) and value.dtype.isbuiltin == 2
+
+
+def as_feed(value):
+    """ONNX Runtime takes the types that NumPy lacks only as bits."""
+    if not is_beyond_numpy(value):
+        return value
+    proto = onnx.numpy_helper.from_array(value)
+    feed = onnxruntime.OrtValue.ortvalue_from_shape_and_type(value.shape, proto.data_type)
+    ctypes.memmove(feed.data_ptr(), proto.raw_data, len(proto.raw_data))
+    return feed
+
+
+def from_bits(value, dtype):
+    code = onnx.helper.np_dtype_to_tensor_dtype(dtype)
+    assert value.data_type() == f"tensor({onnx.TensorProto.DataType.Name(code).lower()})"
+    raw = ctypes.string_at(value.data_ptr(), value.tensor_size_in_bytes())
+    return as_array(onnx.TensorProto(dims=value.shape(), data_type=code, raw_data=raw))
+
+
+def run_on(session, feeds, expected):
+    if isinstance(session, nybble.Session):
+        return session.run(None, feeds)
+    feeds = {name: as_feed(value) for name, value in feeds.items()}
+    if not any(map(is_beyond_numpy, expected)):
+        return session.run(None, feeds)
+    wrap = onnxruntime.OrtValue.ortvalue_from_numpy
+    values = {name: wrap(x) if isinstance(x, np.ndarray) else x for name, x in feeds.items()}
+    results = session.run_with_ort_values(None, values)
+    return [from_bits(y, wanted.dtype) for y, wanted in zip(results, expected, strict=True)]
+
+
+def assert_passes(case, session):
+    for inputs, outputs in case.data_sets:
+        names = [info.name for info in case.model.graph.input]
+        expected = list(map(as_array, outputs))
+        results = run_on(session, dict(zip(names, map(as_array, inputs), strict=True)), expected)
+        Runner.assert_similar_outputs(expected, results, case.rtol, case.atol)
+
+
+def passes(case, open_session):
+    with contextlib.suppress(Exception), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        assert_passes(case, open_session(case.model.SerializeToString()))
+        return True
+    return False
