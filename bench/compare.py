@@ -22,6 +22,8 @@ ROUNDS = {
     "cuda": 3,
     "overhead": 5,
     "models": 3,
+    "libraries": 15,
+    "plugin": 7,
 }
 
 
@@ -29,7 +31,7 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("table", choices=ROUNDS)
     parser.add_argument(
-        "--backend", default="cpu", help="for startup, decoder, models and overhead"
+        "--backend", default="cpu", help="for startup, decoder, models, overhead and plugin"
     )
     parser.add_argument("--filter", default="*", help="only the rows whose names match this glob")
     parser.add_argument("--rounds", type=int, help="turns for each side")

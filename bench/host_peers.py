@@ -37,6 +37,25 @@ def onnx_runtime_session(model: Path, threads: int, provider: str = "CPU") -> An
     return session
 
 
+def onnx_runtime_with_plugin(model: Path, plugin: Any, device: Any, options: dict[str, str]) -> Any:
+    """`plugin` is a package's module, and `device` picks among the devices that it offers."""
+    import onnxruntime
+
+    name = plugin.get_ep_name()
+    if all(offered.ep_name != name for offered in onnxruntime.get_ep_devices()):
+        onnxruntime.register_execution_provider_library(name, plugin.get_library_path())
+    devices = [d for d in onnxruntime.get_ep_devices() if d.ep_name == name and device(d)]
+    if not devices:
+        raise BenchError(f"{name} offers no such device")
+    settings = onnxruntime.SessionOptions()
+    settings.log_severity_level = 3
+    settings.add_provider_for_devices(devices[:1], options)
+    session = onnxruntime.InferenceSession(model, settings, enable_fallback=False)
+    if session.get_providers()[0] != name:
+        raise BenchError(f"{name} did not start")
+    return session
+
+
 def onnx_runtime(model: Path, feeds: Feeds, threads: int, provider: str = "CPU") -> Run:
     session = onnx_runtime_session(model, threads, provider)
     return lambda: session.run(None, feeds)[0]

@@ -47,7 +47,8 @@ static void classify(OrtSession* session) {
   for (int i = 0; i < PIXELS; ++i) pixels[i] = 1;
 
   check(api->SessionGetOutputName(session, 0, allocator, &output_name));
-  check(api->Run(session, NULL, &input_name, (const OrtValue* const*)&input, 1, (const char* const*)&output_name, 1, &output));
+  check(api->Run(session, NULL, &input_name, (const OrtValue* const*)&input, 1,
+                 (const char* const*)&output_name, 1, &output));
   check(api->GetTensorMutableData(output, (void**)&scores));
   check(api->GetTensorSizeInBytes(output, &bytes));
   for (size_t i = 0; i < bytes / sizeof(float); ++i) best = scores[i] > scores[best] ? i : best;

@@ -41,6 +41,7 @@ def _minilm_folder() -> str:
 
 
 def rapidocr() -> Job:
+    """Reads a scanned page"""
     import skimage.data
     from rapidocr import RapidOCR
 
@@ -54,6 +55,7 @@ def rapidocr() -> Job:
 
 
 def magika() -> Job:
+    """Identifies five files"""
     from magika import Magika
 
     identifier = Magika()
@@ -68,6 +70,7 @@ def magika() -> Job:
 
 
 def piper() -> Job:
+    """Speaks two sentences"""
     from piper import PiperVoice, SynthesisConfig
 
     file = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
@@ -83,6 +86,7 @@ def piper() -> Job:
 
 
 def silero_vad() -> Job:
+    """Finds the speech in a recording"""
     import torch
     from silero_vad import get_speech_timestamps, load_silero_vad
 
@@ -97,6 +101,7 @@ def silero_vad() -> Job:
 
 
 def fastembed() -> Job:
+    """Embeds 32 sentences"""
     from fastembed import TextEmbedding
 
     name = "sentence-transformers/all-MiniLM-L6-v2"
@@ -110,6 +115,7 @@ def fastembed() -> Job:
 
 
 def optimum() -> Job:
+    """Encodes four sentences, without and with IOBinding"""
     from optimum.onnxruntime import ORTModelForFeatureExtraction
     from transformers import AutoTokenizer
 

@@ -23,7 +23,8 @@ onnx::Model model_of(Ort::ConstGraph graph, Ort::ConstNode fused) {
 // ONNX Runtime packs elements of under a byte, as a file does. nybble gives each a byte.
 bool is_stored_packed(DType dtype) { return bits_of(dtype) == 2 || bits_of(dtype) == 4; }
 
-Tensor read_input(Ort::ConstValue value, const Device* device) {
+onnx::Datum read_input(Ort::ConstValue value, const Device* device) {
+  if (value == nullptr || !value.HasValue()) return {};
   onnx::TensorProto proto = describe_tensor(value);
   if (!is_in_device_memory(value)) return onnx::load_tensor(proto);
   const DType dtype = onnx::dtype_of(proto.data_type);
@@ -71,8 +72,11 @@ FusedNode::FusedNode(Ort::ConstGraph graph, Ort::ConstNode node, std::shared_ptr
 }
 
 // The shapes of inner tensors come from the file, may be stale, and do not bind ONNX Runtime.
-const Session& FusedNode::session_for(const Feeds& feeds) {
-  auto fits = [&](const onnx::ValueInfo& input) { return input.admits(feeds.at(input.name).shape()); };
+const Session& FusedNode::session_for(const Data& data) {
+  auto fits = [&](const onnx::ValueInfo& input) {
+    const auto* tensor = std::get_if<Tensor>(&data.at(input.name));
+    return tensor == nullptr || input.admits(tensor->shape());
+  };
   if (std::ranges::all_of(session_.inputs(), fits)) return session_;
   const std::scoped_lock lock(mutex_);
   if (shapeless_session_) return *shapeless_session_;
@@ -83,15 +87,17 @@ const Session& FusedNode::session_for(const Feeds& feeds) {
 
 void FusedNode::run(Ort::KernelContext context) {
   const Device* device = session_.accelerator();
-  Feeds feeds;
+  Data data;
   for (const onnx::ValueInfo& input : session_.inputs())
-    feeds[input.name] = read_input(context.GetInput(input_positions_.at(input.name)), device);
+    data[input.name] = read_input(context.GetInput(input_positions_.at(input.name)), device);
   // If the host took all results last time, they come back within the run's own submission.
   const bool on_device =
       device != nullptr && !std::ranges::all_of(fetched_, [](const auto& flag) { return flag->load(); });
-  const std::vector<Tensor> results = session_for(feeds).run(feeds, {.on_device = on_device});
-  for (size_t i = 0; i < results.size(); ++i)
-    write_output(results[i], context.GetOutput(i, results[i].shape()), fetched_[i]);
+  const std::vector<onnx::Datum> results = session_for(data).run_data(data, {.on_device = on_device});
+  for (size_t i = 0; i < results.size(); ++i) {
+    const auto& result = std::get<Tensor>(results[i]);
+    write_output(result, context.GetOutput(i, result.shape()), fetched_[i]);
+  }
 }
 
 }  // namespace nybble::ort_plugin

@@ -13,8 +13,10 @@ class FusedNode : public OrtNodeComputeInfo {
             SessionOptions options);
 
  private:
+  using Data = std::map<std::string, onnx::Datum>;
+
   void run(Ort::KernelContext context);
-  const Session& session_for(const Feeds& feeds);
+  const Session& session_for(const Data& data);
 
   std::shared_ptr<Backend> backend_;
   SessionOptions options_;

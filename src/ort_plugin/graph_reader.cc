@@ -16,17 +16,27 @@ std::vector<std::string> names_of_values(const std::vector<Ort::ConstValueInfo>&
 }
 
 // Anything but a tensor is left without a type.
-onnx::ValueInfo read_value(Ort::ConstValueInfo value) {
-  onnx::ValueInfo info{value.GetName()};
-  const OrtTypeInfo* type = nullptr;
-  const Ort::Status status(Ort::GetApi().GetValueInfoTypeInfo(value, &type));
-  if (type == nullptr || Ort::ConstTypeInfo(type).GetONNXType() != ONNX_TYPE_TENSOR) return info;
-  const Ort::ConstTensorTypeAndShapeInfo tensor = Ort::ConstTypeInfo(type).GetTensorTypeAndShapeInfo();
+onnx::ValueInfo read_type(const std::string& name, Ort::ConstTypeInfo type) {
+  onnx::ValueInfo info{name};
+  if (type == nullptr || type.GetONNXType() != ONNX_TYPE_TENSOR) return info;
+  const Ort::ConstTensorTypeAndShapeInfo tensor = type.GetTensorTypeAndShapeInfo();
   info.data_type = onnx_type_of(tensor.GetElementType());
   if (!tensor.HasShape()) return info;
   info.shape.emplace();
   for (const int64_t size : tensor.GetShape()) info.shape->push_back({size});
   return info;
+}
+
+onnx::ValueInfo read_value(Ort::ConstValueInfo value) {
+  const OrtTypeInfo* known = nullptr;
+  const Ort::Status ignored(Ort::GetApi().GetValueInfoTypeInfo(value, &known));
+  const Ort::ConstTypeInfo type(known);
+  // Between nodes, ONNX Runtime has no way to move an optional to another device.
+  if (known == nullptr || type.GetONNXType() != ONNX_TYPE_OPTIONAL || !value.IsRequiredGraphInput())
+    return read_type(value.GetName(), type);
+  const onnx::ValueInfo piece =
+      read_type(value.GetName(), type.GetOptionalTypeInfo().GetOptionalElementType().GetConst());
+  return {.name = piece.name, .piece = std::make_shared<onnx::ValueInfo>(piece), .is_optional = true};
 }
 
 onnx::TensorProto with_own_copy(onnx::TensorProto proto) {

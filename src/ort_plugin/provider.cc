@@ -30,6 +30,7 @@ void set_option(SessionOptions& options, std::string_view name, const std::strin
 
 SessionOptions options_for(const DeviceInfo& device, const OrtSessionOptions* given) {
   SessionOptions options{{device.index}, device.backend};
+  options.admits_containers = true;
   OrtKeyValuePairs* entries = nullptr;
   Ort::ThrowOnError(Ort::GetApi().GetSessionOptionsConfigEntries(given, &entries));
   for (const auto& [key, value] : Ort::KeyValuePairs(entries).GetKeyValuePairs()) {

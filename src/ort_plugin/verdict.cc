@@ -12,38 +12,43 @@ struct Verdict {
   enum class Answer { Yes, No, Unknown };
   Answer answer;
   std::string reason;
+  bool has_stand_ins = false;
 };
 using enum Verdict::Answer;
 
-// Makes up what the import needs of an input, and will have only at the first run.
-void add_stand_in(const onnx::Model& model, const onnx::NeedsInput& need, int rank,
+// What is made up where the import needs something of an input that only the first run will show.
+struct StandIns {
+  int rank;
+  int first_integer;  // They count up, which serves for axes from 0 and for sizes from 1.
+};
+
+void add_stand_in(const onnx::Model& model, const onnx::NeedsInput& need, StandIns style,
                   onnx::ImportOptions& options) {
   const onnx::ValueInfo& input = *std::ranges::find(model.graph.inputs, need.input, &onnx::ValueInfo::name);
   Shape declared;
-  for (const onnx::Dimension& dimension : input.shape.value_or(std::vector<onnx::Dimension>(rank)))
+  for (const onnx::Dimension& dimension : input.shape.value_or(std::vector<onnx::Dimension>(style.rank)))
     declared.push_back(dimension.size);
   Shape& shape = options.shapes.try_emplace(need.input, declared).first->second;
   if (need.part == onnx::NeedsInput::Part::Size) shape[need.axis] = 1;
   if (need.part != onnx::NeedsInput::Part::Value) return;
   std::ranges::replace(shape, -1, 1);
   Tensor& value = options.values[need.input] = Tensor(onnx::dtype_of(input.data_type), shape);
-  // Integers are mostly axes, which must differ.
   for (int64_t i = 0; i < value.size(); ++i)
-    value.set_real(i, is_float(value.dtype()) ? 1 : static_cast<double>(i));
+    value.set_real(i, is_float(value.dtype()) ? 1 : static_cast<double>(style.first_integer + i));
 }
 
-// `rank` is for the inputs that declare none.
-Verdict try_import(const onnx::Model& model, int rank) {
+Verdict try_import(const onnx::Model& model, StandIns style) {
   onnx::ImportOptions options;
   while (true) {
     try {
       onnx::import_model(model, evaluate_node, options);
       return {Yes};
     } catch (const onnx::NeedsInput& need) {
-      add_stand_in(model, need, rank, options);
+      add_stand_in(model, need, style, options);
     } catch (const Error& error) {
-      const bool may_be_the_stand_ins = !options.shapes.empty() && error.kind() != ErrorKind::Unsupported;
-      return {may_be_the_stand_ins ? Unknown : No, error.what()};
+      const bool has_stand_ins = !options.shapes.empty();
+      return {has_stand_ins && error.kind() != ErrorKind::Unsupported ? Unknown : No, error.what(),
+              has_stand_ins};
     }
   }
 }
@@ -54,12 +59,13 @@ Verdict judge(const SourceGraph& graph, std::span<const size_t> nodes) {
   const std::string output = "nybble: no output";
   model.graph.initializers.push_back({output, static_cast<int64_t>(DType::U8), {}, "0"});
   model.graph.outputs.push_back({output});
-  const bool has_ranks =
-      std::ranges::all_of(model.graph.inputs, [](const auto& input) { return input.shape.has_value(); });
+  for (onnx::ValueInfo& input : model.graph.inputs) {
+    if (input.is_optional) input = onnx::ValueInfo(*input.piece);
+  }
   Verdict verdict{Unknown};
-  for (const int rank : {2, 4, 3, 1}) {
-    Verdict attempt = try_import(model, rank);
-    if (attempt.answer == Yes || has_ranks) return attempt;
+  for (const StandIns style : {StandIns{2, 0}, StandIns{4, 1}, StandIns{3, 0}, StandIns{1, 1}}) {
+    Verdict attempt = try_import(model, style);
+    if (attempt.answer == Yes || !attempt.has_stand_ins) return attempt;
     if (attempt.answer == No) verdict = std::move(attempt);
   }
   return verdict;

@@ -69,11 +69,14 @@ def test_strings_and_classical_operators_stay_with_onnxruntime(backend):
 
 def test_a_node_is_judged_in_its_company():
     """Axes that are computed from data cannot be compiled, and sequences cannot leave a group."""
-    model = make_model("""(float[2,8] x, float[2,5000] which) => (float y, float z, float[] s) {
+    model = make_model(
+        """(float[2,8] x, float[2,5000] which) => (float y, float z, float[] s) {
         top = ReduceMax(which, one)  pair = Squeeze(top, one)  axes = ArgMax(pair)
         y = ReduceSum(x, axes)
         inner = SplitToSequence(x)  z = ConcatFromSequence<axis=1>(inner)
-        s = SequenceConstruct(z) }""", one=np.array([1]))
+        s = SequenceConstruct(z) }""",
+        one=np.array([1]),
+    )
     model.graph.output[2].CopyFrom(onnx.helper.make_tensor_sequence_value_info("s", 1, None))
     feeds = [{"x": X, "which": sign * normal(2, 5000)} for sign in (1, -1)]
     [taken] = check(model, "cpu", *feeds)
@@ -126,7 +129,9 @@ def test_external_weights_are_in_memory_once(tmp_path, monkeypatch):
     )
     onnx.save(model, tmp_path / "m.onnx", save_as_external_data=True, location="m.data")
     monkeypatch.setenv("NYBBLE_CACHE_DIR", str(tmp_path / "cache"))
-    printed = output_of(sys.executable, "-c", MEMORY, tmp_path / "m.onnx", cwd=Path(__file__).parent)
+    printed = output_of(
+        sys.executable, "-c", MEMORY, tmp_path / "m.onnx", cwd=Path(__file__).parent
+    )
     operator, total, megabytes = printed.split()
     assert (operator, total) == ("MatMul", "4096.0") and float(megabytes) < 1.5 * 64
 
@@ -161,7 +166,9 @@ def test_bound_values_stay_in_device_memory():
 def test_a_part_of_device_memory_can_be_bound():
     session, rows = plugin_session(NEGATION, "vulkan"), normal(4, 8)
     value, binding = on_vulkan(rows), session.io_binding()
-    device = onnxruntime.OrtDevice.make("gpu", 0, plugin_device("vulkan").device.vendor_id)._ort_device
+    device = onnxruntime.OrtDevice.make(
+        "gpu", 0, plugin_device("vulkan").device.vendor_id
+    )._ort_device
     for source, destination in [(0, 1), (2, 0), (1, 2)]:
         first, second = (value.data_ptr() + 32 * row for row in (source, destination))
         binding._iobinding.bind_input("x", device, np.float32, [2, 8], first)

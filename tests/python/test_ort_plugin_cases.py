@@ -2,6 +2,8 @@
 
 import contextlib
 import ctypes
+import functools
+import re
 import warnings
 
 import numpy as np
@@ -71,3 +73,35 @@ def passes(case, open_session):
         assert_passes(case, open_session(case.model.SerializeToString()))
         return True
     return False
+
+
+def open_alone(model):
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = 1, 4
+    return onnxruntime.InferenceSession(model, options)
+
+
+def is_out_of_reach(case, error):
+    """ONNX Runtime refuses these before it asks any provider, or has no call for their outputs."""
+    is_unknown = re.search("ValidateOpsetForDomain|is not a registered function/op", str(error))
+    gives_a_sequence = case.model.graph.output[0].type.HasField("sequence_type")
+    return is_unknown or (gives_a_sequence and "Could not find an implementation" in str(error))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("backend", "stride"), [("cpu", 1), ("vulkan", 1 if RUNS_SLOW_TESTS else 150)]
+)
+def test_node_cases(backend, stride):
+    failures, taken = {}, 0
+    for case in map(node_cases().get, CASES[::stride]):
+        try:
+            session = plugin_session(case.model, backend)
+            assert_passes(case, session)
+            taken += bool(groups_of(session))
+        except Exception as error:
+            on_nybble = passes(case, functools.partial(nybble.Session, backend=backend))
+            if passes(case, open_alone) or (on_nybble and not is_out_of_reach(case, error)):
+                failures[case.name] = str(error)
+    assert failures == {}
+    assert taken > 0.6 * len(CASES[::stride])
