@@ -28,7 +28,7 @@ def models(pretrained: bool) -> dict[str, tuple[Callable[[], Path], Callable[[],
         "resnet50": (partial(vision_model, "resnet50", False, pretrained), image),
         "resnet50-int8": (partial(vision_model, "resnet50", True, pretrained), image),
         "minilm": (partial(minilm, pretrained=pretrained), partial(seeded_tokens, 1, 128)),
-        "bert": (bert.file, bert.feeds),
+        "bert": (bert.file, lambda: dict(bert.feeds())),
     }
 
 

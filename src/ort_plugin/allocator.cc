@@ -1,11 +1,16 @@
 #include "ort_plugin/allocator.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "ort_plugin/device_memory.h"
 
 namespace nybble::ort_plugin {
 namespace {
+
+// Device addresses, with the host memory that they refer to.
+using Loans = std::vector<std::pair<void*, const void*>>;
+thread_local std::optional<Loans> loans;
 
 bool is_host(const OrtMemoryDevice* device) {
   return Ort::GetEpApi().MemoryDevice_GetDeviceType(device) == OrtMemoryInfoDeviceType_CPU;
@@ -25,7 +30,9 @@ void copy_value(Ort::ConstValue from, Ort::UnownedValue to) {
   const void* source = from.GetTensorRawData();
   void* destination = to.GetTensorMutableRawData();
   if (!is_in_device_memory(from)) {
-    device_memory().write(destination, Tensor(DType::U8, {bytes}, source, nullptr).clone());
+    const Tensor borrowed(DType::U8, {bytes}, source, nullptr);
+    if (loans) loans->emplace_back(destination, source);
+    device_memory().write(destination, loans ? borrowed : borrowed.clone());
   } else if (is_in_device_memory(to)) {
     device_memory().copy(destination, source, bytes);
   } else {
@@ -52,6 +59,13 @@ Allocator::Allocator(const OrtMemoryInfo* info) : OrtAllocator{ORT_API_VERSION},
   Reserve = Alloc;
   Free = [](OrtAllocator*, void* address) { device_memory().free(address); };
   Info = [](const OrtAllocator* self) { return static_cast<const Allocator*>(self)->memory_info; };
+}
+
+void start_borrowing() { loans.emplace(); }
+
+void stop_borrowing() {
+  for (const auto& [address, source] : std::exchange(loans, {}).value_or(Loans()))
+    device_memory().detach(address, source);
 }
 
 OrtDataTransferImpl* data_transfer() {

@@ -11,6 +11,10 @@ struct Allocator : OrtAllocator {
   const OrtMemoryInfo* memory_info;
 };
 
+// Between these two, what this thread copies to the device is only referred to, so it must not change.
+void start_borrowing();
+void stop_borrowing();
+
 OrtDataTransferImpl* data_transfer();
 bool is_in_device_memory(const OrtValue* value);
 

@@ -45,10 +45,15 @@ void DeviceMemory::require_allocated(uintptr_t start, int64_t bytes) const {
          bytes);
 }
 
+// The first piece that can reach `start` or lie beyond it.
+DeviceMemory::Pieces::iterator DeviceMemory::first_near(uintptr_t start) {
+  const auto after = pieces_.upper_bound(start);
+  return after == pieces_.begin() ? after : std::prev(after);
+}
+
 // Keeps what sticks out on either side.
 void DeviceMemory::erase(uintptr_t start, uintptr_t end) {
-  auto piece = pieces_.upper_bound(start);
-  if (piece != pieces_.begin()) --piece;
+  auto piece = first_near(start);
   while (piece != pieces_.end() && piece->first < end) {
     const uintptr_t first = piece->first;
     const Tensor old = piece->second.bytes;
@@ -78,12 +83,13 @@ std::optional<DeviceMemory::Piece> DeviceMemory::find_whole(uintptr_t start, int
   return found->second;
 }
 
-// For a range that was not written as one, which is rare enough to go through the host.
+// A copy on the host. A range that was not written as one is rare enough to go that way.
 Tensor DeviceMemory::assemble(uintptr_t start, int64_t bytes) {
   Tensor whole(DType::U8, {bytes});
   std::fill_n(whole.mutable_data(), bytes, std::byte{0});
   const std::scoped_lock lock(mutex_);
-  for (const auto& [first, piece] : pieces_) {
+  for (auto next = first_near(start); next != pieces_.end() && next->first < start + bytes; ++next) {
+    const auto& [first, piece] = *next;
     const uintptr_t from = std::max(first, start);
     const uintptr_t to = std::min<uintptr_t>(first + piece.bytes.size(), start + bytes);
     if (from >= to) continue;
@@ -112,7 +118,14 @@ Tensor DeviceMemory::read(const void* address, DType dtype, const Shape& shape, 
 void DeviceMemory::copy(void* to, const void* from, int64_t bytes) {
   const auto start = reinterpret_cast<uintptr_t>(from);
   const std::optional<Piece> piece = find_whole(start, bytes);
-  write(to, piece ? bytes_of(piece->bytes, 0, bytes) : assemble(start, bytes));
+  write(to, piece && piece->bytes.buffer() ? bytes_of(piece->bytes, 0, bytes) : assemble(start, bytes));
+}
+
+void DeviceMemory::detach(void* address, const void* source) {
+  const std::scoped_lock lock(mutex_);
+  const auto piece = pieces_.find(reinterpret_cast<uintptr_t>(address));
+  if (piece != pieces_.end() && piece->second.bytes.data() == source)
+    piece->second.bytes = piece->second.bytes.clone();
 }
 
 DeviceMemory& device_memory() {

@@ -27,6 +27,8 @@ class DeviceMemory {
   // For a run on `device`, or for the host if that is null. Bytes that were never written are zero.
   Tensor read(const void* address, DType dtype, const Shape& shape, const Device* device);
   void copy(void* to, const void* from, int64_t bytes);
+  // If `address` still refers to the host memory at `source`, it gets a copy of its own.
+  void detach(void* address, const void* source);
 
  private:
   struct Piece {
@@ -35,6 +37,9 @@ class DeviceMemory {
     int reads = 0;
   };
 
+  using Pieces = std::map<uintptr_t, Piece>;  // By start. They do not overlap.
+
+  Pieces::iterator first_near(uintptr_t start);
   void erase(uintptr_t start, uintptr_t end);
   void require_allocated(uintptr_t start, int64_t bytes) const;
   std::optional<Piece> find_whole(uintptr_t start, int64_t bytes);
@@ -43,7 +48,7 @@ class DeviceMemory {
   std::mutex mutex_;
   uintptr_t next_address_ = uintptr_t{1} << 60;  // Beyond any host address.
   std::map<uintptr_t, uintptr_t> allocations_;   // From start to end.
-  std::map<uintptr_t, Piece> pieces_;            // By start. They do not overlap.
+  Pieces pieces_;
 };
 
 // One for all GPUs, since a tensor knows its own.

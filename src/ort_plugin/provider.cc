@@ -3,6 +3,7 @@
 #include <charconv>
 
 #include "backends/registry.h"
+#include "ort_plugin/allocator.h"
 #include "ort_plugin/fused_node.h"
 #include "ort_plugin/graph_reader.h"
 #include "ort_plugin/grouping.h"
@@ -63,21 +64,35 @@ Provider::Provider(const DeviceInfo& device, const OrtSessionOptions* options, c
                                     provider.options_);
     });
   };
+  // Where ONNX Runtime runs no node itself, it copies only the caller's inputs, which last as long as the
+  // run.
+  OnRunStart = [](OrtEp* self, const OrtRunOptions*) noexcept {
+    return static_cast<Provider*>(self)->has_whole_model_ ? guarded(start_borrowing) : nullptr;
+  };
+  OnRunEnd = [](OrtEp*, const OrtRunOptions*, bool) noexcept { return guarded(stop_borrowing); };
   ReleaseNodeComputeInfos = [](OrtEp*, OrtNodeComputeInfo** compiled, size_t count) noexcept {
     for (size_t i = 0; i < count; ++i) delete static_cast<FusedNode*>(compiled[i]);
   };
 }
 
-void Provider::claim_nodes(Ort::ConstGraph graph, OrtEpGraphSupportInfo* support) const {
+bool Provider::leaves_body(Ort::ConstGraph body, Ort::ConstNode parent) const {
   // Bodies are offered before the branch or loop that holds them, which is better taken whole.
+  if (has_operators_of(parent, body)) return true;
+  // BeamSearch and its like take their body's results for host memory, wherever those are.
+  return backend_->accelerator() != nullptr && !parent.GetDomain().empty();
+}
+
+void Provider::claim_nodes(Ort::ConstGraph graph, OrtEpGraphSupportInfo* support) {
   const Ort::ConstNode parent = graph.GetParentNode();
-  if (parent != nullptr && has_operators_of(parent, graph)) return;
+  if (parent != nullptr && leaves_body(graph, parent)) return;
 
   SourceGraph source = read_graph(graph, Weights::Borrowed);
   const std::vector<Ort::ConstNode> nodes = graph.GetNodes();
   const OrtNodeFusionOptions fusion{.ort_version_supported = ORT_API_VERSION,
                                     .drop_constant_initializers = true};
-  for (const std::vector<size_t>& group : group_nodes(source)) {
+  const std::vector<std::vector<size_t>> groups = group_nodes(source);
+  has_whole_model_ = parent == nullptr && groups.size() == 1 && groups[0].size() == nodes.size();
+  for (const std::vector<size_t>& group : groups) {
     std::vector<const OrtNode*> members;
     for (const size_t position : group) members.push_back(nodes[position]);
     Ort::ThrowOnError(

@@ -11,11 +11,13 @@ class Provider : public OrtEp {
   Provider(const DeviceInfo& device, const OrtSessionOptions* options, const OrtLogger* logger);
 
  private:
-  void claim_nodes(Ort::ConstGraph graph, OrtEpGraphSupportInfo* support) const;
+  void claim_nodes(Ort::ConstGraph graph, OrtEpGraphSupportInfo* support);
+  bool leaves_body(Ort::ConstGraph body, Ort::ConstNode parent) const;
 
   Ort::Logger logger_;
   SessionOptions options_;
   std::shared_ptr<Backend> backend_;
+  bool has_whole_model_ = false;
 };
 
 }  // namespace nybble::ort_plugin

@@ -58,7 +58,13 @@ def test_options_enums_and_exceptions_are_the_same():
                 assert getattr(ours, field) == getattr(value, "value", value), field
         with pytest.raises(AttributeError):
             ours.misspelled = 1
-    for name in ("GraphOptimizationLevel", "ExecutionMode", "ExecutionOrder"):
+    for name in (
+        "GraphOptimizationLevel",
+        "ExecutionMode",
+        "ExecutionOrder",
+        "OrtAllocatorType",
+        "OrtMemType",
+    ):
         numbers = {key: int(value) for key, value in getattr(onnxruntime, name).__members__.items()}
         assert dict(getattr(ort, name).__members__) == numbers
     for name, kind in vars(errors_of(onnxruntime)).items():
@@ -130,7 +136,8 @@ def test_a_size_is_overridden_by_name(runtime):
 
 def test_terminate_ends_a_run(runtime):
     endless = """(float[4] x) => (float y) { y = Loop(n, yes, x) <body = step
-        (int64 i, bool go, float[4] a) => (bool on, float[4] b) { on = Identity(go) b = Sin(a) }> }"""
+        (int64 i, bool go, float[4] a) => (bool on, float[4] b) {
+            on = Identity(go) b = Sin(a) }> }"""
     model = make_model(endless, n=np.int64(2**40), yes=True)
     session, options = runtime.InferenceSession(model.SerializeToString()), runtime.RunOptions()
     threading.Timer(0.05, setattr, [options, "terminate", True]).start()
@@ -266,7 +273,7 @@ print(*sys.argv[1:], importlib.util.find_spec("onnxruntime.transformers").origin
 
 
 def test_an_unedited_program_gets_nybble_and_the_installed_tools(tmp_path):
-    (tmp_path / "program.py").write_text(IMPORTS)
+    (tmp_path / "program.py").write_text(f"{IMPORTS}import onnxruntime.quantization")
     printed = output_of(sys.executable, "-m", "nybble.ort", tmp_path / "program.py", "--flag")
     assert printed.startswith(f"--flag {Path(onnxruntime.__file__).parent}")
 

@@ -99,6 +99,21 @@ def test_parts_of_a_body_are_taken_where_the_loop_cannot_be(backend):
     assert {"MatMul", "Add"} <= set(taken) and "Loop" not in taken
 
 
+def test_beam_search_has_its_decoder_on_nybble_if_that_is_on_the_cpu(backend):
+    graph = """(int32[1,2] ids) => (int32 y) {
+        y = com.microsoft.BeamSearch(ids, longest, one, beams, one, penalty, penalty) <
+            eos_token_id=99, pad_token_id=99, model_type=0, decoder = gpt (
+                int32[B,S] input_ids, int32[B,S] position_ids, int32[B,T] attention_mask,
+                float[2,B,1,P,8] past_0) => (float[B,S,8] logits, float[2,B,1,T,8] present_0) {
+            rows = Gather(w, input_ids)  logits = Tanh(rows)
+            key = Unsqueeze(rows, axes)  both = Concat<axis=0>(key, key)
+            present_0 = Concat<axis=3>(past_0, both) }> }"""
+    sizes = {name: np.int32([n]) for name, n in [("longest", 5), ("one", 1), ("beams", 2)]}
+    model = make_model(graph, w=W, axes=np.array([0, 2]), penalty=np.float32([1]), **sizes)
+    groups = check(model, backend, {"ids": np.int32([[3, 5]])})
+    assert any("Tanh" in group for group in groups) == (backend == "cpu")
+
+
 def test_an_initializer_can_be_overridden():
     model = make_model("(float[2,8] x, float[8,8] w) => (float y) { y = MatMul(x, w) }", w=W)
     assert check(model, "cpu", {"x": X}, {"x": X, "w": -W}) == [["MatMul"]]
@@ -161,6 +176,26 @@ def test_bound_values_stay_in_device_memory():
         binding.bind_ortvalue_output("y", destination)
         session.run_with_iobinding(binding)
     np.testing.assert_array_equal([x.numpy(), y.numpy()], [X, -X])
+
+
+def test_a_result_on_the_device_does_not_follow_the_callers_array():
+    model = make_model("(float[N,8] x) => (float y, float z) { y = Identity(x)  z = Neg(x) }")
+    session, x = plugin_session(model, "vulkan"), X.copy()
+    binding, y = session.io_binding(), on_vulkan(0 * X)
+    binding.bind_cpu_input("x", x)
+    binding.bind_ortvalue_output("y", y)
+    session.run_with_iobinding(binding)
+    [z] = session.run_with_ort_values(["y"], {"x": onnxruntime.OrtValue.ortvalue_from_numpy(x)})
+    x.fill(0)
+    np.testing.assert_array_equal([y.numpy(), z.numpy()], [X, X])
+
+
+def test_a_loop_of_onnxruntimes_scans_results_from_the_device():
+    model = with_machine_learning("""(float[3,8] x, float[8] s) => (float last, float all) {
+        last, all = Scan(s, x) <num_scan_inputs=1, body = step (float[8] a, float[8] row) => (
+            float[8] b, float[8] c) {
+            m = ai.onnx.ml.Binarizer(a)  b = Add(m, row)  c = Neg(row) }> }""")
+    assert check(model, "vulkan", {"x": normal(3, 8), "s": normal(8)}) == [["Add", "Neg"]]
 
 
 def test_a_part_of_device_memory_can_be_bound():

@@ -4,6 +4,13 @@ Write `import nybble.ort as onnxruntime`, or call `install()` before a library i
 """
 
 from . import capi
+from ._allocators import (
+    OrtAllocatorType,
+    OrtArenaCfg,
+    OrtMemoryInfo,
+    OrtMemType,
+    create_and_register_allocator,
+)
 from ._binding import IOBinding
 from ._environment import (
     disable_telemetry_events,
@@ -37,10 +44,15 @@ __all__ = [
     "InferenceSession",
     "ModelMetadata",
     "NodeArg",
+    "OrtAllocatorType",
+    "OrtArenaCfg",
+    "OrtMemType",
+    "OrtMemoryInfo",
     "OrtValue",
     "RunOptions",
     "SessionOptions",
     "capi",
+    "create_and_register_allocator",
     "disable_telemetry_events",
     "enable_telemetry_events",
     "get_all_providers",

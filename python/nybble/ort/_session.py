@@ -22,7 +22,7 @@ from ._options import RunOptions, SessionOptions
 from ._profile import Profile
 from ._providers import Providers, choose
 from ._types import spelled
-from ._value import OrtValue
+from ._value import OrtValue, is_on
 
 _RANDOM_OPERATORS = ("Bernoulli", "Multinomial", "Random")
 _TERMINATED = "the run ended because the terminate flag was set"
@@ -223,10 +223,8 @@ class InferenceSession:
         return args
 
     def _data_of(self, value: OrtValue) -> Any:
-        data, own = value._data, self._session._device
-        is_elsewhere = isinstance(data, Tensor) and (
-            data.device["backend"] != own["backend"] or data.device["index"] != own["index"]
-        )
+        data = value._data
+        is_elsewhere = isinstance(data, Tensor) and not is_on(data, self._session._device)
         return data.numpy() if is_elsewhere else data
 
     def _check_overridden_sizes(self, feeds: Mapping[str, Any]) -> None:
@@ -256,8 +254,8 @@ class InferenceSession:
             outputs = self._session._run(names, feeds, on_device, stop)
         except errors.Error as error:
             raise translated(error) from None
-        except RuntimeError:
-            if stop is None:
+        except RuntimeError as error:
+            if "cancelled" not in str(error):
                 raise
             raise status(Fail, _TERMINATED) from None
         if self._profile:

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from .. import _native
 from .._arrays import to_native
+from ..session import Device
 from ..tensor import Tensor
 from ._errors import InvalidArgument, refusal, status
 from ._providers import forced_backend, gpu_numbered, gpus
@@ -31,6 +32,11 @@ def _memory_of(index: int, process: int) -> _native.VulkanMemory:
     return _native.VulkanMemory(index)  # By process, since a forked child opens the device again.
 
 
+def is_on(tensor: Tensor, device: Device) -> bool:
+    own = tensor.device
+    return own["backend"] == device["backend"] and own["index"] == device["index"]
+
+
 def check_device_type(device_type: str) -> None:
     if device_type not in ("cpu", *_GPU_NAMES):
         raise refusal(f"the device type {device_type!r}", f"use cpu, {', '.join(_GPU_NAMES)}")
@@ -45,7 +51,7 @@ def _placed(data: Any, device_type: str, device_id: int) -> Any:
     if device_type == "cpu" or forced == "cpu" or (forced == "auto" and not gpus()):
         return data.numpy() if isinstance(data, Tensor) else data
     device = gpu_numbered(device_id)
-    if isinstance(data, Tensor) and all(data.device[k] == device[k] for k in ("backend", "index")):  # type: ignore[literal-required]
+    if isinstance(data, Tensor) and is_on(data, device):
         return data
     memory = _memory_of(device["index"], os.getpid())
     return Tensor(memory.upload(to_native("array", data)), device)
