@@ -106,7 +106,7 @@ Tensor DeviceMemory::read(const void* address, DType dtype, const Shape& shape, 
   const std::optional<Piece> piece = find_whole(start, bytes);
   if (!piece) return view_of(assemble(start, bytes), 0, dtype, shape);
   if (device == nullptr && piece->fetched) *piece->fetched = true;
-  const Tensor tensor = view_of(piece->bytes, 0, dtype, shape);
+  Tensor tensor = view_of(piece->bytes, 0, dtype, shape);
   if (device == nullptr) return on_host(tensor);
   if (device_of(tensor) == device || (!tensor.buffer() && piece->reads == 1)) return tensor;
   // Nothing may write to what a run is reading, so the piece cannot change meanwhile.

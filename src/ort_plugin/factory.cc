@@ -92,15 +92,17 @@ Factory::Factory() : OrtEpFactory{ORT_API_VERSION} {
                 size_t, const OrtSessionOptions* options, const OrtLogger* logger,
                 OrtEp** provider) noexcept {
     return guarded([&] {
-      *provider =
-          new Provider(static_cast<Factory*>(self)->device_described_by(Ort::ConstKeyValuePairs(metadata[0])),
-                       options, logger);
+      *provider = std::make_unique<Provider>(
+                      static_cast<Factory*>(self)->device_described_by(Ort::ConstKeyValuePairs(metadata[0])),
+                      options, logger)
+                      .release();
     });
   };
   ReleaseEp = [](OrtEpFactory*, OrtEp* provider) noexcept { delete static_cast<Provider*>(provider); };
   CreateAllocator = [](OrtEpFactory*, const OrtMemoryInfo* info, const OrtKeyValuePairs*,
                        OrtAllocator** allocator) noexcept {
-    return guarded([&] { *allocator = info != nullptr ? new Allocator(info) : nullptr; });
+    return guarded(
+        [&] { *allocator = info != nullptr ? std::make_unique<Allocator>(info).release() : nullptr; });
   };
   ReleaseAllocator = [](OrtEpFactory*, OrtAllocator* allocator) noexcept {
     delete static_cast<Allocator*>(allocator);

@@ -60,8 +60,9 @@ Provider::Provider(const DeviceInfo& device, const OrtSessionOptions* options, c
     const auto& provider = *static_cast<Provider*>(self);
     return guarded([&] {
       for (size_t i = 0; i < count; ++i)
-        compiled[i] = new FusedNode(Ort::ConstGraph(graphs[i]), Ort::ConstNode(nodes[i]), provider.backend_,
-                                    provider.options_);
+        compiled[i] = std::make_unique<FusedNode>(Ort::ConstGraph(graphs[i]), Ort::ConstNode(nodes[i]),
+                                                  provider.backend_, provider.options_)
+                          .release();
     });
   };
   // Where ONNX Runtime runs no node itself, it copies only the caller's inputs, which last as long as the
