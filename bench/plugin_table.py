@@ -10,12 +10,10 @@ from typing import Any
 
 import host_peers
 import nybble
-from harness import Feeds, Options, Table, alternate, host_turn, note, nybble_bench, same_work
+from harness import Comparison, Feeds, Options, alternate, host_turn, note, nybble_bench, same_work
 from model_zoo import minilm, seeded_images, seeded_tokens, vision_model
 from model_zoo.networks import networks
 from nybble import ort_plugin
-
-SLOWEST_RATIO = 1.05  # Of the plugin's time to the Session's.
 
 
 def models(pretrained: bool) -> dict[str, tuple[Callable[[], Path], Callable[[], Feeds]]]:
@@ -37,7 +35,7 @@ def webgpu_session(file: Path) -> Any:
     return host_peers.onnx_runtime_with_plugin(file, plugin, lambda _: True, {})
 
 
-def measure_model(name: str, file: Path, feeds: Feeds, options: Options, table: Table) -> None:
+def measure_model(name: str, file: Path, feeds: Feeds, options: Options, table: Comparison) -> None:
     own = nybble.Session(file, options.backend, options.threads)
     expected = own.run(None, feeds)[0]
 
@@ -51,21 +49,19 @@ def measure_model(name: str, file: Path, feeds: Feeds, options: Options, table: 
         lambda device: device.ep_metadata["backend"] == options.backend,
         {"threads": str(options.threads)},
     )
-    turns = {"plugin": turn_of(plugin), "nybble.Session": turn_of(own)}
+    turns = {"nybble": turn_of(plugin), "nybble.Session": turn_of(own)}
     if options.backend == "vulkan" and (
         turn := table.try_peer("WebGPU plugin", lambda: turn_of(webgpu_session(file)))
     ):
         turns["WebGPU plugin"] = turn
     times = alternate(turns, options.rounds)
     note(f"{name}: {times}")
-    ours = times.pop("plugin")
-    is_met = ours <= SLOWEST_RATIO * times["nybble.Session"]
-    table.add(name, ours, times, "within 5%", is_met)
+    table.add(name, times)
 
 
 def measure(options: Options) -> str:
     report = nybble_bench(options, "--case", "Relu(f32[64])", "--backend", options.backend)
-    table = Table("Model", "Peer", "Peer µs", "Plugin µs", "Ratio", "Target", "Met")
+    table = Comparison()
     for name, (file, feeds) in models(options.pretrained).items():
         if options.wants(name):
             measure_model(name, file(), feeds(), options, table)
