@@ -63,7 +63,8 @@ bool hides_later_keys(const Tensor& grid, int64_t count, const Hides& hides) {
 
 bool is_shaped_by_data(const Graph& graph) {
   return std::ranges::any_of(graph.element_symbols(), [&](const Symbol& symbol) {
-    return symbol.kind == Symbol::Kind::ElementOfNode && graph[graph.successor(symbol.node)].stage == Stage::Run;
+    return symbol.kind == Symbol::Kind::ElementOfNode &&
+           graph[graph.successor(symbol.node)].stage == Stage::Run;
   });
 }
 

@@ -316,6 +316,7 @@ Adapter choose_adapter(std::vector<Adapter> adapters, const BackendOptions& opti
     used = {.largest_range = used.largest_range,
             .cores = used.cores,
             .software = used.software,
+            .limits_unrolling = used.limits_unrolling,
             .largest_image = used.largest_image};
   }
   used.textures = textures;

@@ -29,9 +29,9 @@ struct Capabilities {
   int64_t cores = 8;      // The processors that each run workgroups; a guess where it is not reported.
   bool software = false;
   bool limits_unrolling = false;  // Its compiler leaves a large loop rolled, whatever the shader asks.
-  int64_t largest_image = 4096;  // Texels along either axis.
-  bool textures = false;         // Quantized weights and their scales are kept in images.
-  int64_t subgroup_size = 0;     // Nonzero if it can be fixed and shuffles work.
+  int64_t largest_image = 4096;   // Texels along either axis.
+  bool textures = false;          // Quantized weights and their scales are kept in images.
+  int64_t subgroup_size = 0;      // Nonzero if it can be fixed and shuffles work.
   bool integer_dot = false;
   std::optional<MatrixShape> int8_matrix;
   std::optional<MatrixShape> half_matrix;  // With float32 sums.

@@ -122,7 +122,8 @@ class AttentionEncoding {
     const AttentionRowsConstants own{.QUADS = quads,
                                      .VALUE_LANES = value_lanes,
                                      .RUNS = depth_ % 16 == 0 && !capabilities_.software ? 4 : 1,
-                                     .SPLIT = parts > 1, .KEY_LANES = key_lanes};
+                                     .SPLIT = parts > 1,
+                                     .KEY_LANES = key_lanes};
     const PipelineKey pipeline{encoder_.with_subgroups(Shader::Attention, Shader::AttentionSubgroup), threads,
                                specialize(constants(task_.output.dtype), own)};
     if (parts == 1) return dispatch(pipeline, groups, 1, task_.output.range);
@@ -167,7 +168,8 @@ class AttentionEncoding {
         depth_ > 0 && depth_ <= 256) {
       const int64_t channels = std::min<int64_t>(round_up(width_, 32), 128);
       // Short blocks take fewer registers, which pays once there are workgroups enough to share a core.
-      const bool is_crowded = encoder_.is_general() || q_.size(0, 2) * ceil_div(queries_, 64) > 2 * capabilities_.cores;
+      const bool is_crowded =
+          encoder_.is_general() || q_.size(0, 2) * ceil_div(queries_, 64) > 2 * capabilities_.cores;
       for (const auto [rows, keys, threads] : {std::array{64, is_crowded ? 32 : 64, 128},
                                                {128, 64, 256},
                                                {128, 64, 128},

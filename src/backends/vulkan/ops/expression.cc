@@ -161,9 +161,8 @@ void encode_expression(const Expression& expression, std::vector<View> operands,
   if (!encoder.is_general() || output.shape.empty()) merge_axes(operands);
   const Shape shape = operands.back().shape;
   operands.pop_back();
-  const Dispatch whole{
-      .pipeline = pipeline_for(expression, operands, std::ssize(shape), encoder),
-      .buffers = {{}, encoder.table(table_for(expression, operands, shape))}};
+  const Dispatch whole{.pipeline = pipeline_for(expression, operands, std::ssize(shape), encoder),
+                       .buffers = {{}, encoder.table(table_for(expression, operands, shape))}};
   encode_part(whole, operands, output, 0, count, encoder);
 }
 

@@ -81,7 +81,8 @@ void main() {
       peaks[i] = peak;
       totals[i] *= shrink;
       UNROLL for (uint j = 0; j < 4; ++j) sums[4 * i + j] *= shrink[j];
-      if (thread % KEY_LANES == 0) weights[i][thread / KEY_LANES] = mix(vec4(HIDDEN), decay(scores[i] - peak), seen[i]);
+      if (thread % KEY_LANES == 0)
+        weights[i][thread / KEY_LANES] = mix(vec4(HIDDEN), decay(scores[i] - peak), seen[i]);
     }
     barrier();
     if (channel < value_depth) {

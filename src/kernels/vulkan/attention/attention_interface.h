@@ -33,16 +33,16 @@ NYBBLE_CONSTANT(20, uint, KEY_LANES)  // Threads side by side along a key.
 NYBBLE_END_CONSTANTS
 
 NYBBLE_CONSTANTS(FlashConstants)
-NYBBLE_CONSTANT(20, uint, TILE_ROWS)  // Queries.
-NYBBLE_CONSTANT(21, uint, BLOCK_KEYS)
-NYBBLE_CONSTANT(22, uint, TILE_CHANNELS)  // Of the output.
-NYBBLE_CONSTANT(23, uint, PADDED_DEPTH)
-NYBBLE_CONSTANT(24, bool, OCTETS)  // Runs of eight elements are whole and aligned.
-NYBBLE_CONSTANT(25, bool,
+NYBBLE_CONSTANT(21, uint, TILE_ROWS)  // Queries.
+NYBBLE_CONSTANT(22, uint, BLOCK_KEYS)
+NYBBLE_CONSTANT(23, uint, TILE_CHANNELS)  // Of the output.
+NYBBLE_CONSTANT(24, uint, PADDED_DEPTH)
+NYBBLE_CONSTANT(25, bool, OCTETS)  // Runs of eight elements are whole and aligned.
+NYBBLE_CONSTANT(26, bool,
                 IS_PADDED)  // The depth is less than PADDED_DEPTH, or the channels do not fill their tiles.
-NYBBLE_CONSTANT(26, uint, FRAGMENT_M)
-NYBBLE_CONSTANT(27, uint, FRAGMENT_N)
-NYBBLE_CONSTANT(28, uint, FRAGMENT_K)
+NYBBLE_CONSTANT(27, uint, FRAGMENT_M)
+NYBBLE_CONSTANT(28, uint, FRAGMENT_N)
+NYBBLE_CONSTANT(29, uint, FRAGMENT_K)
 NYBBLE_END_CONSTANTS
 
 NYBBLE_PARAMETERS(AttentionParameters)

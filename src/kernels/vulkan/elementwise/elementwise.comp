@@ -158,7 +158,8 @@ void execute(uint i, uint lane) {
 uvec2 evaluate(uint lane) {
 #ifdef SPELLED_OUT
   // For a driver that will not unroll a long loop with so large a body, and would interpret it.
-#define ONE(i) if (i < LENGTH) execute(i, lane);
+#define ONE(i) \
+  if (i < LENGTH) execute(i, lane);
 #define FOUR(i) ONE(i) ONE(i + 1) ONE(i + 2) ONE(i + 3)
   FOUR(0) FOUR(4) FOUR(8) FOUR(12) FOUR(16) FOUR(20) FOUR(24) FOUR(28);
 #else
