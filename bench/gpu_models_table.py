@@ -124,10 +124,7 @@ def measure_row(row: Row, options: Options, table: Table) -> None:
         )
 
     turns = {"nybble": host_turn(functools.partial(session.run, None, feeds), backend="vulkan")}
-    for peer, prepare in {
-        "PyTorch": functools.partial(torch_turn, row, feeds),
-        "WebGPU": webgpu_turn,
-    }.items():
+    for peer, prepare in {"PyTorch": lambda: torch_turn(row, feeds), "WebGPU": webgpu_turn}.items():
         if turn := table.try_peer(peer, prepare):
             turns[peer] = turn
     times = alternate(turns, options.rounds)

@@ -115,5 +115,5 @@ def measure(options: Options) -> str:
     if ratios:
         table.remarks.append(summary(ratios))
     if missing:
-        table.remarks.append(f"Could not be fetched: {', '.join(missing)}.")
+        note(f"could not be fetched: {', '.join(missing)}")
     return table.markdown(report, host_peers.versions(), options.rounds)

@@ -38,7 +38,7 @@ def seeded_model(family: Family) -> Any:
     for name, weights in model.named_parameters():
         if "norm" in name:  # They start at exactly 0 or 1, which would hide a mistake.
             weights.data += 0.2 * torch.randn_like(weights)
-    return model
+    return model.requires_grad_(False)
 
 
 def save_tokenizer(folder: Path) -> None:
@@ -49,7 +49,6 @@ def save_tokenizer(folder: Path) -> None:
     tokenizer.save_pretrained(folder)
 
 
-@torch.no_grad()
 def save_truth(family: Family, model: Any, folder: Path) -> None:
     tokens = torch.tensor([TOKENS])
     if family.has_encoder:
@@ -78,7 +77,9 @@ def write(family: Family, form: str, scratch: Path) -> Path:
 
         save_tokenizer(source)
         arguments = ("", str(source), str(folder), *form.split(), str(scratch / "cache"))
-        options = builder.parse_extra_options(*arguments, ["hf_token=false"])
+        # With int8 activations, the runtimes' different roundings would choose different experts.
+        level = ["accuracy_level=1"] * ("num_experts" in family.config)
+        options = builder.parse_extra_options(*arguments, ["hf_token=false", *level])
         if family.name == "Gemma 3":  # The builder knows only the layout of transformers 4.
             config = options["hf_details"]["hf_config"]
             config.rope_local_base_freq = config.rope_parameters["sliding_attention"]["rope_theta"]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import os
 import time
@@ -79,7 +80,7 @@ class Chat:
         self._template = _template_of(folder, config)
         self._jinja = minijinja.Environment(
             globals={"raise_exception": _refuse, "strftime_now": time.strftime},
-            filters={"tojson": lambda x, **style: json.dumps(x, **{"ensure_ascii": False} | style)},
+            filters={"tojson": functools.partial(json.dumps, ensure_ascii=False)},
             trim_blocks=True,
             lstrip_blocks=True,
         )

@@ -85,7 +85,7 @@ class Decoder:
         places = None
         if position_ids is not None:
             places = to_native("position_ids", np.transpose(position_ids))
-        feed = ([], to_native("inputs_embeds", inputs_embeds), places)
+        feed: Any = ([], to_native("inputs_embeds", inputs_embeds), places)
         return self._step({sequence: feed})[sequence]
 
     def _step(self, feeds: dict[int, Any]) -> dict[int, NDArray[np.float32]]:

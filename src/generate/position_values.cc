@@ -9,11 +9,16 @@ namespace {
 
 constexpr double kHidingBias = -1e4;  // A score that is this much lower has no weight in any float type.
 
-// A size that is read from a tensor is taken to follow the position too.
-bool follows_position(const Dims& sizes) {
-  return std::ranges::any_of(sizes, [](const Dim& size) {
-    return std::ranges::any_of(size.symbols(),
-                               [](const Symbol& symbol) { return symbol.kind != Symbol::Kind::AxisOfInput; });
+bool is_computed_in_run(const Graph& graph, const Symbol& symbol) {
+  return symbol.kind == Symbol::Kind::ElementOfNode &&
+         graph[graph.successor(symbol.node)].stage == Stage::Run;
+}
+
+bool follows_position(const Graph& graph, const Dims& sizes) {
+  return std::ranges::any_of(sizes, [&](const Dim& size) {
+    return std::ranges::any_of(size.symbols(), [&](const Symbol& symbol) {
+      return symbol.kind != Symbol::Kind::AxisOfInput && !is_computed_in_run(graph, symbol);
+    });
   });
 }
 
@@ -25,7 +30,7 @@ std::vector<NodeId> position_dependent_values(const Graph& graph) {
     const Node& node = graph[id];
     auto is_dependent = [&](NodeId operand) { return dependent.contains(operand); };
     if (node.stage != Stage::Shape ||
-        !(follows_position(node.sizes()) || std::ranges::any_of(node.operands, is_dependent)))
+        !(follows_position(graph, node.sizes()) || std::ranges::any_of(node.operands, is_dependent)))
       continue;
     dependent.insert(id);
     if (std::ranges::any_of(node.users, [&](NodeId user) { return graph[user].stage == Stage::Run; }))
@@ -62,20 +67,18 @@ bool hides_later_keys(const Tensor& grid, int64_t count, const Hides& hides) {
 }  // namespace
 
 bool is_shaped_by_data(const Graph& graph) {
-  return std::ranges::any_of(graph.element_symbols(), [&](const Symbol& symbol) {
-    return symbol.kind == Symbol::Kind::ElementOfNode &&
-           graph[graph.successor(symbol.node)].stage == Stage::Run;
-  });
+  return std::ranges::any_of(graph.element_symbols(),
+                             [&](const Symbol& symbol) { return is_computed_in_run(graph, symbol); });
 }
 
 NodeId shaped_by_position(const Graph& graph) {
   for (const NodeId id : graph.live_nodes()) {
     const Node& node = graph[id];
     auto is_shaped = [&](NodeId operand) {
-      return operand != kAbsent && follows_position(graph.dims(operand));
+      return operand != kAbsent && follows_position(graph, graph.dims(operand));
     };
     if (node.stage == Stage::Run &&
-        (follows_position(node.sizes()) || std::ranges::any_of(node.operands, is_shaped)))
+        (follows_position(graph, node.sizes()) || std::ranges::any_of(node.operands, is_shaped)))
       return id;
   }
   return kAbsent;
@@ -90,7 +93,7 @@ PositionValues::PositionValues(DecoderGraph& decoder)
   graph_.set_outputs(outputs);
   constants_ = collect_host_constants(graph_);
   for (const Condition& condition : graph.conditions()) {
-    if (follows_position({condition.a, condition.b})) conditions_.push_back(condition);
+    if (follows_position(graph, {condition.a, condition.b})) conditions_.push_back(condition);
   }
 
   // Only the backends' nodes change over: sizes may still be read from the values themselves.

@@ -14,7 +14,8 @@ from decoders import VOCABULARY, fused_llama
 
 TEMPLATE = """{% for m in messages %}
 {% if m.content == 'w99' %}{{ raise_exception('not that') }}{% endif %}
-{{ {'system': 'w3', 'user': 'w4', 'assistant': 'w5'}[m.role] }} {{ m.content.strip() }} {{ eos_token }}
+{{ {'system': 'w3', 'user': 'w4', 'assistant': 'w5'}[m.role] }}
+{{ m.content.strip() }} {{ eos_token }}
 {% endfor %}
 {% if add_generation_prompt %}w5{% endif %}"""
 

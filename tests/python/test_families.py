@@ -60,13 +60,15 @@ def steps_through_session(session, family, form):
 
 
 def expected_logits(family, form):
-    """From ONNX Runtime, which has only the forms for the CPU. The others hold the same weights."""
+    """From ONNX Runtime, or for an encoder-decoder from PyTorch."""
     if family.has_encoder:
         return np.load(family.folder(form) / "logits.npy")[np.cumsum([len(s) for s in STEPS]) - 1]
-    form = {"int4 webgpu": "int4 cpu", "fp16 cuda": "fp32 cpu"}.get(form, form)
-    write_missing([(family, form)])
     peer = onnxruntime.InferenceSession(family.folder(form) / "model.onnx")
-    return steps_through_session(peer, family, form)
+    try:
+        return steps_through_session(peer, family, form)
+    except onnxruntime.capi.onnxruntime_pybind11_state.InvalidArgument:
+        # On the CPU, it has no attention with fused norms.
+        return expected_logits(family, {"int4 webgpu": "int4 cpu", "fp16 cuda": "fp32 cpu"}[form])
 
 
 def decoder_for(family, form, backend):

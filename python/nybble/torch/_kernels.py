@@ -80,8 +80,8 @@ def plan_for(
     device: int,
     settings: tuple[int, bool, float, int],
 ) -> Plan:
-    types = DTYPES[dtype], DTYPES[parameter_dtype or torch.float32]
-    norm = _native.Norm(shape, not is_contiguous, *types, *settings, device)
+    code, parameter_code = DTYPES[dtype], DTYPES[parameter_dtype or torch.float32]
+    norm = _native.Norm(shape, not is_contiguous, code, parameter_code, *settings, device)
     workspace_bytes = 0 if device < 0 else norm.cuda_workspace_bytes()
     statistics = statistics_count(shape, settings[0])
     return Plan(norm, Settings(*settings), statistics, device, workspace_bytes)

@@ -167,9 +167,11 @@ class AttentionEncoding {
     if (is_half(operand_type_) && capabilities_.workgroup_matrices && is_stored_so && has_runs_of(8) &&
         depth_ > 0 && depth_ <= 256) {
       const int64_t channels = std::min<int64_t>(round_up(width_, 32), 128);
-      // Short blocks take fewer registers, which pays once there are workgroups enough to share a core.
-      const bool is_crowded =
-          encoder_.is_general() || q_.size(0, 2) * ceil_div(queries_, 64) > 2 * capabilities_.cores;
+      // Blocks of 32 keys take fewer registers, so that a core holds three workgroups in place of two.
+      const int64_t groups = q_.size(0, 2) * ceil_div(queries_, 64), cores = capabilities_.cores;
+      const bool is_crowded = encoder_.is_general() || (depth_ > 64 ? groups > 2 * cores
+                                                                    : 7 * ceil_div(groups, 3 * cores) <
+                                                                          5 * ceil_div(groups, 2 * cores));
       for (const auto [rows, keys, threads] : {std::array{64, is_crowded ? 32 : 64, 128},
                                                {128, 64, 256},
                                                {128, 64, 128},

@@ -98,9 +98,9 @@ struct Costs {
 constexpr Costs kThreadCosts = {0.0302, 0.05, 0.144, 0.302, 0.808, 0.0863, 0.144, 3.91, 110, 135, 332, 0.778};
 constexpr Costs kMatrixCosts = {0.00127, 0.316, 0.249, 0.0595, 0.149, 0.277,
                                 0.198,   2.45,  281,   111,    768,   0.561};
-constexpr Costs kHalfCosts = {0.00266, 0.746, 0.0952, 0.184, 0, 0.00179, 0.191, 0.0102, 132, 164, 605, 0.58};
-constexpr Costs kWorkgroupCosts = {0.0061, 0.345,  0.137, 0.324, 0,    0.000662,
-                                   0.361,  0.0111, 361,   44.3,  1210, 0.575};
+constexpr Costs kHalfCosts = {0.0018, 0.877, 0.0756, 0.126, 0, 0.00243, 0.238, 0.00681, 115, 303, 486, 0.768};
+constexpr Costs kWorkgroupCosts = {0.00735, 0.351,  0.284, 0.439, 0,   0.00303,
+                                   0.251,   0.0286, 215,   197,   758, 0.614};
 constexpr Costs kSoftwareCosts = {0.03, 1, 0, 1, 1, 0.1};
 
 int64_t shared_bytes_of(const Tiling& tiling) {
