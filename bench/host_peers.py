@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import sys
 from pathlib import Path
 from typing import Any
@@ -20,19 +19,13 @@ def versions() -> list[str]:
     return [f"{PACKAGES[module]} {sys.modules[module].__version__}" for module in used]
 
 
-def onnx_runtime_session(model: Path, threads: int, provider: str = "CPU") -> Any:
+def onnx_runtime_session(model: Path, threads: int) -> Any:
     import onnxruntime
 
-    name = f"{provider}ExecutionProvider"
-    if name not in onnxruntime.get_available_providers():
-        raise BenchError(f"this onnxruntime has no {name}")
     settings = onnxruntime.SessionOptions()
     settings.intra_op_num_threads = threads
     settings.log_severity_level = 3
-    session = onnxruntime.InferenceSession(model, settings, providers=[name])
-    if session.get_providers()[0] != name:
-        raise BenchError(f"{name} did not start")
-    return session
+    return onnxruntime.InferenceSession(model, settings, providers=["CPUExecutionProvider"])
 
 
 def onnx_runtime_with_plugin(model: Path, plugin: Any, device: Any, options: dict[str, str]) -> Any:
@@ -54,8 +47,8 @@ def onnx_runtime_with_plugin(model: Path, plugin: Any, device: Any, options: dic
     return session
 
 
-def onnx_runtime(model: Path, feeds: Feeds, threads: int, provider: str = "CPU") -> Run:
-    session = onnx_runtime_session(model, threads, provider)
+def onnx_runtime(model: Path, feeds: Feeds, threads: int) -> Run:
+    session = onnx_runtime_session(model, threads)
     return lambda: session.run(None, feeds)[0]
 
 
@@ -92,23 +85,12 @@ def torch_vision(name: str, pretrained: bool, images: NDArray[Any], threads: int
     return lambda: module(x).numpy()
 
 
-@functools.cache
-def _webgpu_devices() -> list[Any]:
-    import onnxruntime
-    import onnxruntime_ep_webgpu as plugin
+def webgpu_session(model: Path) -> Any:
+    import onnxruntime_ep_webgpu
 
-    onnxruntime.register_execution_provider_library("webgpu", plugin.get_library_path())
-    return [x for x in onnxruntime.get_ep_devices() if x.ep_name == plugin.get_ep_name()][:1]
+    return onnx_runtime_with_plugin(model, onnxruntime_ep_webgpu, lambda _: True, {})
 
 
 def webgpu(model: Path, feeds: Feeds) -> Run:
-    """ONNX Runtime with Microsoft's plugin."""
-    import onnxruntime
-
-    if not _webgpu_devices():
-        raise BenchError("the plugin finds no device")
-    settings = onnxruntime.SessionOptions()
-    settings.log_severity_level = 3
-    settings.add_provider_for_devices(_webgpu_devices(), {})
-    session = onnxruntime.InferenceSession(model, settings)
+    session = webgpu_session(model)
     return lambda: session.run(None, feeds)[0]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -30,11 +29,6 @@ def models(pretrained: bool) -> dict[str, tuple[Callable[[], Path], Callable[[],
     }
 
 
-def webgpu_session(file: Path) -> Any:
-    plugin = importlib.import_module("onnxruntime_ep_webgpu")
-    return host_peers.onnx_runtime_with_plugin(file, plugin, lambda _: True, {})
-
-
 def measure_model(name: str, file: Path, feeds: Feeds, options: Options, table: Comparison) -> None:
     own = nybble.Session(file, options.backend, options.threads)
     expected = own.run(None, feeds)[0]
@@ -51,7 +45,7 @@ def measure_model(name: str, file: Path, feeds: Feeds, options: Options, table: 
     )
     turns = {"nybble": turn_of(plugin), "nybble.Session": turn_of(own)}
     if options.backend == "vulkan" and (
-        turn := table.try_peer("WebGPU plugin", lambda: turn_of(webgpu_session(file)))
+        turn := table.try_peer("WebGPU plugin", lambda: turn_of(host_peers.webgpu_session(file)))
     ):
         turns["WebGPU plugin"] = turn
     times = alternate(turns, options.rounds)

@@ -46,10 +46,16 @@ Decoder::~Decoder() {
 void Decoder::reopen_inherited_device() {
   const Backend& backend = engine_->program().backend();
   if (!is_inherited(backend)) return;
-  auto reopened = std::make_unique<Engine>(model_, reopen_backend(backend, options_), options_);
-  if (!context_.empty()) reopened->set_context(context_);
-  new std::unique_ptr(std::exchange(engine_, std::move(reopened)));
+  new std::unique_ptr(replace_engine(reopen_backend(backend, options_), {}));
+}
+
+std::unique_ptr<Engine> Decoder::replace_engine(std::shared_ptr<Backend> backend,
+                                                GuessNumbers wrong_guesses) {
+  auto engine = std::make_unique<Engine>(model_, std::move(backend), options_, std::move(wrong_guesses));
+  if (!context_.empty()) engine->set_context(context_);
+  std::swap(engine, engine_);
   for (int64_t sequence = 0; sequence < batch(); ++sequence) undo_steps(sequence, 0);
+  return engine;
 }
 
 const Program& Decoder::program() const {
@@ -172,7 +178,18 @@ void Decoder::catch_up(int64_t sequence, std::vector<ProfiledLaunch>* profile) {
 }
 
 std::map<int64_t, Tensor> Decoder::finish(const std::map<int64_t, const Draw*>& wanted,
-                                          std::vector<ProfiledLaunch>* profile) try {
+                                          std::vector<ProfiledLaunch>* profile) {
+  for (;;) {
+    try {
+      return run_last_steps(wanted, profile);
+    } catch (const BrokenAssumption& broken) {
+      replace_engine(engine_->backend(), engine_->wrong_guesses_with(broken));
+    }
+  }
+}
+
+std::map<int64_t, Tensor> Decoder::run_last_steps(const std::map<int64_t, const Draw*>& wanted,
+                                                  std::vector<ProfiledLaunch>* profile) try {
   reopen_inherited_device();
   for (const auto& [sequence, draw] : wanted) catch_up(sequence, profile);
   std::map<int64_t, Tensor> results;

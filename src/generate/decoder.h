@@ -6,6 +6,7 @@
 
 #include "generate/feed.h"
 #include "generate/options.h"
+#include "ir/guesses.h"
 #include "runtime/session.h"
 
 namespace nybble {
@@ -57,9 +58,14 @@ class Decoder {
   void check_sequence(int64_t sequence) const;
   Feed checked(int64_t sequence, Feed feed) const;
   void reopen_inherited_device();
+  // Returns the old one. The sequences are replayed when they are next needed.
+  std::unique_ptr<Engine> replace_engine(std::shared_ptr<Backend> backend, GuessNumbers wrong_guesses);
   void undo_steps(int64_t sequence, size_t kept);
   void catch_up(int64_t sequence, std::vector<ProfiledLaunch>* profile);
-  // Runs each sequence's last step. Each result is its own row of the engine's.
+  // Each result is its own row of the engine's.
+  std::map<int64_t, Tensor> run_last_steps(const std::map<int64_t, const Draw*>& wanted,
+                                           std::vector<ProfiledLaunch>* profile);
+  // The same, on a more general graph if the sizes prove a guess wrong.
   std::map<int64_t, Tensor> finish(const std::map<int64_t, const Draw*>& wanted,
                                    std::vector<ProfiledLaunch>* profile);
 

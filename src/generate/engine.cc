@@ -31,22 +31,30 @@ void check_options(const DecoderOptions& options) {
 
 }  // namespace
 
-Engine::Engine(const onnx::Model& model, std::shared_ptr<Backend> backend, const DecoderOptions& options)
-    : backend_(std::move(backend)), all_logits_(options.all_logits) {
+Engine::Engine(const onnx::Model& model, std::shared_ptr<Backend> backend, const DecoderOptions& options,
+               GuessNumbers wrong_guesses)
+    : backend_(std::move(backend)),
+      wrong_guesses_(std::move(wrong_guesses)),
+      all_logits_(options.all_logits) {
   check_options(options);
-  for (GuessNumbers wrong;;) {
+  for (;;) {
     try {
-      read_files(model.files, [&] { compile(model, options, wrong); });
+      read_files(model.files, [&] { compile(model, options); });
       break;
     } catch (const BrokenAssumption& broken) {
-      if (!wrong.insert(broken.guess).second || wrong.size() > kMostWrongGuesses) throw;
+      wrong_guesses_ = wrong_guesses_with(broken);
     }
   }
 }
 
-void Engine::compile(const onnx::Model& model, const DecoderOptions& options,
-                     const GuessNumbers& wrong_guesses) {
-  DecoderGraph decoder = import_decoder(model, options, backend_->target(), wrong_guesses);
+GuessNumbers Engine::wrong_guesses_with(const BrokenAssumption& broken) const {
+  GuessNumbers wrong = wrong_guesses_;
+  if (!wrong.insert(broken.guess).second || wrong.size() > kMostWrongGuesses) throw BrokenAssumption(broken);
+  return wrong;
+}
+
+void Engine::compile(const onnx::Model& model, const DecoderOptions& options) {
+  DecoderGraph decoder = import_decoder(model, options, backend_->target(), wrong_guesses_);
   Graph& graph = decoder.graph;
   auto number_of = [&](NodeId input) -> size_t {
     return std::ranges::find(graph.inputs(), input) - graph.inputs().begin();
@@ -70,7 +78,7 @@ void Engine::compile(const onnx::Model& model, const DecoderOptions& options,
           "{} has sizes that change with each token, so every step is planned anew and may copy the cache",
           graph.describe(graph[node].origin));
       if (options.strict) fail(ErrorKind::Unsupported, "strict: {}", complaint);
-      if (options.warn && wrong_guesses.empty()) options.warn(complaint);
+      if (options.warn && wrong_guesses_.empty()) options.warn(complaint);
     }
     shares_runs_ = values_ && !decoder.mixes_tokens;
     choose_storage(graph, backend_->target());

@@ -17,8 +17,12 @@ struct Turn {
 
 class Engine {
  public:
-  Engine(const onnx::Model& model, std::shared_ptr<Backend> backend, const DecoderOptions& options);
+  Engine(const onnx::Model& model, std::shared_ptr<Backend> backend, const DecoderOptions& options,
+         GuessNumbers wrong_guesses = {});
 
+  std::shared_ptr<Backend> backend() const { return backend_; }
+  // Those that were known to be wrong, and this one. Throws it if that cannot help.
+  GuessNumbers wrong_guesses_with(const BrokenAssumption& broken) const;
   const Program& program() const { return *program_; }
   const State& state() const { return *state_; }
   int64_t max_length() const { return max_length_; }
@@ -42,7 +46,7 @@ class Engine {
   Tensor run(int64_t first_slot, std::span<const Turn> turns, std::vector<ProfiledLaunch>* profile);
 
  private:
-  void compile(const onnx::Model& model, const DecoderOptions& options, const GuessNumbers& wrong_guesses);
+  void compile(const onnx::Model& model, const DecoderOptions& options);
   std::vector<Tensor> shapes_for(int64_t count, int64_t length) const;
   void find_max_length(std::optional<int64_t> wanted);
   int64_t chunk_for(int64_t count);
@@ -51,6 +55,7 @@ class Engine {
   void set_draws(std::span<const Turn> turns, std::vector<Tensor>& inputs) const;
 
   std::shared_ptr<Backend> backend_;
+  GuessNumbers wrong_guesses_;
   bool all_logits_;
   bool shares_runs_ = false;
   int64_t max_length_ = 0, kinds_of_place_ = 0;

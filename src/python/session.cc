@@ -147,17 +147,6 @@ void bind_session(nb::module_& module) {
            nb::arg("threads"), nb::arg("strict"), nb::arg("fast"), nb::arg("variant"))
       .def("run", run, nb::arg(), nb::arg(), nb::arg().none())
       .def("prepare", prepare)
-      .def("TEMPprofile",
-           [](const BoundSession& self, const nb::dict& arrays) {
-             std::vector<ProfiledLaunch> launches;
-             self.session->run(feeds_from(arrays), {.profile = &launches});
-             nb::list entries;
-             for (const auto& e : launches)
-               entries.append(nb::make_tuple(string_from(e.launch.name + " | " + e.launch.choice.problem +
-                                                         " " + e.launch.choice.candidate),
-                                             e.launch.work.bytes, e.time.duration_us));
-             return entries;
-           })
       .def("to_device", to_device)
       .def("metadata", metadata)
       .def("take_warnings", take_warnings)
