@@ -76,7 +76,7 @@ Digest WeightFiles::checksum_of(std::span<const std::byte> bytes) const {
 std::optional<WeightFiles::Mapped> WeightFiles::find(const Digest& name) const {
   const fs::path path = folder_ / name.hex();
   WeightHeader header;
-  const std::optional<Mapped> mapped = map_weights(path, header);
+  std::optional<Mapped> mapped = map_weights(path, header);
   if (!mapped || header.name != name || header.bytes != std::ssize(mapped->bytes) ||
       header.checksum != checksum_of(mapped->bytes))
     return {};

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "backends/registry.h"
+#include "base/fork.h"
 #include "device/tensors.h"
 #include "generate/engine.h"
 
@@ -40,13 +41,13 @@ Decoder::Decoder(onnx::Model model, std::shared_ptr<Backend> backend, DecoderOpt
 
 // What the parent made on the device can be neither used nor freed, so it is left where it is.
 Decoder::~Decoder() {
-  if (is_inherited(engine_->program().backend())) new std::unique_ptr(std::move(engine_));
+  if (is_inherited(engine_->program().backend())) abandon(std::move(engine_));
 }
 
 void Decoder::reopen_inherited_device() {
   const Backend& backend = engine_->program().backend();
   if (!is_inherited(backend)) return;
-  new std::unique_ptr(replace_engine(reopen_backend(backend, options_), {}));
+  abandon(replace_engine(reopen_backend(backend, options_), {}));
 }
 
 std::unique_ptr<Engine> Decoder::replace_engine(std::shared_ptr<Backend> backend,

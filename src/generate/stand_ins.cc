@@ -136,7 +136,7 @@ StandIns import_with_stand_ins(const onnx::Model& model, const StandInOptions& o
 std::optional<std::string> present_name(const onnx::Model& model, const std::string& input) {
   for (const std::string_view past : {"past_key_values", "past"}) {
     if (!input.starts_with(past)) continue;
-    const std::string name = "present" + input.substr(past.size());
+    std::string name = "present" + input.substr(past.size());
     if (std::ranges::count(model.graph.outputs, name, &onnx::ValueInfo::name) > 0) return name;
   }
   return {};

@@ -7,6 +7,7 @@
 
 #include "backends/reference/evaluate.h"
 #include "backends/registry.h"
+#include "base/fork.h"
 #include "device/tensors.h"
 #include "ir/guesses.h"
 #include "passes/passes.h"
@@ -92,14 +93,14 @@ Session::Session(onnx::Model model, std::shared_ptr<Backend> backend, SessionOpt
 }
 
 Session::~Session() {
-  if (is_inherited(*backend_)) new std::pair(std::move(backend_), std::move(variants_));
+  if (is_inherited(*backend_)) abandon(std::pair(std::move(backend_), std::move(variants_)));
 }
 
 // What the parent made on the device can be neither used nor freed, so it is left where it is.
 void Session::reopen_inherited_device() const {
   if (!is_inherited(*backend_)) return;
   std::shared_ptr<Backend> reopened = reopen_backend(*backend_, options_);
-  new std::pair(std::exchange(backend_, std::move(reopened)), std::exchange(variants_, {}));
+  abandon(std::pair(std::exchange(backend_, std::move(reopened)), std::exchange(variants_, {})));
 }
 
 const Device* Session::accelerator() const {

@@ -82,8 +82,8 @@ class CudaRecording : public Recording {
       workspace_ = std::max(workspace_, workspace_bytes(problem_of(step), compiled.target));
       // Kernels are chosen by the pointers' alignment, which is the same for any binding.
       auto aligned = [](const TensorRef& ref) {
-        return ref.present() ? reinterpret_cast<void*>(kAlignment)
-                             : nullptr;  // NOLINT(performance-no-int-to-ptr)
+        // NOLINTNEXTLINE(performance-no-int-to-ptr)
+        return ref.present() ? reinterpret_cast<void*>(kAlignment) : nullptr;
       };
       std::ranges::copy(
           launches_of(plan_norm(call_of(step, aligned, nullptr), compiled.target), "", step.node, step.work),

@@ -70,7 +70,8 @@ class VulkanRecording : public Recording {
 
   void refresh(bool wait) override {
     if (awaited_.empty()) return;
-    if (wait || ++provisional_runs_ > kMostProvisionalRuns ||
+    ++provisional_runs_;
+    if (wait || provisional_runs_ > kMostProvisionalRuns ||
         (provisional_runs_ > 1 && compiled_.device.pipelines().request(awaited_)))
       record(true);
   }

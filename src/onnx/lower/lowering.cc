@@ -139,8 +139,8 @@ std::string Lowering::choice(std::string_view name, const std::vector<std::strin
 }
 
 std::vector<int64_t> Lowering::integers(std::string_view name, std::vector<int64_t> fallback) const {
-  const std::vector<int64_t> values = all_values(attribute(name), &Attribute::integers, "integers");
-  return values.empty() ? fallback : values;
+  std::vector<int64_t> values = all_values(attribute(name), &Attribute::integers, "integers");
+  return std::move(values.empty() ? fallback : values);
 }
 
 std::vector<float> Lowering::reals(std::string_view name) const {

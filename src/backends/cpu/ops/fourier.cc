@@ -39,6 +39,7 @@ class FrameTransform {
 
  private:
   using Values = Complex<Lanes>;
+  // NOLINTNEXTLINE(bugprone-sizeof-expression): the lanes may be one number.
   static constexpr int64_t kFrames = sizeof(Lanes) / sizeof(T);
 
   void read(const Call& call, int64_t frame, Values* data, int lane) const {

@@ -103,7 +103,8 @@ bool all_reach(const std::array<const std::byte*, 4>& pixels, int64_t channels, 
   for (const std::byte* pixel : pixels) {
     int64_t c = 0;
     while (hn::AllFalse(kF32, hn::Ge(hn::Abs(load<float>(pixel + c * kLaneBytes)), splat(size)))) {
-      if ((c += kLanes) == channels) return false;
+      c += kLanes;
+      if (c == channels) return false;
     }
   }
   return true;
