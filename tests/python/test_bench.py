@@ -169,7 +169,7 @@ def test_a_trace_names_the_nodes_behind_each_launch(tmp_path, model, command):
     ("arguments", "status", "message"),
     [
         ([], 2, "give one of a model, --suite and --case"),
-        (["--suite", "cnov"], 2, "--suite takes conv, int4"),
+        (["--suite", "cnov"], 2, "--suite takes attention, conv"),
         (["--suite", "conv", "--filter", "zebra"], 2, "no case matches 'zebra'"),
         (["--suite", "conv", "--iterations", 0], 2, "--iterations 1 or more"),
         (["--suite", "conv", "--report", "r.txt"], 2, "--report takes a .json"),

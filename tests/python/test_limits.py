@@ -116,7 +116,7 @@ CASES = {
             w=np.ones((1, 2, 1), np.uint8),
             r=normal(1, 2, 2),
         ),
-        "node 'y' (RNN): an operand is uint8",
+        "node 'y' (RNN): input 1 is uint8",
     ),
     "state of too low a rank": (
         lambda: graph(
