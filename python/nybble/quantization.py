@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterable, Mapping, Sized
 from dataclasses import dataclass
 from typing import Any, Literal
 
+import numpy as np
+
 from . import _native
 from ._arrays import NativeArray, to_native
 from .session import ModelSource, native_source
@@ -22,22 +24,36 @@ class LayerReport:
     operator: str
     snr_db: float | None  # Of its own rounding alone; None if it stays in float.
     kept_because: str  # Why it stays in float; else empty.
+    spared: str  # What stays in float, if it is quantized only in part; else empty.
+    bits: int | None  # Of its weights; None if it stays in float.
 
 
 @dataclass(frozen=True)
 class QuantizationReport:
     bytes_before: int
     bytes_after: int
-    snr_db: float | None  # Of the worst output, against the float model's.
+    snr_db: float | None  # Of the worst output that is not a cache, against the float model's.
     unmeasured_because: str  # Why `snr_db` is None; else empty.
-    calibration_samples: int  # If 0, the SNR was measured on generated inputs.
+    calibration_samples: int  # All that were given, with those that were held out.
     layers: list[LayerReport]
+    output: str  # The one that `snr_db` is of.
+    kl_divergence: float | None  # Of the logits, if the model has them, as is the next.
+    top_agreement: float | None
+    int8_share: float | None  # Of static_int8's multiply-adds.
+    measured_samples: int
+    measured_on: Literal["held_out", "calibration", "generated_text", "generated_inputs"]
 
 
 def _reader(samples: Iterable[Any]) -> Callable[[], dict[str, NativeArray] | None]:
     feeds = (sample if isinstance(sample, Mapping) else {"arr_0": sample} for sample in samples)
     arrays = ({name: to_native(name, x) for name, x in feed.items()} for feed in feeds)
     return lambda: next(arrays, None)
+
+
+def _is_one_text(calibration: object) -> bool:
+    if isinstance(calibration, np.ndarray):
+        return calibration.ndim == 1 and calibration.dtype.kind in "iu"
+    return isinstance(calibration, list | tuple) and {type(x) for x in calibration} == {int}
 
 
 def quantize(
@@ -49,9 +65,12 @@ def quantize(
     method: Literal["minmax", "percentile", "mse"] = "mse",
     percentile: float | None = None,
     group_size: int | None = None,
-    symmetric: bool = True,
+    symmetric: bool | None = None,
     int8_activations: bool = False,
     min_snr: float | None = None,
+    max_size: int | None = None,
+    quick: bool = False,
+    force: bool = False,
     exclude: str | Iterable[str] = (),
     external_data: bool = False,
     backend: str = "cpu",
@@ -61,11 +80,17 @@ def quantize(
     """Writes a quantized copy of `model`, a path or bytes, to `output`.
 
     `calibration` is read once. It is an iterable of feeds, as `Session.run` takes them, or of bare
-    arrays if the model has one input; or else a tree of .npy or .npz files. `static_int8` needs
-    it, and `int4` is more accurate with it. `min_snr` keeps the most sensitive layers in float
-    until the output's SNR is that many dB; `exclude` does so by node name or glob. The other
-    options are those of `nybble quantize`. A failure leaves `output` as it was.
+    arrays if the model has one input; or else a tree of .npy or .npz files. A language model also
+    takes plain token ids. `static_int8` needs it, and `int4` is more accurate with it; a language
+    model that is given none writes its own, unless `quick` is set. `max_size` is in bytes.
+    `min_snr` keeps the most sensitive layers in float until the output's SNR is that many dB;
+    `exclude` does so by node name or glob. The other options are those of `nybble quantize`.
+
+    A ruined or unchanged model is an error unless `force` is set. A failure leaves `output` as it
+    was.
     """
+    if _is_one_text(calibration):
+        calibration = [calibration]
     samples: Any = calibration
     if isinstance(calibration, str | os.PathLike):
         samples = os.fsencode(calibration)
@@ -78,9 +103,12 @@ def quantize(
         "method": method,
         "percentile": percentile,
         "group_size": group_size,
-        "symmetric": bool(symmetric),
+        "symmetric": None if symmetric is None else bool(symmetric),
         "int8_activations": bool(int8_activations),
         "min_snr": min_snr,
+        "max_size": None if max_size is None else int(max_size),
+        "quick": bool(quick),
+        "force": bool(force),
         "exclude": [exclude] if isinstance(exclude, str) else list(exclude),
         "external_data": bool(external_data),
         "backend": backend,

@@ -2,6 +2,8 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include <array>
+
 #include "base/unicode.h"
 #include "harness/staged_progress.h"
 #include "python/bindings.h"
@@ -24,6 +26,9 @@ quantize::Options options_from(const nb::dict& given) {
   read("symmetric", options.symmetric);
   read("int8_activations", options.int8_activations);
   read("min_snr", options.min_snr_db);
+  read("max_size", options.max_size);
+  read("quick", options.quick);
+  read("force", options.force);
   read("exclude", options.exclude);
   read("external_data", options.external_data);
   read("backend", options.session.backend);
@@ -56,12 +61,21 @@ nb::dict dict_from(const quantize::Report& report) {
     const bool kept = !layer.kept_because.empty();
     layers.append(nb::make_tuple(string_from(layer.name), string_from(layer.op_type),
                                  kept ? std::nullopt : std::optional(layer.snr_db),
-                                 string_from(layer.kept_because)));
+                                 string_from(layer.kept_because), string_from(layer.spared),
+                                 kept ? std::nullopt : std::optional(layer.bits)));
   }
   nb::dict entry;
   entry["bytes_before"] = report.bytes_before;
   entry["bytes_after"] = report.bytes_after;
-  entry["snr_db"] = report.snr_db;
+  const quantize::Fidelity fidelity = report.fidelity.value_or(quantize::Fidelity());
+  entry["snr_db"] = report.fidelity ? std::optional(fidelity.snr_db) : std::nullopt;
+  entry["output"] = string_from(fidelity.output);
+  entry["kl_divergence"] = fidelity.kl_divergence;
+  entry["top_agreement"] = fidelity.top_agreement;
+  entry["int8_share"] = report.int8_share;
+  entry["measured_samples"] = report.measured_samples;
+  constexpr std::array kSources = {"held_out", "calibration", "generated_text", "generated_inputs"};
+  entry["measured_on"] = kSources.at(static_cast<size_t>(report.measured_on));
   entry["unmeasured_because"] = string_from(report.unmeasured_because);
   entry["calibration_samples"] = report.calibration_samples;
   entry["layers"] = layers;
@@ -71,6 +85,7 @@ nb::dict dict_from(const quantize::Report& report) {
 nb::dict run_quantizer(nb::handle source, const nb::bytes& output, nb::handle calibration, int64_t count,
                        const nb::dict& given) {
   quantize::Options options = options_from(given);
+  options.session.warn = warn_user;
   std::optional<quantize::Samples> samples;
   if (nb::isinstance<nb::bytes>(calibration)) {
     samples = quantize::samples_from_path(path_from(nb::borrow<nb::bytes>(calibration)), warn_user);

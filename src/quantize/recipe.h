@@ -3,6 +3,7 @@
 
 #include <memory>
 
+#include "quantize/judge.h"
 #include "quantize/quantizer.h"
 #include "quantize/source_graph.h"
 
@@ -16,17 +17,28 @@ class Recipe {
   // In the graph's order. What the caller keeps in float is skipped from here on.
   std::vector<Layer> layers;
 
-  virtual std::vector<std::string> watched() const = 0;  // The tensors that calibration should show it.
-  virtual void observe(const std::string& name, const Tensor& values) = 0;
-  // Rounds one layer's weights, and fills in its SNR or the reason why it must stay in float.
-  virtual void prepare(size_t layer) = 0;
+  virtual const onnx::NodeProto& node(size_t /*layer*/, size_t position) const = 0;  // One of its `nodes`.
+  virtual void observe(const Feeds& /*sample*/) {}  // Sees each calibration sample once.
+  // Rounds the weights, and fills in each layer's SNR or the reason why it must stay in float.
+  // `samples` are those of the calibration samples that fitted in memory.
+  virtual void prepare(std::span<const Feeds> samples) = 0;
+  // Gives more precision to what harms the output most. Without samples, it can only guess.
+  virtual void refine(Judge& judge, std::span<const Feeds> samples) = 0;
   // The model with those layers quantized. Cheap: it shares their weights.
   virtual onnx::Model apply(const std::vector<bool>& chosen) const = 0;
+  virtual std::optional<double> int8_share() const { return {}; }
+
+  std::vector<bool> unkept() const {
+    std::vector<bool> chosen;
+    for (const Layer& layer : layers) chosen.push_back(layer.kept_because.empty());
+    return chosen;
+  }
 };
 
-// Both keep references to `source` and `options`.
+// All keep references to `source` and `runner`.
 std::unique_ptr<Recipe> static_int8_recipe(const SourceGraph& source, const Feeds& example,
-                                           const Options& options);
-std::unique_ptr<Recipe> weight_only_recipe(const SourceGraph& source, const Options& options, int threads);
+                                           const Runner& runner);
+// For static_int8 it covers only the insides of If, Loop and Scan, which calibration cannot see.
+std::unique_ptr<Recipe> weight_only_recipe(const SourceGraph& source, const Runner& runner);
 
 }  // namespace nybble::quantize

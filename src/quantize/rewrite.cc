@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <ranges>
+#include <utility>
 
 #include "onnx/wire.h"
 
@@ -29,12 +30,21 @@ Rewrite::Rewrite(const onnx::Model& source)
   model_.graph.nodes.clear();
   for (const onnx::NodeProto& node : source.graph.nodes) {
     for (const std::string& name : names_used_by(node)) read_by_source_.insert(name);
+  }
+  taken_ = read_by_source_;
+  reserve_names(source.graph);
+}
+
+void Rewrite::reserve_names(const onnx::GraphProto& graph) {
+  for (const onnx::NodeProto& node : graph.nodes) {
     taken_.insert(node.outputs.begin(), node.outputs.end());
     taken_.insert(node.name);
+    for (const onnx::Attribute& attribute : node.attributes) {
+      if (attribute.graph) reserve_names(*attribute.graph);
+    }
   }
-  taken_.insert(read_by_source_.begin(), read_by_source_.end());
-  for (const onnx::TensorProto& tensor : source.graph.initializers) taken_.insert(tensor.name);
-  for (const onnx::ValueInfo& input : source.graph.inputs) taken_.insert(input.name);
+  for (const onnx::TensorProto& tensor : graph.initializers) taken_.insert(tensor.name);
+  for (const onnx::ValueInfo& input : graph.inputs) taken_.insert(input.name);
 }
 
 std::string Rewrite::fresh_name(const std::string& wanted) {
@@ -74,6 +84,27 @@ std::string Rewrite::emit(const std::string& op_type, std::vector<std::string> i
   return output;
 }
 
+std::string Rewrite::emit_once(const std::string& op_type, const std::vector<std::string>& inputs,
+                               const std::string& wanted, Attributes attributes) {
+  std::vector<std::string> key = inputs;
+  key.push_back(op_type);
+  std::string& output = emitted_once_[key];
+  if (!output.empty()) return output;
+  output = emit(op_type, inputs, wanted, std::move(attributes));
+  prologue_.push_back(std::move(model_.graph.nodes.back()));
+  model_.graph.nodes.pop_back();
+  return output;
+}
+
+std::shared_ptr<const onnx::GraphProto> Rewrite::refill(onnx::GraphProto body,
+                                                        const std::function<void()>& fill) {
+  body.nodes = std::exchange(model_.graph.nodes, {});
+  fill();
+  std::swap(body.nodes, model_.graph.nodes);
+  drop_orphans(body);
+  return std::make_shared<const onnx::GraphProto>(std::move(body));
+}
+
 // The saver pairs a node's attributes with those of its wire by position, so both change together.
 void Rewrite::remove_attribute(onnx::NodeProto& node, const std::string& name) {
   std::string wire;
@@ -92,8 +123,7 @@ void Rewrite::set_attribute(onnx::NodeProto& node, const std::string& name,
   node.attributes.push_back(attribute_from(name, value));
 }
 
-onnx::Model Rewrite::finish() && {
-  onnx::GraphProto& graph = model_.graph;
+Names Rewrite::drop_orphans(onnx::GraphProto& graph) const {
   Names needed;
   for (const onnx::ValueInfo& output : graph.outputs) needed.insert(output.name);
   auto is_orphan = [&](const std::string& name) {
@@ -112,6 +142,13 @@ onnx::Model Rewrite::finish() && {
   std::erase_if(graph.initializers, [&](const onnx::TensorProto& tensor) {
     return is_orphan(tensor.name) && dropped.insert(tensor.name).second;
   });
+  return dropped;
+}
+
+onnx::Model Rewrite::finish() && {
+  onnx::GraphProto& graph = model_.graph;
+  graph.nodes.insert(graph.nodes.begin(), prologue_.begin(), prologue_.end());
+  Names dropped = drop_orphans(graph);
   // Old files had to list every initializer as an input. In new ones that would make it a variable.
   if (model_.ir_version < kFirstIrWithPlainInitializers) {
     for (const onnx::TensorProto& tensor : graph.initializers) dropped.insert(tensor.name);
@@ -119,6 +156,14 @@ onnx::Model Rewrite::finish() && {
   std::erase_if(graph.inputs, [&](const onnx::ValueInfo& input) { return dropped.contains(input.name); });
   model_.ir_version = std::max(model_.ir_version, onnx::ir_version_for(model_.opsets[""]));
   return std::move(model_);
+}
+
+std::string without_fields(std::string_view wire, std::initializer_list<uint64_t> numbers) {
+  std::string rest;
+  onnx::for_each_field(wire, [&](const onnx::Field& field) {
+    if (std::ranges::count(numbers, field.number) == 0) rest += field.whole;
+  });
+  return rest;
 }
 
 }  // namespace nybble::quantize

@@ -7,7 +7,7 @@
 
 #include "base/arithmetic.h"
 #include "base/npy.h"
-#include "base/thread_pool.h"
+#include "quantize/lanes.h"
 #include "quantize/statistics.h"
 
 namespace nybble::quantize {
@@ -17,16 +17,6 @@ constexpr int kLargestGroup = 256;
 constexpr int64_t kColumnsPerTask = 32;  // Whole cache lines of a [K,N] matrix.
 // Calibration data is only a sample, so an input that it leaves idle still counts for something.
 constexpr float kImportanceFloor = 0.1F;
-
-using Lanes = float __attribute__((vector_size(16)));
-constexpr int kLanes = sizeof(Lanes) / sizeof(float);
-
-// Ties to even, for magnitudes below 2^22. Unlike std::nearbyint, it vectorises on every x86.
-template <class Real>
-Real rounded(Real value) {
-  constexpr float kShift = 1.5F * (1 << 23);
-  return value + kShift - kShift;
-}
 
 struct Fit {
   float scale = 0;
@@ -90,9 +80,7 @@ class Group {
     Lanes crosses{};
     Lanes squares{};
     for (int i = 0; i < grouping_.group_size / kLanes; ++i) {
-      Lanes levels = rounded(values_[i] * levels_per_unit);
-      levels = levels < lowest ? lowest : levels;
-      levels = levels > highest ? highest : levels;
+      const Lanes levels = clamped(rounded(values_[i] * levels_per_unit), lowest, highest);
       crosses += importance_[i] * levels * values_[i];
       squares += importance_[i] * levels * levels;
     }
@@ -115,12 +103,6 @@ std::vector<float> normalised(std::span<const float> importance, int64_t depth) 
   for (int64_t k = 0; mean > 0 && k < depth; ++k)
     weights[k] = static_cast<float>(importance[k] / mean) + kImportanceFloor;
   return weights;
-}
-
-Tensor zeros(Shape shape) {
-  Tensor tensor(DType::U8, std::move(shape));
-  std::fill_n(tensor.mutable_data<uint8_t>(), tensor.size(), 0);
-  return tensor;
 }
 
 void pack(uint8_t* row, int64_t position, int bits, int level) {
@@ -168,8 +150,17 @@ Rounded round_by_channel(const Tensor& weights, std::optional<int> axis, std::sp
   return result;
 }
 
+Rounded unfilled_groups(int64_t depth, int64_t columns, const Grouping& grouping) {
+  const int64_t groups = ceil_div(depth, grouping.group_size);
+  Rounded result{Tensor(DType::U8, {columns, groups, grouping.group_size * grouping.bits / 8}),
+                 Tensor(grouping.scale_type, {columns, groups})};
+  if (!grouping.symmetric)
+    result.zero_points = Tensor(DType::U8, {columns, ceil_div(groups * grouping.bits, 8)});
+  return result;
+}
+
 Rounded round_in_groups(const Tensor& weights, bool transposed, const Grouping& grouping,
-                        std::span<const float> importance) {
+                        std::span<const float> importance, ThreadPool& threads) {
   const Tensor reals = convert_saved_array(weights, DType::F32);
   const int64_t columns = weights.shape()[transposed ? 0 : 1];
   const int64_t depth = weights.shape()[transposed ? 1 : 0];
@@ -177,8 +168,10 @@ Rounded round_in_groups(const Tensor& weights, bool transposed, const Grouping& 
   const int64_t groups = ceil_div(depth, size);
   const int bits = grouping.bits;
   const std::vector<float> emphasis = normalised(importance, depth);
-  Rounded result{zeros({columns, groups, size * bits / 8}), Tensor(weights.dtype(), {columns, groups})};
-  if (!grouping.symmetric) result.zero_points = zeros({columns, ceil_div(groups * bits, 8)});
+  Rounded result = unfilled_groups(depth, columns, grouping);
+  std::fill_n(result.levels.mutable_data<uint8_t>(), result.levels.size(), 0);
+  if (result.zero_points)
+    std::fill_n(result.zero_points->mutable_data<uint8_t>(), result.zero_points->size(), 0);
   std::vector<double> noises(columns);
   std::vector<double> powers(columns);
 
@@ -206,7 +199,7 @@ Rounded round_in_groups(const Tensor& weights, bool transposed, const Grouping& 
       powers[n] += static_cast<double>(values[i]) * values[i] * emphasis[g * size + i];
     }
   };
-  ThreadPool(grouping.threads).for_each(ceil_div(columns, kColumnsPerTask), [&](int64_t task) {
+  threads.for_each(ceil_div(columns, kColumnsPerTask), [&](int64_t task) {
     for (int64_t g = 0; g < groups; ++g) {
       for (int64_t n = task * kColumnsPerTask; n < std::min(columns, (task + 1) * kColumnsPerTask); ++n)
         round_group(n, g);

@@ -5,6 +5,7 @@
 #include <span>
 
 #include "base/tensor.h"
+#include "base/thread_pool.h"
 
 namespace nybble::quantize {
 
@@ -25,12 +26,15 @@ struct Grouping {
   int group_size;
   bool symmetric;
   bool search;  // For the scale with the least error, in place of the one that spans the group.
-  int threads;
+  DType scale_type;
 };
 
-// As MatMulNBits stores them, with scales of the weights' type. `weights` is [K,N], or [N,K] if
+// Of the right shapes, and not initialised.
+Rounded unfilled_groups(int64_t depth, int64_t columns, const Grouping& grouping);
+
+// As MatMulNBits stores them. `weights` is [K,N], or [N,K] if
 // `transposed`. `importance`, unless it is empty, weighs the error at each of the K positions.
 Rounded round_in_groups(const Tensor& weights, bool transposed, const Grouping& grouping,
-                        std::span<const float> importance);
+                        std::span<const float> importance, ThreadPool& threads);
 
 }  // namespace nybble::quantize

@@ -206,6 +206,14 @@ void check_destination(const onnx::Model& model, const fs::path& path, bool exte
   }
 }
 
+int64_t saved_size(const onnx::Model& model, bool external_data) {
+  constexpr size_t kLongestFileName = 255;
+  Encoder encoder(std::string(external_data ? kLongestFileName : 0, 'x'));
+  const int64_t size = encoder.encode(model).size();
+  if (size > kLargestMessage && !external_data) return saved_size(model, true);
+  return size + encoder.external_data().size();
+}
+
 int64_t save_model(const onnx::Model& model, const fs::path& path, bool external_data,
                    std::span<const fs::path> other_inputs) {
   Encoder encoder(external_data ? data_path_of(path).filename().string() : "");

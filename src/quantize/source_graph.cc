@@ -6,7 +6,8 @@
 
 namespace nybble::quantize {
 
-SourceGraph::SourceGraph(onnx::Model model) : model_(std::move(model)) {
+SourceGraph::SourceGraph(onnx::Model model, const SourceGraph* outer)
+    : model_(std::move(model)), outer_(outer) {
   std::vector<onnx::NodeProto> sorted;
   for (size_t position : onnx::execution_order(nodes()))
     sorted.push_back(std::move(model_.graph.nodes[position]));
@@ -32,6 +33,18 @@ SourceGraph::SourceGraph(onnx::Model model) : model_(std::move(model)) {
   }
 }
 
+SourceGraph SourceGraph::nested(const onnx::GraphProto& body) const {
+  return SourceGraph(
+      {.label = model_.label, .opsets = model_.opsets, .graph = body, .functions = model_.functions}, this);
+}
+
+const SourceGraph& SourceGraph::scope_of(const std::string& name) const {
+  if (outer_ == nullptr || producers_.contains(name) || initializers_.contains(name) ||
+      std::ranges::count(model_.graph.inputs, name, &onnx::ValueInfo::name) > 0)
+    return *this;
+  return outer_->scope_of(name);
+}
+
 std::optional<Weights> SourceGraph::weights(const std::string& name) const try {
   if (!is_constant(name)) return {};
   onnx::Model part{.label = model_.label, .opsets = model_.opsets, .functions = model_.functions};
@@ -41,12 +54,13 @@ std::optional<Weights> SourceGraph::weights(const std::string& name) const try {
     const std::string next = pending.back();
     pending.pop_back();
     if (!seen.insert(next).second) continue;
-    if (const onnx::NodeProto* node = producer(next)) {
+    const SourceGraph& scope = scope_of(next);
+    if (const onnx::NodeProto* node = scope.producer(next)) {
       part.graph.nodes.push_back(*node);
       seen.insert(node->outputs.begin(), node->outputs.end());
       std::ranges::copy(names_used_by(*node), std::back_inserter(pending));
     } else {
-      part.graph.initializers.push_back(model_.graph.initializers[initializers_.at(next)]);
+      part.graph.initializers.push_back(scope.model_.graph.initializers[scope.initializers_.at(next)]);
     }
   }
   const auto graph = std::make_shared<const Graph>(onnx::import_model(part, evaluate_node));
@@ -65,6 +79,12 @@ const onnx::NodeProto* SourceGraph::producer(const std::string& name) const {
 
 bool SourceGraph::is_output(const std::string& name) const {
   return std::ranges::count(model_.graph.outputs, name, &onnx::ValueInfo::name) > 0;
+}
+
+std::vector<size_t> SourceGraph::readers(const std::string& name) const {
+  std::vector<size_t> positions;
+  for (auto [next, end] = readers_.equal_range(name); next != end; ++next) positions.push_back(next->second);
+  return positions;
 }
 
 std::optional<size_t> SourceGraph::only_reader(const std::string& name) const {
@@ -95,6 +115,19 @@ Graph import_for(const onnx::Model& model, const Feeds& feeds) {
       options.values[need.input] = feeds.at(need.input);
     }
   }
+}
+
+bool has_bodies(const onnx::NodeProto& node) {
+  return std::ranges::any_of(node.attributes,
+                             [](const onnx::Attribute& attribute) { return attribute.graph != nullptr; });
+}
+
+bool any_node(const std::vector<onnx::NodeProto>& nodes, bool (*holds)(const onnx::NodeProto&)) {
+  return std::ranges::any_of(nodes, [&](const onnx::NodeProto& node) {
+    return holds(node) || std::ranges::any_of(node.attributes, [&](const onnx::Attribute& attribute) {
+             return attribute.graph && any_node(attribute.graph->nodes, holds);
+           });
+  });
 }
 
 std::vector<std::string> names_used_by(const onnx::NodeProto& node) {

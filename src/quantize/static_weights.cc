@@ -52,26 +52,49 @@ Tensor fold_batch_norm(const SourceGraph& source, const onnx::NodeProto& norm, c
 }
 
 // What rounding the weights takes from an output channel when the input is at its mean.
-double mean_loss(const Tensor& weights, const StoredOperand& stored, int64_t channel, int64_t groups,
+double mean_loss(const Tensor& weights, const Rounded& rounded, const WeightLayout& layout, int64_t channel,
                  std::span<const float> means) {
-  const int64_t channels = weights.shape()[stored.axis];
-  const int64_t depth = weights.size() / channels;
-  const int64_t inputs = std::ssize(means) / groups;
-  const int64_t taps = depth / inputs;
-  const float* group_means = means.data() + channel / (channels / groups) * inputs;
-  const float scale = stored.rounded.scales.data<float>()[channel];
+  const float scale = rounded.scales.data<float>()[channel];
   double loss = 0;
-  for (int64_t input = 0; input < inputs; ++input) {
-    for (int64_t k = input * taps; k < (input + 1) * taps; ++k) {
-      const int64_t i = stored.axis == 0 ? channel * depth + k : k * channels + channel;
-      loss +=
-          (weights.data<float>()[i] - scale * stored.rounded.levels.data<int8_t>()[i]) * group_means[input];
-    }
+  for (int64_t input = 0; input < layout.inputs; ++input) {
+    const int64_t first = layout.position(channel, input);
+    for (int64_t i = first; i < first + layout.taps; ++i)
+      loss += (weights.data<float>()[i] - scale * rounded.levels.data<int8_t>()[i]) *
+              means[layout.first_input(channel) + input];
   }
   return loss;
 }
 
+Tensor times_input_factors(const Tensor& weights, const WeightLayout& layout,
+                           std::span<const float> factors) {
+  Tensor result = weights.clone();
+  auto* next = result.mutable_data<float>();
+  for (int64_t row = 0; row < weights.shape()[0]; ++row) {
+    const float* first = factors.data() + (layout.outputs_first ? layout.first_input(row) : row);
+    for (float factor : std::span(first, layout.outputs_first ? layout.inputs : 1)) {
+      for (const float* end = next + (layout.outputs_first ? layout.taps : layout.outputs); next != end;
+           ++next)
+        *next *= factor;
+    }
+  }
+  return result;
+}
+
 }  // namespace
+
+WeightLayout::WeightLayout(const onnx::NodeProto& node, const Shape& shape)
+    : outputs_first(node.op_type == "Conv" || integer_of(node, "transB", 0) != 0),
+      groups(integer_of(node, "group", 1)),
+      outputs(shape[outputs_first ? 0 : 1]),
+      inputs(shape[outputs_first ? 1 : 0]),
+      taps(element_count(std::span(shape).subspan(2))) {}
+
+Tensor folded_weights(const SourceGraph& source, const onnx::NodeProto& node,
+                      const onnx::NodeProto* batch_norm) {
+  const Tensor weights = source.weights(node.inputs[1])->load();
+  std::vector<double> bias;
+  return batch_norm != nullptr ? fold_batch_norm(source, *batch_norm, weights, bias) : weights;
+}
 
 StoredOperand store_as_activation(const Tensor& values) {
   Histogram histogram;
@@ -87,16 +110,19 @@ StoredOperand store_as_activation(const Tensor& values) {
 }
 
 std::optional<StoredProduct> store_product(const SourceGraph& source, const onnx::NodeProto& node,
-                                           const onnx::NodeProto* batch_norm, float input_scale,
-                                           std::span<const float> input_means) {
+                                           const onnx::NodeProto* batch_norm, ProductInput input) {
   Tensor weights = source.weights(node.inputs[1])->load();
   const std::optional<int> axis = channel_axis(node, weights);
   std::vector<double> bias = axis ? plain_bias(source, node, weights.shape()[*axis]) : std::vector<double>();
   if (batch_norm != nullptr) weights = fold_batch_norm(source, *batch_norm, weights, bias);
+  if (!input.factors.empty()) {
+    weights = times_input_factors(weights, WeightLayout(node, weights.shape()), input.factors);
+    for (size_t c = 0; c < input.means.size(); ++c) input.means[c] /= input.factors[c];
+  }
   // A channel with tiny weights needs a coarser scale than they do, or its bias would overflow.
   std::vector<float> floors;
   for (double value : bias)
-    floors.push_back(static_cast<float>(std::abs(value) / input_scale / kLargestBiasLevel));
+    floors.push_back(static_cast<float>(std::abs(value) / input.scale / kLargestBiasLevel));
   if (!is_finite(weights) || !std::ranges::all_of(floors, [](float floor) { return floor < 1e30F; }))
     return {};
 
@@ -109,9 +135,9 @@ std::optional<StoredProduct> store_product(const SourceGraph& source, const onnx
   stored.bias =
       StoredOperand{Rounded{Tensor(DType::I32, {std::ssize(bias)}), Tensor(DType::F32, {std::ssize(bias)})}};
   for (int64_t n = 0; n < std::ssize(bias); ++n) {
-    if (!input_means.empty())
-      bias[n] += mean_loss(weights, stored.weights, n, integer_of(node, "group", 1), input_means);
-    const float scale = input_scale * rounded.scales.data<float>()[n];
+    if (!input.means.empty())
+      bias[n] += mean_loss(weights, rounded, WeightLayout(node, weights.shape()), n, input.means);
+    const float scale = input.scale * rounded.scales.data<float>()[n];
     stored.bias->rounded.scales.set_real(n, scale);
     stored.bias->rounded.levels.set_real(n, std::nearbyint(bias[n] / scale));
   }

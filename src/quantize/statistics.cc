@@ -113,20 +113,37 @@ void ChannelMoments::add(const Tensor& values) {
   const int64_t inner = dense_strides(shape)[axis];
   sums_.resize(channels);
   squares_.resize(channels);
+  std::vector<Range> ranges(channels);
   count_ += values.size() / channels;
   const Tensor reals = convert_saved_array(values, DType::F32);
   for (const auto* next = reals.data<float>(); next != reals.data<float>() + reals.size();) {
     for (int64_t channel = 0; channel < channels; ++channel, next += inner) {
       double sum = 0;
       double square = 0;
+      Range range = ranges[channel];
       for (double value : std::span(next, inner)) {
         sum += value;
         square += value * value;
+        range = {std::min(range.low, value), std::max(range.high, value)};
       }
+      ranges[channel] = range;
       sums_[channel] += sum;
       squares_[channel] += square;
     }
   }
+  ++samples_;
+  extremes_.resize(channels);
+  peak_sums_.resize(channels);
+  for (int64_t c = 0; c < channels; ++c) {
+    extremes_[c] = {std::min(extremes_[c].low, ranges[c].low), std::max(extremes_[c].high, ranges[c].high)};
+    peak_sums_[c] += std::max(ranges[c].high, -ranges[c].low);
+  }
+}
+
+std::vector<double> ChannelMoments::usual_peaks() const {
+  std::vector<double> peaks = peak_sums_;
+  for (double& peak : peaks) peak /= static_cast<double>(samples_);
+  return peaks;
 }
 
 std::vector<float> ChannelMoments::averaged(const std::vector<double>& totals) const {

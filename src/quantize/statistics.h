@@ -47,7 +47,7 @@ class Histogram {
   bool can_be_quantized_ = true;
 };
 
-// The mean and mean square at each position of one axis.
+// The mean, mean square and range at each position of one axis.
 class ChannelMoments {
  public:
   explicit ChannelMoments(int axis = -1) : axis_(axis) {}
@@ -57,6 +57,9 @@ class ChannelMoments {
   // Both are empty if nothing finite was seen.
   std::vector<float> means() const { return averaged(sums_); }
   std::vector<float> mean_squares() const { return averaged(squares_); }
+  const std::vector<Range>& extremes() const { return extremes_; }
+  // The mean over the samples of each one's largest magnitude.
+  std::vector<double> usual_peaks() const;
 
  private:
   std::vector<float> averaged(const std::vector<double>& totals) const;
@@ -65,6 +68,9 @@ class ChannelMoments {
   int64_t count_ = 0;
   std::vector<double> sums_;
   std::vector<double> squares_;
+  std::vector<Range> extremes_;
+  int64_t samples_ = 0;
+  std::vector<double> peak_sums_;
 };
 
 inline double decibels_of_noise_share(double share) { return -10 * std::log10(share); }

@@ -1,6 +1,8 @@
 """The quantizer's output, judged by the ONNX checker and by ONNX Runtime."""
 
+import itertools
 import subprocess
+import warnings
 from collections import Counter
 
 import numpy as np
@@ -69,6 +71,13 @@ def output(tmp_path):
     return tmp_path / "out.onnx"
 
 
+def forced(model, output, *arguments, **options):
+    """For a call that may find nothing to quantize."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*quantized nothing")
+        return quantized(model, output, *arguments, force=True, **options)
+
+
 def quantized(model, output, *arguments, **options):
     report = nybble.quantize(model.SerializeToString(), output, *arguments, **options)
     onnx.checker.check_model(output, full_check=True)
@@ -97,7 +106,8 @@ def stored(path, name):
 def test_output_is_smaller_and_as_accurate_as_reported(scheme, output):
     model = classifier()
     report = quantized(model, output, scheme, iter(images()))
-    assert report.snr_db == pytest.approx(snr(model, output, images()), abs=0.7)
+    pairs = [snr(model, output, pair) for pair in itertools.combinations(images(), 2)]
+    assert report.measured_samples == 2 and min(abs(report.snr_db - np.array(pairs))) < 0.1
     assert snr(model, output, images(seed=100)) > LEAST_SNR[scheme]
     assert report.bytes_before == model.ByteSize() > 1.7 * report.bytes_after
     assert report.bytes_after == output.stat().st_size
@@ -211,7 +221,7 @@ def test_gemm_of_any_rank(scheme, transposed, shape, output):
     sizes = ",".join(map(str, shape))
     graph = f"(float[{sizes}] x) => (float y) {{ y = Gemm<transA={transposed}>(x, w, b) }}"
     x, w, b = normal(*shape), normal(40, 24), normal(24)
-    report = quantized(typed_model(graph, 29, w=w, b=b), output, scheme, [x])
+    report = forced(typed_model(graph, 29, w=w, b=b), output, scheme, [x])
     assert report.layers or transposed
     [y] = nybble.Session(output, "cpu").run(None, {"x": x})
     expected = (x.swapaxes(1, 2) if transposed and x.ndim > 1 else x) @ w + b
@@ -243,7 +253,7 @@ def test_onnx_operator_cases_still_run_in_optimised_onnxruntime(constants, outpu
         if case.name.startswith(("test_gemm_linear", "test_gemm_high_rank")):
             continue  # Only opset 29 has these.
         for scheme in SCHEMES:
-            if quantized(model, output, scheme, [feeds], method="minmax").layers:
+            if forced(model, output, scheme, [feeds], method="minmax").layers:
                 onnxruntime.InferenceSession(output).run(None, feeds)
                 assert snr(model, output, [feeds]) > LEAST_SNR[scheme], (case.name, scheme)
                 count += 1
@@ -395,15 +405,18 @@ def test_weights_are_quantized_in_a_model_that_nybble_cannot_run(output):
     model = make_model(graph, w=normal(32, 32))
     report = nybble.quantize(model.SerializeToString(), output, "int4")
     assert report.snr_db is None and "made.up.Operator" in report.unmeasured_because
-    assert operators(output)["MatMulNBits"] == 1 and stored(output, "w").shape == (32, 32)
+    assert operators(output)["MatMulNBits"] == 1
+    assert [layer.name for layer in report.layers] == ["a", "next"]
     with pytest.raises(nybble.UnsupportedError, match="cannot measure"):
         nybble.quantize(model.SerializeToString(), output, "int4", min_snr=10)
 
 
 @pytest.mark.parametrize("scheme", SCHEMES)
-def test_quantizing_twice_changes_nothing(scheme, output, tmp_path):
+def test_quantizing_twice_is_refused(scheme, output, tmp_path):
     quantized(product(normal(32, 32)), output, scheme, [normal(4, 32)])
-    again = nybble.quantize(output, tmp_path / "again.onnx", scheme, [normal(4, 32)])
+    with pytest.raises(nybble.InvalidArgumentError, match="it is quantized already"):
+        nybble.quantize(output, tmp_path / "again.onnx", scheme, [normal(4, 32)])
+    again = forced(onnx.load(output), tmp_path / "again.onnx", scheme, [normal(4, 32)])
     assert again.layers == [] and operators(tmp_path / "again.onnx") == operators(output)
 
 
@@ -427,7 +440,7 @@ def test_min_snr_keeps_only_the_layer_that_matters(scheme, wanted, output):
     report = quantized(model, output, scheme, samples, min_snr=wanted)
     assert [layer.name for layer in report.layers if layer.kept_because] == ["loud"]
     assert wanted <= report.snr_db == pytest.approx(snr(model, output, samples), abs=0.1)
-    report = quantized(model, output, scheme, samples, min_snr=500)
+    report = forced(model, output, scheme, samples, min_snr=500)
     assert all(layer.kept_because for layer in report.layers) and report.snr_db == np.inf
 
 
@@ -520,6 +533,10 @@ def test_every_damaged_npz_is_refused_or_read_rightly(output, tmp_path):
         ("--scheme static_int8 --calibration nan.npy", 1, "nan.npy: input 'x': element 0 is NaN"),
         ("--scheme static_int8 --calibration data --group-size 32", 2, "no group size"),
         ("--scheme int4 --group-size 48", 2, "must be 16, 32"),
+        ("--scheme int4 --max-size 2parsecs", 2, "must be like 106MB"),
+        ("--scheme dynamic_int8 --max-size 2MB", 2, "only int4"),
+        ("--scheme int4 --max-size 1.5kB", 1, "the largest size is 1500 bytes"),
+        ("--scheme int4 --exclude *", 1, "quantized nothing in model.onnx"),
         ("--scheme int4 --exclude conv9", 1, "no node has such a name"),
     ],
 )
