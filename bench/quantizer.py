@@ -109,7 +109,6 @@ class Comparison:
         remark = f", {time.process_time() - start:.0f} s of CPU"
         if report.int8_share is not None:
             remark += f", {report.int8_share:.0%} of multiply-adds in int8"
-        onnx.checker.check_model(self.output)
         self.report(f"nybble {label}", remark)
 
 

@@ -26,7 +26,7 @@ struct Grouping {
   int group_size;
   bool symmetric;
   bool search;  // For the scale with the least error, in place of the one that spans the group.
-  DType scale_type;
+  DType scale_type = DType::F32;
 };
 
 // Of the right shapes, and not initialised.

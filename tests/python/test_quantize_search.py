@@ -150,6 +150,8 @@ def logits_of(model, tokens):
     feeds |= {"input_ids": tokens[None], "attention_mask": np.ones_like(tokens)[None]}
     if "position_ids" in feeds:
         feeds["position_ids"] = np.arange(len(tokens))[None]
+    if "use_cache_branch" in feeds:
+        feeds["use_cache_branch"] = np.array([False])
     return session.run(["logits"], feeds)[0]
 
 
@@ -194,3 +196,27 @@ def test_a_tied_embedding_is_stored_once(scheme, output):
     )
     logits = nybble.Decoder(output, "cpu").step(TOKENS[:20])
     assert relative_error(logits.ravel(), expected[0, -1]) < 0.03
+
+
+def test_a_merged_decoder_is_quantized_once_for_both_branches(output):
+    model, plain = fused_llama(), output.with_name("plain.onnx")
+    nybble.quantize(model.SerializeToString(), plain, "int4", quick=True)
+    branches = {}
+    for branch in ("then_branch", "else_branch"):
+        body = onnx.helper.make_graph(model.graph.node, branch, [], model.graph.output)
+        made = {name for node in body.node for name in node.output if name}
+        for names in (names for node in body.node for names in (node.input, node.output)):
+            names[:] = [f"{branch}.{name}" if name in made else name for name in names]
+        for result in body.output:
+            result.name = f"{branch}.{result.name}"
+        branches[branch] = body
+    results = [result.name for result in model.graph.output]
+    del model.graph.node[:]
+    model.graph.node.append(onnx.helper.make_node("If", ["use_cache_branch"], results, **branches))
+    flag = onnx.helper.make_tensor_value_info("use_cache_branch", onnx.TensorProto.BOOL, [1])
+    model.graph.input.append(flag)
+    report = nybble.quantize(model.SerializeToString(), output, "int4")
+    assert report.measured_on == "generated_text" and report.kl_divergence < 0.1
+    stored = [onnx.load(path).graph.initializer for path in (output, plain)]
+    assert sorted(t.dims[:2] for t in stored[0]) == sorted(t.dims[:2] for t in stored[1])
+    assert relative_error(logits_of(output, TOKENS[:20]), logits_of(model, TOKENS[:20])) < 0.3
