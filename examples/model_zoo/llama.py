@@ -166,7 +166,9 @@ def smollm2(int8_activations: bool = False, pretrained: bool = True) -> Path:
         weights = _smollm2_weights() if pretrained else seeded_weights()
         source = path.with_name("float.onnx")
         onnx.save(llama_model(LlamaConfig(), weights), source)
-        nybble.quantize(source, path, "int4", group_size=32, int8_activations=int8_activations)
+        nybble.quantize(
+            source, path, "int4", group_size=32, int8_activations=int8_activations, quick=True
+        )
 
     stem = "smollm2" if pretrained else "smollm2-seeded"
     return cached(f"{stem}-int4-level{4 * int8_activations}", quantize)

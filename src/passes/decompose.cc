@@ -80,14 +80,36 @@ NodeId decompose_dynamic_levels(Graph& graph, NodeId x) {
                {apply(graph, Opcode::Equal, graph.add(Iota{2}, {}), 0), scale, zero_point});
 }
 
+template <class Level>
+void sum_level_columns(std::span<const Tensor> operands, Tensor& output) {
+  const int64_t columns = output.size();
+  auto* sums = output.mutable_data<int32_t>();
+  std::fill_n(sums, columns, 0);
+  for (int64_t row = 0; row < operands[0].shape()[0]; ++row)
+    std::transform(sums, sums + columns, operands[0].data<Level>() + row * columns, sums, std::plus());
+}
+
+// Of a matrix of 8-bit weights. The host's general evaluator would take most of a model's loading time.
+NodeId add_column_sums(Graph& graph, NodeId weights) {
+  HostFunction function;
+  function.type.dtype = DType::I32;
+  function.type.dims = {graph.dims(weights)[1]};
+  function.compute =
+      graph.dtype(weights) == DType::U8 ? sum_level_columns<uint8_t> : sum_level_columns<int8_t>;
+  return graph.add(std::move(function), {weights});
+}
+
 // sum((x - z) * w) = sum(x * w) - z * sum(w). It has no epilogue yet.
 NodeId decompose_input_levels(Graph& graph, const Node& node) {
   std::vector<NodeId> operands = node.operands;
   const NodeId levels = std::exchange(operands[kGemmInputLevels], kAbsent);
-  NodeId weights = cast(graph, operands[kGemmWeights], DType::I32);
-  if (operands[kGemmZeroPoints] != kAbsent)
-    weights = apply(graph, Opcode::Sub, {weights, operands[kGemmZeroPoints]});
-  const NodeId column_sums = reduce(graph, Reduction::Sum, weights, {graph.rank(weights) - 2});
+  const NodeId weights = operands[kGemmWeights];
+  NodeId column_sums = add_column_sums(graph, weights);
+  if (operands[kGemmZeroPoints] != kAbsent) {
+    const NodeId depth = add_sizes(graph, DType::I32, {}, {graph.dims(weights)[0]});
+    column_sums = apply(graph, Opcode::Sub,
+                        {column_sums, apply(graph, Opcode::Mul, {operands[kGemmZeroPoints], depth})});
+  }
   const NodeId zero_point = cast(graph, slice(graph, levels, 0, 1, 1), DType::I32);
   return apply(graph, Opcode::Sub,
                {graph.add(node.op, operands), apply(graph, Opcode::Mul, {zero_point, column_sums})});
