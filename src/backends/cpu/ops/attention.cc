@@ -13,6 +13,7 @@ using Total = AttentionBlock::Total;
 constexpr int kHeadAxis = 1;
 constexpr int kTokenAxis = 2;
 constexpr int64_t kPieceKeys = 192;
+constexpr int64_t kManyQueries = 256;
 // Starting above minus infinity keeps tiles that are wholly hidden from giving NaN.
 constexpr Total kEmptyTotal = {-FLT_MAX, 0};
 
@@ -48,13 +49,17 @@ class AttentionRun {
     int64_t first, count;
   };
 
-  bool is_narrow() const { return operands_[kAttentionK].dtype != DType::F32; }
+  // Narrow rows are widened. Rows that lie far apart crowd into a few sets of the cache, so for many queries
+  // they are gathered too.
+  bool copies_rows() const {
+    return operands_[kAttentionK].dtype != DType::F32 ||
+           (queries_ >= kManyQueries && operands_[kAttentionV].strides[2] > width_);
+  }
   int64_t kernel_scratch() const { return round_up(kernels_.scratch_bytes(depth_, width_), kCacheLine); }
   int64_t widened_bytes(int64_t keys) const {
-    return is_narrow() ? keys * (depth_ + width_) * size_of(DType::F32) : 0;
+    return copies_rows() ? keys * (depth_ + width_) * size_of(DType::F32) : 0;
   }
 
-  // A narrow cache is widened before the kernel reads it.
   void widen(const Call& call, int64_t batch, int64_t key_head, KeyRange range, float* keys,
              float* values) const {
     for (const int slot : {kAttentionK, kAttentionV}) {
@@ -125,7 +130,7 @@ class AttentionRun {
     };
     const int64_t key_head = head / (heads_ / key_heads_);
     block.q = rows(kAttentionQ, head, query, axis);
-    if (!is_narrow()) {
+    if (!copies_rows()) {
       block.k = rows(kAttentionK, key_head, key, kTokenAxis);
       block.v = rows(kAttentionV, key_head, key, kTokenAxis);
     } else if (queries_ > 1) {
@@ -138,7 +143,7 @@ class AttentionRun {
   }
 
   void by_queries(const Call& call) const {
-    if (is_narrow()) {
+    if (copies_rows()) {
       call.pool.for_each(batches_ * key_heads_, [&](int64_t task) {
         const int64_t batch = task / key_heads_, key_head = task % key_heads_;
         const KeyRange range = keys_for(span_of(call, batch), 0, queries_);
@@ -194,7 +199,7 @@ class AttentionRun {
         AttentionBlock block = block_for(span);
         locate(block, call, batch, head, 0, keys.first + piece * kPieceKeys, kHeadAxis);
         block.keys = std::min(keys.count - piece * kPieceKeys, kPieceKeys);
-        if (is_narrow()) {
+        if (copies_rows()) {
           auto* wide = reinterpret_cast<float*>(call.scratch_for(tasks) + kernel_scratch());
           widen(call, batch, *task / pieces % key_heads_, {keys.first + piece * kPieceKeys, block.keys}, wide,
                 wide + block.keys * depth_);

@@ -17,6 +17,11 @@ void CacheRows::narrow(const float* values, int64_t width, std::byte* row) const
 
 void CacheRows::widen(const std::byte* first, int64_t stride, int64_t rows, int64_t width,
                       float* values) const {
+  if (stored_ == DType::F32) {
+    for (int64_t row = 0; row < rows; ++row)
+      std::memcpy(values + row * width, first + row * stride * sizeof(float), width * sizeof(float));
+    return;
+  }
   const ElementKernel convert = isa_.conversion(stored_, DType::F32);
   if (stride == width) return convert(first, nullptr, nullptr, values, rows * width);
   for (; rows > 0; --rows, first += stride * size_of(stored_), values += width) {

@@ -1,4 +1,4 @@
-// Converts the rows of a key/value cache that is stored narrower than float32.
+// Converts between the stored rows of a key/value cache and dense float32.
 #pragma once
 
 #include "backends/cpu/operator.h"
