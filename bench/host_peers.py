@@ -16,7 +16,9 @@ PACKAGES = {"onnxruntime": "ONNX Runtime", "openvino": "OpenVINO", "torch": "PyT
 def versions() -> list[str]:
     """Of the peers that have been used."""
     used = [module for module in PACKAGES if module in sys.modules]
-    return [f"{PACKAGES[module]} {sys.modules[module].__version__}" for module in used]
+    return [
+        f"{PACKAGES[module]} {sys.modules[module].__version__.partition('-')[0]}" for module in used
+    ]
 
 
 def onnx_runtime_session(model: Path, threads: int) -> Any:

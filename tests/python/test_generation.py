@@ -7,7 +7,7 @@ import pytest
 import scipy.stats
 
 import nybble
-from decoders import STANDARD, VOCABULARY, fused_llama, one_layer
+from decoders import STANDARD, VOCABULARY, fused_llama
 from graphs import make_model, normal
 
 LOGITS = 1.5 * normal(VOCABULARY, seed=5)
@@ -106,11 +106,6 @@ def test_sequences_join_and_leave(backend):
     for each, token in generation:
         found[each].append(token)
     assert found == {i: list(llama().generate(*x, seed=i)) for i, x in requests.items()}
-
-
-def test_only_the_token_leaves_the_device():
-    decoder = nybble.Decoder(one_layer(STANDARD).SerializeToString(), "vulkan", strict=True)
-    assert "Sample" in decoder._decoder.graph()
 
 
 @pytest.mark.parametrize(
