@@ -125,7 +125,7 @@ def phonemes(sentence: str) -> Feeds:
 
 def heard(sound: Any) -> Feeds:
     """The voice's output as wav2vec2's input."""
-    from scipy.signal import resample_poly  # type: ignore[import-untyped]
+    from scipy.signal import resample_poly
 
     sound = resample_poly(sound.ravel(), 16000, 22050)
     return {"input": ((sound - sound.mean()) / sound.std())[None].astype(np.float32)}

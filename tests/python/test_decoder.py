@@ -1,6 +1,7 @@
 """nybble.Decoder, and Session.run with past and present tensors, against ONNX Runtime."""
 
 import functools
+import multiprocessing
 import re
 
 import numpy as np
@@ -238,3 +239,27 @@ def test_what_is_no_decoder_is_refused(inputs, body, message):
 def test_max_length_must_be_positive():
     with pytest.raises(nybble.InvalidArgumentError, match="max_length must be from 1"):
         decoder_for(fused_llama(), max_length=0)
+
+
+def test_a_prompt_is_not_cut_where_attention_looks_ahead(backend):
+    model = one_layer(STANDARD.replace("is_causal=1", "is_causal=0"))
+    tokens = TOKENS * 3  # More than a chunk on any device.
+    expected = PastAndPresent(literal_session(model)).step(tokens)
+    decoder = decoder_for(model, backend, len(tokens), all_logits=True)
+    assert relative_error(decoder.step(tokens), expected) < 1e-5
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_forked_child_goes_on_with_the_sequence(backend):
+    decoder = decoder_for(model_for("standard"), backend)
+    decoder.step(TOKENS[:9])
+    expected = decoder.step([4])
+    decoder.rewind(9)
+
+    def work():
+        assert relative_error(decoder.step([4]), expected) < 1e-5
+
+    child = multiprocessing.get_context("fork").Process(target=work, daemon=True)
+    child.start()
+    child.join(120)
+    assert child.exitcode == 0
