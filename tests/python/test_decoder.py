@@ -4,7 +4,9 @@ import functools
 import multiprocessing
 import re
 
+import ml_dtypes
 import numpy as np
+import onnx
 import pytest
 
 import nybble
@@ -17,7 +19,7 @@ from decoders import (
     one_layer,
     unfused_export,
 )
-from graphs import literal_session, make_model, relative_error, session_for
+from graphs import literal_session, make_model, normal, relative_error, session_for
 
 FORMS = {
     "group_query": fused_llama,
@@ -239,6 +241,20 @@ def test_what_is_no_decoder_is_refused(inputs, body, message):
 def test_max_length_must_be_positive():
     with pytest.raises(nybble.InvalidArgumentError, match="max_length must be from 1"):
         decoder_for(fused_llama(), max_length=0)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16, np.float32])
+def test_float32_weights_that_fit_16_bits_are_stored_so(dtype):
+    model = one_layer(STANDARD)
+    # Each column has its own size, down to float16's subnormal numbers and zero.
+    sizes = np.geomspace(1e-9, 1e4, 2048)
+    head = (normal(32, 2048) * sizes).astype(dtype).astype("f4")
+    [stored] = (x for x in model.graph.initializer if x.name == "head")
+    stored.CopyFrom(onnx.numpy_helper.from_array(head, "head"))
+    decoder = decoder_for(model)
+    assert f" {np.dtype(dtype).name}[32,2048]" in decoder._decoder.graph()
+    expected = PastAndPresent(literal_session(model)).step(TOKENS[:5])[-1]
+    np.testing.assert_allclose(decoder.step(TOKENS[:5]) / sizes, expected / sizes, atol=1e-4)
 
 
 def test_a_prompt_is_not_cut_where_attention_looks_ahead(backend):
