@@ -11,6 +11,8 @@ import nybble
 from graphs import relative_error
 from model_zoo.families import FAMILIES, OPTIMUM, SIZES, TOKENS, write_missing
 
+pytestmark = pytest.mark.slow
+
 EVERY = [(family, form) for family in FAMILIES for form in family.forms]
 CASES = EVERY if os.environ.get("NYBBLE_TEST_ALL") else [(f, f.forms[0]) for f in FAMILIES]
 # Software Vulkan compiles for a long time, so by default it takes those with shaders of their own.

@@ -17,6 +17,8 @@ from installed import RUNS_SLOW_TESTS
 from onnx_cases import node_cases
 from ort_plugin_sessions import groups_of, plugin_session
 
+pytestmark = pytest.mark.slow
+
 # Bernoulli's few random outputs now and then equal the stored ones, on any runtime.
 CASES = sorted(name for name in node_cases() if "bernoulli" not in name)
 

@@ -10,6 +10,8 @@ from decoders import TINY, VOCABULARY, fused_llama, unfused_export
 from graphs import literal_session, make_model, normal, relative_error
 from model_zoo.llama import llama_model, seeded_weights
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def output(tmp_path):

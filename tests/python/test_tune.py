@@ -4,8 +4,11 @@ import os
 import subprocess
 
 import onnx
+import pytest
 
 from graphs import make_model, normal
+
+pytestmark = pytest.mark.slow
 
 
 def test_it_times_each_candidate_and_stores_a_choice(tmp_path):

@@ -108,6 +108,9 @@ class TiledGemm::Worker {
     for (int64_t row = 0; row <= rows_; ++row) starts_[row] = flat + row * stride;
   }
 
+  // One row uses each weight once, so widening a panel first would only add a pass.
+  bool reads_halves() const { return rows_ == 1 && is_half(layout_.stored); }
+
   void fetch_panels(const DepthBlock& depth_block) {
     const bool last = &depth_block == &product_.depth_blocks_.back();
     const DepthBlock& next = last ? product_.depth_blocks_.front() : (&depth_block)[1];
@@ -115,9 +118,9 @@ class TiledGemm::Worker {
     Panel* panel = panels_.data();
     for (int64_t c = 0; c < width_; c += layout_.panel_width, ++panel) {
       std::byte* scratch = scratch_ + product_.lanes_at_ + c * round_up(depth_block.steps, 8) * kLaneBytes;
-      *panel = {
-          weights_.lanes({slice_->matrix, column_ + c, depth_block.first_step, depth_block.steps}, scratch),
-          std::min(layout_.panel_width, width_ - c) / kernels_.lanes};
+      const PanelRange range{slice_->matrix, column_ + c, depth_block.first_step, depth_block.steps};
+      *panel = {reads_halves() ? weights_.stored(range).data() : weights_.lanes(range, scratch),
+                std::min(layout_.panel_width, width_ - c) / kernels_.lanes};
       const int64_t next_column = column_ + c + (last ? kStripColumns : 0);
       // After the last weights, it is the next block's input that is needed.
       const int64_t share = std::ssize(following_) / ceil_div(width_, layout_.panel_width);
@@ -158,6 +161,11 @@ class TiledGemm::Worker {
                      .sums_stride = width_,
                      .prefetch = panel->upcoming + row * panel->upcoming_per_row,
                      .prefetch_step = panel->upcoming_per_step};
+      if (reads_halves()) {
+        work.weight_step /= 2;
+        (layout_.stored == DType::F16 ? kernels_.multiply_float16 : kernels_.multiply_bfloat16)(work);
+        continue;
+      }
       if (requantizes) {
         work.finishing = product_.finisher_.requantization();
         work.first_column = slice_->first_column + column_ + c;

@@ -1,7 +1,9 @@
 #include <bit>
+#include <span>
 
 #include "kernels/cpu/conv/depthwise.h"
 #include "kernels/cpu/conv/winograd.h"
+#include "kernels/cpu/elementwise/halves.h"
 #include "kernels/cpu/gemm/register_tile.h"
 
 NYBBLE_BEGIN_KERNELS
@@ -14,6 +16,39 @@ struct FloatForm {
     return hn::MulAdd(input, weights, sums);
   }
 };
+
+template <bool kIsBfloat>
+void multiply_row_by_halves(const PanelGemm& product) {
+  constexpr int64_t kChains = 4;  // Of additions, which hide each other's latency.
+  const int64_t weight_step = product.weight_step, row_step = product.row_step;
+  const int64_t prefetch_step = product.prefetch_step * kChains / product.vectors;
+  const std::byte* prefetch = product.prefetch;
+  for (int64_t v = 0; v < product.vectors; ++v) {
+    Floats sums[kChains] = {splat(0), splat(0), splat(0), splat(0)};
+    if (product.start != nullptr)
+      sums[0] = load<float>(static_cast<const float*>(product.start) + v * kLanes);
+    const std::byte* weights = product.weights + v * kLanes * sizeof(uint16_t);
+    for (const Segment& segment : std::span(product.segments, product.segment_count)) {
+      const std::byte* input = product.rows[0] + segment.offset;
+      auto add_step = [&](Floats& sum) NYBBLE_LAMBDA {
+        const auto halves = hn::LoadU(Narrow<uint16_t>(), reinterpret_cast<const uint16_t*>(weights));
+        const Floats x = splat(*reinterpret_cast<const float*>(input));
+        sum = hn::MulAdd(x, kIsBfloat ? from_bfloat16(halves) : from_half(halves), sum);
+        weights += weight_step;
+        input += row_step;
+      };
+      int64_t left = segment.steps;
+      for (; left >= kChains; left -= kChains, prefetch += prefetch_step) {
+        prefetch_far(prefetch);
+        prefetch_far(prefetch + prefetch_step / 2);
+        add_step(sums[0]), add_step(sums[1]), add_step(sums[2]), add_step(sums[3]);
+      }
+      for (; left > 0; --left) add_step(sums[0]);
+    }
+    store(hn::Add(hn::Add(sums[0], sums[1]), hn::Add(sums[2], sums[3])),
+          static_cast<float*>(product.sums) + v * kLanes);
+  }
+}
 
 // Interpolates at 0, infinity and plus or minus kA and kB, which loses less precision than 1 and 2 do.
 struct FloatWinograd {
@@ -126,6 +161,8 @@ constinit const GemmKernels kFloatGemm = {
     .lane_depth = 1,
     .signed_input = true,
     .multiply = multiply<FloatForm>,
+    .multiply_float16 = multiply_row_by_halves<false>,
+    .multiply_bfloat16 = multiply_row_by_halves<true>,
     .depthwise = depthwise<FloatForm>,
     .stage = stage,
     .stack = stack,

@@ -119,6 +119,9 @@ struct GemmKernels {
   int64_t lane_depth;     // Elements in a lane.
   bool signed_input;      // Whether input bytes are taken as int8. Weight bytes always are.
   void (*multiply)(const PanelGemm& product);
+  // For one row and a panel of 16-bit floats, which are widened in the registers.
+  void (*multiply_float16)(const PanelGemm& product) = nullptr;
+  void (*multiply_bfloat16)(const PanelGemm& product) = nullptr;
   // Requantizes from the registers. For a whole panel, and a Finishing that only scales, shifts and clamps.
   void (*multiply_to_bytes)(const PanelGemm& product) = nullptr;
   void (*depthwise)(const DepthwiseConv& product);
