@@ -2,13 +2,16 @@ import pytest
 
 from installed import install_and_move
 
+# Software Vulkan spends its time compiling shaders.
+VULKAN = pytest.param("vulkan", marks=pytest.mark.slow)
 
-@pytest.fixture(params=["cpu", "vulkan"])
+
+@pytest.fixture(params=["cpu", VULKAN])
 def backend(request):
     return request.param
 
 
-@pytest.fixture(params=["reference", "cpu", "vulkan"])
+@pytest.fixture(params=["reference", "cpu", VULKAN])
 def any_backend(request):
     return request.param
 
