@@ -8,6 +8,8 @@ add_custom_command(
 # What the tester and the benchmark share. Each has a folder and a library of its own.
 file(GLOB sources CONFIGURE_DEPENDS *.cc)
 add_library(nybble_harness STATIC ${sources} suite_files.cc)
+# clang-tidy reads the other files before this one is made.
+set_source_files_properties(suite_files.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_link_libraries(nybble_harness PUBLIC nybble_runtime)
 
 add_subdirectory(bench)
