@@ -149,7 +149,7 @@ DecoderGraph import_decoder(const onnx::Model& model, const DecoderOptions& opti
     std::vector<GraphOutput> outputs = {{"logits", logits_of(decoder, options.all_logits)}};
     for (const auto& [state, name] : decoder.states) outputs.push_back({name, output_named(graph, name)});
     graph.set_outputs(outputs);
-    if (!target.operand_type) halve_exact_weights(graph);  // A GPU has its own rules for 16 bits.
+    if (target.widens_weights) halve_exact_weights(graph);
     fuse(graph, target, ShapeWork::OnHost);
     keep_state_in_place(decoder, options);
     add_sampling(decoder, options.all_logits);

@@ -71,7 +71,7 @@ Tensor Graph::constant(NodeId id) const {
   if (nodes_[id].value) return *nodes_[id].value;
   if (!is_constant(id)) fail(ErrorKind::Internal, "node {} is not a constant", id);
   const std::vector<NodeId> order =
-      ancestors({&id, 1}, [&](NodeId other) { return nodes_[other].value.has_value(); });
+      ancestors({&id, 1}, [&](NodeId other) { return nodes_[other].value != nullptr; });
   std::unordered_map<NodeId, int> uses_left;
   int64_t allowance = 0;
   for (NodeId step : order) {
@@ -101,21 +101,37 @@ std::vector<NodeId> Graph::ancestors(std::span<const NodeId> roots,
                                      const std::function<bool(NodeId)>& stop) const {
   std::vector<NodeId> order;
   NodeSet seen;
-  std::vector<std::pair<NodeId, size_t>> stack;  // A node and its next operand.
+  std::vector<std::pair<NodeId, int32_t>> stack;  // A node and its next edge.
   for (NodeId root : roots) {
-    if (root != kAbsent && seen.insert(root)) stack.emplace_back(root, 0);
+    if (root != kAbsent && seen.insert(root)) stack.emplace_back(root, links_[root].first_edge);
     while (!stack.empty()) {
       auto& [id, next] = stack.back();
-      const std::vector<NodeId>& operands = (*this)[id].operands;
-      if (next == operands.size() || (next == 0 && stop && stop(id))) {
+      if (next == links_[id].end_edge || (next == links_[id].first_edge && stop && stop(id))) {
         order.push_back(id);
         stack.pop_back();
-      } else if (const NodeId operand = operands[next++]; operand != kAbsent && seen.insert(operand)) {
-        stack.emplace_back(operand, 0);
+      } else if (const NodeId operand = edges_[next++].operand; operand != kAbsent && seen.insert(operand)) {
+        stack.emplace_back(operand, links_[operand].first_edge);
       }
     }
   }
   return order;
+}
+
+const std::vector<int32_t>& Graph::output_numbers(NodeId id) const {
+  static const std::vector<int32_t> kNone;
+  const auto found = is_pinned(id) ? output_numbers_.find(id) : output_numbers_.end();
+  return found == output_numbers_.end() ? kNone : found->second;
+}
+
+// A node's lists can be found only once the node has arrived.
+void Graph::prefetch(std::span<const NodeId> coming) const {
+  constexpr size_t kFar = 12, kNear = 5;
+  if (coming.size() <= kFar) return;
+  const Node &far = (*this)[coming[kFar]], &near = (*this)[coming[kNear]];
+  for (const void* line :
+       std::initializer_list<const void*>{&far, &far.operands - 1, &far.users, near.operands.data(),
+                                          near.users.data(), near.type.dims.data()})
+    __builtin_prefetch(line);
 }
 
 std::vector<NodeId> Graph::live_nodes() const {
@@ -127,9 +143,9 @@ std::vector<NodeId> Graph::live_nodes() const {
 
 NodeId Graph::successor(NodeId id) const {
   NodeId last = id;
-  while (nodes_[last].successor != kAbsent) last = nodes_[last].successor;
+  while (links_[last].successor != kAbsent) last = links_[last].successor;
   // Shortens the chain. One that is already short is not written to, so readers may share it.
-  while (id != last && nodes_[id].successor != last) id = std::exchange(nodes_[id].successor, last);
+  while (id != last && links_[id].successor != last) id = std::exchange(links_[id].successor, last);
   return last;
 }
 
@@ -148,9 +164,13 @@ NodeId Graph::add(Op op, std::vector<NodeId> operands) {
   }
   const NodeId id = size();
   if (id == kMaxNodes) fail(ErrorKind::Unsupported, "the graph has over {} nodes", kMaxNodes);
-  Slot& slot = nodes_.emplace_back(Slot{std::move(node)});
-  slot.use_places.resize(slot.node.operands.size());
-  for (int32_t i = 0; i < std::ssize(slot.node.operands); ++i) add_use(id, i);
+  Slot& slot = nodes_.push_back({std::move(node)});
+  const auto first_edge = static_cast<int32_t>(edges_.size());
+  for (const NodeId operand : slot.node.operands) {
+    edges_.push_back({operand});
+    add_use(id, static_cast<int32_t>(edges_.size()) - 1);
+  }
+  links_.push_back({first_edge, static_cast<int32_t>(edges_.size())});
   if (slot.node.as<Input>()) inputs_.push_back(id);
   folding_allowance_ += allowance_earned_by(slot.node);
   if (!is_constant(id)) return id;
@@ -159,48 +179,45 @@ NodeId Graph::add(Op op, std::vector<NodeId> operands) {
     if (operand != kAbsent) slot.chain = std::max(slot.chain, nodes_[operand].chain + 1);
   }
   if (product(dims(id)).known() <= kLargestKeptConstant || slot.chain > kLongestChain) {
-    auto is_kept = [&](NodeId other) { return nodes_[other].value.has_value(); };
+    auto is_kept = [&](NodeId other) { return nodes_[other].value != nullptr; };
     // Many small constants may each compute the same large one.
     std::vector<NodeId> computed = ancestors({&id, 1}, is_kept);
     std::erase_if(computed, is_kept);
     folding_allowance_ = spend_on_folding(*this, computed, folding_allowance_);
-    slot.value = constant(id).clone();
+    slot.value = std::make_shared<const Tensor>(constant(id).clone());
     slot.chain = 0;
   }
   return id;
 }
 
-void Graph::add_use(NodeId user, int32_t slot) {
-  const NodeId operand = (*this)[user].operands[slot];
-  if (operand == kAbsent) return;
-  nodes_[user].use_places[slot] = static_cast<int32_t>(nodes_[operand].node.users.size());
-  nodes_[operand].node.users.push_back(user);
-  nodes_[operand].user_slots.push_back(slot);
+void Graph::add_use(NodeId user, int32_t edge) {
+  if (edges_[edge].operand == kAbsent) return;
+  Slot& operand = nodes_[edges_[edge].operand];
+  edges_[edge].place = static_cast<int32_t>(operand.node.users.size());
+  operand.node.users.push_back(user);
+  operand.user_edges.push_back(edge);
 }
 
 // The operand's last use takes the place of this one.
-void Graph::remove_use(NodeId user, int32_t slot) {
-  Slot& operand = nodes_[(*this)[user].operands[slot]];
-  const int32_t place = nodes_[user].use_places[slot];
-  const NodeId moved = operand.node.users[place] = operand.node.users.back();
-  const int32_t moved_slot = operand.user_slots[place] = operand.user_slots.back();
-  nodes_[moved].use_places[moved_slot] = place;
+void Graph::remove_use(int32_t edge) {
+  Slot& operand = nodes_[edges_[edge].operand];
+  const int32_t place = edges_[edge].place;
+  operand.node.users[place] = operand.node.users.back();
+  edges_[operand.user_edges[place] = operand.user_edges.back()].place = place;
   operand.node.users.pop_back();
-  operand.user_slots.pop_back();
+  operand.user_edges.pop_back();
 }
 
 void Graph::add_output(std::string name, NodeId id) {
-  nodes_[id].output_numbers.push_back(static_cast<int32_t>(outputs_.size()));
+  output_numbers_[id].push_back(static_cast<int32_t>(outputs_.size()));
   outputs_.push_back({std::move(name), id});
-  nodes_[id].pinned = true;
+  links_[id].pinned = true;
 }
 
 void Graph::set_outputs(const std::vector<GraphOutput>& outputs) {
-  for (const GraphOutput& output : std::exchange(outputs_, {})) {
-    nodes_[output.node].pinned = false;
-    nodes_[output.node].output_numbers.clear();
-  }
-  for (const Symbol& symbol : element_symbols_) nodes_[successor(symbol.node)].pinned = true;
+  for (const GraphOutput& output : std::exchange(outputs_, {})) links_[output.node].pinned = false;
+  output_numbers_.clear();
+  for (const Symbol& symbol : element_symbols_) links_[successor(symbol.node)].pinned = true;
   for (const GraphOutput& output : outputs) add_output(output.name, output.node);
   remove_unused();
 }
@@ -231,28 +248,29 @@ void Graph::require(Condition::Kind kind, const Dim& a, const Dim& b, const char
 
 Dim Graph::element_as_dim(NodeId id, int64_t index) {
   element_symbols_.push_back({Symbol::Kind::ElementOfNode, id, index});
-  nodes_[id].pinned = true;
+  links_[id].pinned = true;
   return {element_symbols_.back(), "?"};
 }
 
 Dim Graph::count_as_dim(NodeId input) {
   element_symbols_.push_back({Symbol::Kind::CountOfInput, input, 0});
-  nodes_[input].pinned = true;
+  links_[input].pinned = true;
   return {element_symbols_.back(), (*this)[input].as<Input>()->name};
 }
 
 void Graph::replace(NodeId old, NodeId replacement) {
   if (old == replacement) return;
-  const std::vector<int32_t> slots = std::exchange(nodes_[old].user_slots, {});
+  const std::vector<int32_t> edges = std::exchange(nodes_[old].user_edges, {});
   for (size_t i = 0; NodeId user : std::exchange(nodes_[old].node.users, {})) {
-    nodes_[user].node.operands[slots[i]] = replacement;
-    add_use(user, slots[i++]);
+    const int32_t edge = edges[i++];
+    nodes_[user].node.operands[edge - links_[user].first_edge] = edges_[edge].operand = replacement;
+    add_use(user, edge);
   }
-  if (std::exchange(nodes_[old].pinned, false)) {
-    nodes_[replacement].pinned = true;
-    for (const int32_t number : std::exchange(nodes_[old].output_numbers, {})) {
+  if (std::exchange(links_[old].pinned, false)) {
+    links_[replacement].pinned = true;
+    for (const int32_t number : std::exchange(output_numbers_[old], {})) {
       outputs_[number].node = replacement;
-      nodes_[replacement].output_numbers.push_back(number);
+      output_numbers_[replacement].push_back(number);
     }
   }
   remove_if_unused(old, replacement);
@@ -268,17 +286,18 @@ void Graph::remove_if_unused(NodeId id, NodeId successor) {
     const NodeId current = pending.back();
     pending.pop_back();
     Slot& slot = nodes_[current];
-    if (slot.removed || slot.pinned || !slot.node.users.empty() || slot.node.as<Input>() ||
+    Links& links = links_[current];
+    if (links.removed || links.pinned || !slot.node.users.empty() || slot.node.as<Input>() ||
         current == successor)
       continue;
-    slot.removed = true;
+    links.removed = true;
     slot.value.reset();
-    if (slot.successor == kAbsent && (current == id || slot.node.stage == Stage::Run))
-      slot.successor = successor;
-    for (int32_t i = 0; i < std::ssize(slot.node.operands); ++i) {
-      if (slot.node.operands[i] == kAbsent) continue;
-      remove_use(current, i);
-      pending.push_back(slot.node.operands[i]);
+    if (links.successor == kAbsent && (current == id || slot.node.stage == Stage::Run))
+      links.successor = successor;
+    for (int32_t edge = links.first_edge; edge < links.end_edge; ++edge) {
+      if (edges_[edge].operand == kAbsent) continue;
+      remove_use(edge);
+      pending.push_back(edges_[edge].operand);
     }
   }
 }

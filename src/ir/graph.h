@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <deque>
 #include <optional>
 #include <set>
 #include <span>
@@ -9,6 +8,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "base/stable_vector.h"
 #include "ir/ops.h"
 
 namespace nybble {
@@ -78,7 +78,7 @@ class Graph {
 
   // ---- Reading. References to nodes stay valid as the graph grows.
   const Node& operator[](NodeId id) const { return nodes_[id].node; }
-  NodeId size() const { return static_cast<NodeId>(nodes_.size()); }
+  NodeId size() const { return static_cast<NodeId>(links_.size()); }
   const Dims& dims(NodeId id) const { return (*this)[id].type.dims; }
   DType dtype(NodeId id) const { return (*this)[id].type.dtype; }
   int rank(NodeId id) const { return (*this)[id].type.rank(); }
@@ -106,11 +106,13 @@ class Graph {
   std::vector<NodeId> ancestors(std::span<const NodeId> roots,
                                 const std::function<bool(NodeId)>& stop = {}) const;
   std::vector<NodeId> live_nodes() const;  // Operands first.
-  bool has_one_use(NodeId id) const { return nodes_[id].node.users.size() == 1 && !nodes_[id].pinned; }
-  bool is_pinned(NodeId id) const { return nodes_[id].pinned; }  // An output, or the source of a size.
-  bool is_output(NodeId id) const { return !nodes_[id].output_numbers.empty(); }
-  const std::vector<int32_t>& output_numbers(NodeId id) const { return nodes_[id].output_numbers; }
-  bool is_removed(NodeId id) const { return nodes_[id].removed; }
+  bool has_one_use(NodeId id) const { return nodes_[id].node.users.size() == 1 && !is_pinned(id); }
+  bool is_pinned(NodeId id) const { return links_[id].pinned; }  // An output, or the source of a size.
+  bool is_output(NodeId id) const { return !output_numbers(id).empty(); }
+  const std::vector<int32_t>& output_numbers(NodeId id) const;
+  bool is_removed(NodeId id) const { return links_[id].removed; }
+  // For a sweep over many nodes, which calls it some way ahead.
+  void prefetch(std::span<const NodeId> coming) const;
   // The node that took over the work of a replaced or fused one; else `id` itself.
   NodeId successor(NodeId id) const;
   std::string describe(int32_t origin) const;  // "node 'conv1' (Conv)"
@@ -129,32 +131,43 @@ class Graph {
   void replace(NodeId old, NodeId replacement);
   void remove_unused(NodeId from = 0);
   // For a node whose users are about to move to one of another type.
-  void note_successor(NodeId old, NodeId successor) { nodes_[old].successor = successor; }
+  void note_successor(NodeId old, NodeId successor) { links_[old].successor = successor; }
   // Puts these in place of all outputs, and removes the nodes that this leaves unused.
   void set_outputs(const std::vector<GraphOutput>& outputs);
 
  private:
   struct Slot {
     Node node;
-    std::optional<Tensor> value;  // Of a small constant, or one at the end of a long chain.
-    int32_t chain = 0;            // The longest line of constants that computing it takes.
-    mutable NodeId successor = kAbsent;
-    std::vector<int32_t> output_numbers;
-    bool pinned = false;
-    bool removed = false;
-    // These make adding and removing a use take constant time, however many users a node has.
-    std::vector<int32_t> user_slots;  // For each of node.users, the operand slot that reads this node.
-    std::vector<int32_t> use_places;  // For each operand, this node's place among that operand's users.
+    std::shared_ptr<const Tensor> value;  // Of a small constant, or one at the end of a long chain.
+    std::vector<int32_t> user_edges;      // For each of node.users, its edge.
+    int32_t chain = 0;                    // The longest line of constants that computing it takes.
   };
 
-  void add_use(NodeId user, int32_t slot);
-  void remove_use(NodeId user, int32_t slot);
+  // What walks over the graph read. Apart from the nodes, it stays in the cache for a large graph too.
+  struct Links {
+    int32_t first_edge, end_edge;
+    mutable NodeId successor = kAbsent;
+    bool pinned = false;
+    bool removed = false;
+  };
+
+  // One operand of a node. The place makes removing a use take constant time, however many there are.
+  struct Edge {
+    NodeId operand;
+    int32_t place = 0;  // Among the operand's users.
+  };
+
+  void add_use(NodeId user, int32_t edge);
+  void remove_use(int32_t edge);
   void remove_if_unused(NodeId id, NodeId successor);
 
   NodeEvaluator evaluator_;
   bool assume_no_broadcast_;
   GuessNumbers wrong_guesses_;
-  std::deque<Slot> nodes_;
+  StableVector<Slot> nodes_;
+  std::vector<Links> links_;
+  std::vector<Edge> edges_;
+  std::unordered_map<NodeId, std::vector<int32_t>> output_numbers_;
   std::vector<NodeId> inputs_;
   std::vector<GraphOutput> outputs_;
   std::vector<Symbol> element_symbols_;

@@ -16,6 +16,8 @@ struct Target {
   // The type to which it rounds the float operands of a product or of attention. It can store any tensor so.
   std::function<DType(const Graph&, NodeId)> operand_type;
   bool has_recurrence = false;
+  // Whether float32 products read 16-bit weights at no loss of accuracy.
+  bool widens_weights = false;
 };
 
 }  // namespace nybble

@@ -20,11 +20,16 @@ constexpr int64_t kMaxGrowth = 200;
 // Offers each node to the rules, operands first. What a rule adds is offered next, so that one
 // sweep carries a rewrite down a whole chain.
 void rewrite(Graph& graph, std::initializer_list<Rule> rules) {
-  std::vector<NodeId> pending = graph.live_nodes();
-  std::ranges::reverse(pending);
-  const int64_t node_limit = graph.size() + kMaxGrowth * std::ssize(pending);
-  while (!pending.empty()) {
+  const std::vector<NodeId> live = graph.live_nodes();
+  const int64_t node_limit = graph.size() + kMaxGrowth * std::ssize(live);
+  std::vector<NodeId> pending;
+  for (std::span coming = live; !pending.empty() || !coming.empty();) {
     throw_if_cancelled();
+    if (pending.empty()) {
+      graph.prefetch(coming);
+      pending.push_back(coming.front());
+      coming = coming.subspan(1);
+    }
     const NodeId id = pending.back();
     pending.pop_back();
     if (graph.is_removed(id)) continue;

@@ -167,6 +167,12 @@ class CpuBackend : public Backend {
 
   const DeviceInfo& device() const override { return device_; }
 
+  Target target() const override {
+    Target target = Backend::target();
+    target.widens_weights = true;
+    return target;
+  }
+
   std::optional<std::string> refusal(const Graph& graph, NodeId node) const override {
     return refusal_of(graph, graph[node]);
   }
