@@ -9,6 +9,7 @@ namespace nybble {
 namespace {
 
 constexpr int64_t kWorthFreeing = 8 << 20;
+constexpr int64_t kSurelyAllocatable = 1 << 30;  // At once, on every device.
 constexpr int kMostPatience = 256;
 
 }  // namespace
@@ -25,7 +26,7 @@ const Address& Block::take(int64_t bytes) {
     freed_size_ = 0;
   }
   // With room to spare, so that a length that grows step by step does not move it each time.
-  const int64_t size = std::max(bytes, size_ + size_ / 4);
+  const int64_t size = std::max(bytes, std::min(size_ + size_ / 4, kSurelyAllocatable));
   address_ = {};
   pages_.reset();
   size_ = -1;

@@ -44,6 +44,17 @@ void Encoder::dispatch(Dispatch dispatch) {
   if (dispatch.groups > 0) commands.emplace_back(std::move(dispatch));
 }
 
+void Encoder::share_out(const Work& work) {
+  constexpr double kFlopsPerByte = 8;
+  const double seconds =
+      (work.flops + kFlopsPerByte * work.bytes) / capabilities().profile.sure_flops / capabilities().cores;
+  for (Command& command : std::span(commands).subspan(layout_count)) {
+    auto& dispatch = std::get<Dispatch>(command);
+    dispatch.seconds = seconds / (commands.size() - layout_count);
+    dispatch.pipeline.runs_in_parts = dispatch.seconds > kSubmissionSeconds;
+  }
+}
+
 void run_now(const Device& device, const std::function<void(Encoder&)>& encode) {
   Encoder encoder(device, std::make_shared<Buffer>(0));
   encode(encoder);

@@ -73,6 +73,8 @@ class Encoder {
   void dispatch(Dispatch dispatch);
   // Marks the step's dispatches so far as rearranging operands for those that follow.
   void mark_as_layout() { layout_count = commands.size(); }
+  // Tells the other dispatches how long they may take, so that a long one runs in parts.
+  void share_out(const Work& work);
 
   std::vector<Command> commands;
   size_t layout_count = 0;

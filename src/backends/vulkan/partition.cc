@@ -33,30 +33,23 @@ bool has_general_form(const Compiled& compiled, NodeId id) {
          (varies(id) || std::ranges::any_of(compiled.graph[id].operands, varies));
 }
 
-// The slots of a recording's commands. The arena's blocks, inputs and outputs follow, as they are met.
-enum FixedSlot { kScratchSlot, kUploadSlot, kDownloadSlot, kFixedSlots };
+constexpr int kScratchSlot = 0;  // The arena's blocks, inputs, outputs and staging follow, as they are met.
 
-int64_t staged_bytes(const std::vector<Transfer>& transfers) {
-  int64_t bytes = 0;
-  for (const Transfer& transfer : transfers) bytes += round_up(transfer.range.extent, kAlignment);
-  return bytes;
-}
-
-// Calls visit(part, its offset in the staging memory), where the transfers lie one after another.
-template <class Visit>
-void for_each_part(const std::vector<Transfer>& transfers, const Visit& visit) {
-  int64_t start = 0;
-  for (const Transfer& transfer : transfers) {
-    for (const Transfer::Part& part : transfer.parts) visit(part, start + part.offset);
-    start += round_up(transfer.range.extent, kAlignment);
-  }
-}
+// A transfer, and the slot of its host memory.
+struct Staged {
+  const Transfer* transfer;
+  Memory memory;
+  int slot;
+  bool is_copied;  // Else shaders use the host memory itself.
+};
 
 class VulkanRecording : public Recording {
  public:
   VulkanRecording(const Compiled& compiled, Plan plan, bool waits)
       : compiled_(compiled), plan_(std::move(plan)) {
-    for (int slot = 0; slot < kFixedSlots; ++slot) slots_.push_back(std::make_shared<Buffer>(slot));
+    add_slot();
+    for (const Transfer& transfer : plan_.uploads) stage(transfer, Memory::Upload);
+    for (const Transfer& transfer : plan_.downloads) stage(transfer, Memory::Download);
     record(waits);
   }
 
@@ -85,22 +78,29 @@ class VulkanRecording : public Recording {
     ranges[kScratchSlot] = range_at(bindings.scratch);
     for (const auto& [place, slot] : slot_numbers_)
       ranges[slot] = range_at(bindings.of(place.first, place.second));
-    if (!plan_.uploads.empty())
-      ranges[kUploadSlot] = queue.staging(Memory::Upload, staged_bytes(plan_.uploads));
-    if (!plan_.downloads.empty())
-      ranges[kDownloadSlot] = queue.staging(Memory::Download, staged_bytes(plan_.downloads));
-    for_each_part(
-        plan_.uploads, [&, staged = ranges[kUploadSlot]](const Transfer::Part& part, int64_t offset) {
-          staged.buffer->write(staged.offset + offset, bindings.inputs[part.number].host, part.bytes);
-        });
+    if (std::exchange(has_unread_reports_, true)) take_index_error();  // Of a run that was cancelled.
+    for (const Staged& staged : staged_) {
+      const Range& range = ranges[staged.slot] = queue.staging(staged.memory, staged.transfer->range.extent);
+      if (staged.memory != Memory::Upload) continue;
+      for (const auto& [number, offset, bytes] : staged.transfer->parts)
+        range.buffer->write(range.offset + offset, bindings.inputs[number].host, bytes);
+    }
     commands_->enqueue(queue, ranges, times);
-    if (!checks_.empty()) queue.when_done([this] { check_indices(); });
-    for_each_part(plan_.downloads, [&](const Transfer::Part& part, int64_t offset) {
-      queue.when_done([staged = ranges[kDownloadSlot].part(offset, part.bytes),
-                       host = bindings.outputs[part.number].host] {
-        staged.buffer->read(staged.offset, host, staged.size);
+    if (!checks_.empty()) {
+      queue.when_done([this] {
+        has_unread_reports_ = false;
+        if (const std::optional<Error> error = take_index_error()) throw Error(*error);
       });
-    });
+    }
+    for (const Staged& staged : staged_) {
+      if (staged.memory != Memory::Download) continue;
+      for (const auto& [number, offset, bytes] : staged.transfer->parts) {
+        queue.when_done(
+            [part = ranges[staged.slot].part(offset, bytes), host = bindings.outputs[number].host] {
+              part.buffer->read(part.offset, host, part.size);
+            });
+      }
+    }
   }
 
  private:
@@ -117,14 +117,26 @@ class VulkanRecording : public Recording {
         {Shader::Move, kPlainThreads}, ceil_div(units, kPlainThreads), {units}, {destination, source}};
   }
 
-  void add_transfers(const std::vector<Transfer>& transfers, FixedSlot slot, std::vector<Command>& commands,
-                     std::vector<Launch>& launches) {
-    for (int64_t start = 0; const Transfer& transfer : transfers) {
-      const Range staged{slots_[slot], start, transfer.range.extent};
-      const Range placed = view_of(transfer.range).range;
-      commands.push_back(slot == kUploadSlot ? copy(staged, placed) : copy(placed, staged));
-      launches.push_back({slot == kUploadSlot ? "Upload" : "Download", kAbsent, transfer.work});
-      start += round_up(staged.size, kAlignment);
+  int add_slot() {
+    return slots_.emplace_back(std::make_shared<Buffer>(static_cast<int>(slots_.size())))->slot();
+  }
+
+  // A transfer within the arena has a block to itself, for which unified memory can stand in.
+  void stage(const Transfer& transfer, Memory memory) {
+    const bool is_copied =
+        !compiled_.device.capabilities().unified_memory || transfer.range.storage != Storage::Arena;
+    const int slot = staged_.emplace_back(&transfer, memory, add_slot(), is_copied).slot;
+    if (!is_copied) slot_numbers_[{Storage::Arena, transfer.range.buffer}] = slot;
+  }
+
+  void add_transfers(Memory memory, std::vector<Command>& commands, std::vector<Launch>& launches) {
+    const bool is_upload = memory == Memory::Upload;
+    for (const Staged& staged : staged_) {
+      if (staged.memory != memory || !staged.is_copied) continue;
+      const Range host{slots_[staged.slot], 0, staged.transfer->range.extent};
+      const Range placed = view_of(staged.transfer->range).range;
+      commands.push_back(is_upload ? copy(host, placed) : copy(placed, host));
+      launches.push_back({is_upload ? "Upload" : "Download", kAbsent, staged.transfer->work});
     }
   }
 
@@ -136,7 +148,7 @@ class VulkanRecording : public Recording {
       if (kept != compiled_.constants.end()) view.range = kept->second.part(ref.offset, ref.extent);
     } else if (ref.present()) {
       const auto [entry, is_new] = slot_numbers_.try_emplace({ref.storage, ref.buffer}, slots_.size());
-      if (is_new) slots_.push_back(std::make_shared<Buffer>(entry->second));
+      if (is_new) add_slot();
       view.range = {slots_[entry->second], ref.offset, ref.extent};
     }
     return view;
@@ -158,6 +170,7 @@ class VulkanRecording : public Recording {
     } else {
       compiled_.kernels.at(step.node)(task, encoder);
     }
+    encoder.share_out(step.work);
     return encoder;
   } catch (const Error& error) {
     throw error.within(describe(step.node));
@@ -201,7 +214,7 @@ class VulkanRecording : public Recording {
     std::vector<Launch> launches;
     std::vector<std::pair<NodeId, IndexCheck>> checks;
     std::vector<Command> commands;
-    add_transfers(plan_.uploads, kUploadSlot, commands, launches);
+    add_transfers(Memory::Upload, commands, launches);
     for (size_t number = 0; number < plan_.steps.size(); ++number) {
       Encoder encoder = encode_next(number, waits);
       const Step& step = plan_.steps[number];
@@ -215,15 +228,15 @@ class VulkanRecording : public Recording {
         commands.push_back(std::move(encoder.commands[i]));
       }
     }
-    add_transfers(plan_.downloads, kDownloadSlot, commands, launches);
+    add_transfers(Memory::Download, commands, launches);
     commands_ = CommandList(compiled_.device, std::move(commands));
     launches_ = std::move(launches);
     checks_ = std::move(checks);
     if (waits) awaited_.clear();
   }
 
-  // Clears every report, and throws for the first.
-  void check_indices() const {
+  // Clears every report, and returns the first.
+  std::optional<Error> take_index_error() const {
     std::optional<Error> first;
     for (const auto& [node, check] : checks_) {
       std::array<int64_t, 2> report{};
@@ -233,7 +246,7 @@ class VulkanRecording : public Recording {
       report = {};
       check.report.buffer->write(0, report.data(), sizeof(report));
     }
-    if (first) throw Error(*first);
+    return first;
   }
 
   const Compiled& compiled_;
@@ -243,7 +256,9 @@ class VulkanRecording : public Recording {
   std::vector<std::shared_ptr<Buffer>> slots_;
   std::map<std::pair<Storage, int32_t>, int> slot_numbers_;
   int64_t scratch_bytes_ = 0;
+  std::vector<Staged> staged_;
   std::vector<std::pair<NodeId, IndexCheck>> checks_;
+  bool has_unread_reports_ = false;
   std::vector<Launch> launches_;
   std::optional<CommandList> commands_;
 };

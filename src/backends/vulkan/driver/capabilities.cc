@@ -9,6 +9,8 @@
 namespace nybble::vulkan {
 namespace {
 
+constexpr const char* kPortabilitySubset = "VK_KHR_portability_subset";  // Only the beta header names it.
+
 // The optional features, as structures to query or to enable.
 struct Features {
   VkPhysicalDeviceSubgroupSizeControlFeatures subgroups{
@@ -65,6 +67,8 @@ struct Properties {
   VkPhysicalDeviceShaderSMBuiltinsPropertiesNV nvidia{
       VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_SM_BUILTINS_PROPERTIES_NV};
   VkPhysicalDeviceShaderCorePropertiesAMD amd{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_CORE_PROPERTIES_AMD};
+  VkPhysicalDeviceMaintenance3Properties memory{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MAINTENANCE_3_PROPERTIES};
+  bool is_portability_subset = false;
 };
 
 // A structure stays zero where the device lacks its extension.
@@ -83,6 +87,8 @@ void query(const Api& api, VkPhysicalDevice device, Features& features, Properti
 
   VkPhysicalDeviceProperties2 all{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2};
   chain(all, properties.subgroups);
+  chain(all, properties.memory);
+  properties.is_portability_subset = has(kPortabilitySubset);
   if (has(VK_EXT_SUBGROUP_SIZE_CONTROL_EXTENSION_NAME)) chain(all, properties.sizes);
   if (has(VK_KHR_SHADER_INTEGER_DOT_PRODUCT_EXTENSION_NAME)) chain(all, properties.dot);
   features.float_controls = has(VK_KHR_SHADER_FLOAT_CONTROLS_EXTENSION_NAME);
@@ -158,11 +164,15 @@ void describe(const Api& api, Adapter& adapter, const std::optional<Features>& e
   const VkPhysicalDeviceLimits& limits = adapter.properties.limits;
   Capabilities& offer = adapter.capabilities;
   offer.software = adapter.properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_CPU;
-  constexpr uint32_t kNvidia = 0x10DE;
-  offer.limits_unrolling = adapter.properties.vendorID == kNvidia;
+  offer.profile = profile_of(
+      {adapter.properties.vendorID, adapter.properties.deviceName, properties.sizes.minSubgroupSize});
+  offer.unified_memory = adapter.properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_INTEGRATED_GPU;
+  offer.keeps_specials = features.float_controls && properties.floats.shaderSignedZeroInfNanPreserveFloat32;
+  adapter.is_portability_subset = properties.is_portability_subset;
   // Shaders index with 32 bits, sometimes signed.
-  offer.largest_range =
-      std::min<int64_t>(limits.maxStorageBufferRange, int64_t{1} << 31) / kAlignment * kAlignment;
+  const uint64_t largest = std::min<uint64_t>(
+      {limits.maxStorageBufferRange, properties.memory.maxMemoryAllocationSize, uint64_t{1} << 31});
+  offer.largest_range = static_cast<int64_t>(largest) / kAlignment * kAlignment;
   offer.largest_image = limits.maxImageDimension2D;
   offer.shared_bytes = limits.maxComputeSharedMemorySize;
   offer.threads = std::bit_floor(
@@ -180,12 +190,15 @@ void describe(const Api& api, Adapter& adapter, const std::optional<Features>& e
   if (features.subgroups.computeFullSubgroups &&
       (adapter.requests_subgroup_size || sizes.minSubgroupSize == sizes.maxSubgroupSize) &&
       (properties.subgroups.supportedOperations & VK_SUBGROUP_FEATURE_SHUFFLE_BIT)) {
-    offer.subgroup_size = properties.subgroups.subgroupSize;
+    const int64_t wanted = offer.profile.subgroup_size;
+    const bool is_offered = wanted >= sizes.minSubgroupSize && wanted <= sizes.maxSubgroupSize;
+    offer.subgroup_size = is_offered ? wanted : properties.subgroups.subgroupSize;
     offer.threads = std::min<int64_t>(
         offer.threads, std::bit_floor<uint64_t>(offer.subgroup_size * sizes.maxComputeWorkgroupSubgroups));
   }
-  offer.integer_dot = features.dot.shaderIntegerDotProduct &&
-                      (properties.dot.integerDotProduct4x8BitPackedSignedAccelerated || offer.software);
+  const bool has_signed_dot = properties.dot.integerDotProduct4x8BitPackedSignedAccelerated || offer.software;
+  offer.mixed_dot = !has_signed_dot && properties.dot.integerDotProduct4x8BitPackedMixedSignednessAccelerated;
+  offer.integer_dot = features.dot.shaderIntegerDotProduct && (has_signed_dot || offer.mixed_dot);
   if (offer.subgroup_size != 0 && features.matrix.cooperativeMatrix &&
       features.memory_model.vulkanMemoryModel && features.memory_model.vulkanMemoryModelDeviceScope &&
       features.small_types.shaderFloat16 && features.small_types.shaderInt8) {
@@ -221,26 +234,30 @@ void describe(const Api& api, Adapter& adapter, const std::optional<Features>& e
   if (offer.integer_dot) info.variants.emplace_back("dot");
   if (offer.int8_matrix || offer.half_matrix) {
     // Emulated matrices are slower than plain code.
-    info.variants.emplace(info.variants.end() - (offer.software ? 1 : 0), "matrix");
+    info.variants.emplace(info.variants.end() - (offer.profile.has_matrix_units ? 0 : 1), "matrix");
   }
   if (offer.workgroup_matrices) info.variants.emplace_back("matrix2");
+  if (offer.profile.needs_baseline) info.variants.resize(1);
   info.variant = info.variants.back();
 }
 
-// Takes the `wanted` family, or else the first that computes.
+// Takes the `wanted` family, or else one that only computes, so that the desktop does not wait behind us.
 bool find_queue(const Api& api, Adapter& adapter, std::optional<uint32_t> wanted) {
   const auto families =
       enumerate<VkQueueFamilyProperties>([&](uint32_t* count, VkQueueFamilyProperties* list) {
         api.vkGetPhysicalDeviceQueueFamilyProperties(adapter.handle, count, list);
       });
+  int best = 0;
   for (uint32_t family = 0; family < families.size(); ++family) {
-    if (wanted.value_or(family) != family || (families[family].queueFlags & VK_QUEUE_COMPUTE_BIT) == 0)
-      continue;
+    const auto& [flags, count, timestamp_bits, granularity] = families[family];
+    if (wanted.value_or(family) != family || (flags & VK_QUEUE_COMPUTE_BIT) == 0) continue;
+    const int merit = 1 + (timestamp_bits > 0 ? 2 : 0) + ((flags & VK_QUEUE_GRAPHICS_BIT) == 0 ? 1 : 0);
+    if (merit <= best) continue;
+    best = merit;
     adapter.queue_family = family;
-    adapter.timestamp_bits = families[family].timestampValidBits;
-    return true;
+    adapter.timestamp_bits = timestamp_bits;
   }
-  return false;
+  return best > 0;
 }
 
 // Why the device cannot run the backend, if it cannot.
@@ -279,6 +296,8 @@ std::vector<Adapter> find_adapters(const Instance& instance) {
     adapters.push_back(std::move(adapter));
   }
   if (adapters.empty()) throw Error(ErrorKind::Device, problem);
+  const Adapter& best = *std::ranges::max_element(adapters, {}, preference_for);
+  for (Adapter& adapter : adapters) adapter.info.is_default = &adapter == &best;
   return adapters;
 }
 
@@ -316,7 +335,9 @@ Adapter choose_adapter(std::vector<Adapter> adapters, const BackendOptions& opti
     used = {.largest_range = used.largest_range,
             .cores = used.cores,
             .software = used.software,
-            .limits_unrolling = used.limits_unrolling,
+            .profile = used.profile,
+            .unified_memory = used.unified_memory,
+            .keeps_specials = used.keeps_specials,
             .largest_image = used.largest_image};
   }
   used.textures = textures;
@@ -348,7 +369,15 @@ Owned<VkDevice> create_device(const Api& api, const Adapter& adapter) {
     chain(info, structure);
     extensions.push_back(extension);
   });
-  if (adapter.capabilities.half_matrix) extensions.push_back(VK_KHR_SHADER_FLOAT_CONTROLS_EXTENSION_NAME);
+  if (adapter.capabilities.half_matrix || adapter.capabilities.keeps_specials)
+    extensions.push_back(VK_KHR_SHADER_FLOAT_CONTROLS_EXTENSION_NAME);
+  if (adapter.is_portability_subset) extensions.push_back(kPortabilitySubset);
+  VkPhysicalDevicePipelineExecutablePropertiesFeaturesKHR statistics{
+      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PIPELINE_EXECUTABLE_PROPERTIES_FEATURES_KHR, nullptr, VK_TRUE};
+  if (adapter.on_compiled) {
+    chain(info, statistics);
+    extensions.push_back(VK_KHR_PIPELINE_EXECUTABLE_PROPERTIES_EXTENSION_NAME);
+  }
   info.enabledExtensionCount = extensions.size();
   info.ppEnabledExtensionNames = extensions.data();
 

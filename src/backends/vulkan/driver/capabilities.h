@@ -1,12 +1,14 @@
 // What a device offers, and the part of it that each variant of the shaders may use.
 #pragma once
 
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "backends/backend.h"
 #include "backends/vulkan/driver/instance.h"
+#include "backends/vulkan/driver/profile.h"
 
 namespace nybble::vulkan {
 
@@ -28,11 +30,14 @@ struct Capabilities {
   int64_t threads = 128;  // In a workgroup; a power of two.
   int64_t cores = 8;      // The processors that each run workgroups; a guess where it is not reported.
   bool software = false;
-  bool limits_unrolling = false;  // Its compiler leaves a large loop rolled, whatever the shader asks.
-  int64_t largest_image = 4096;   // Texels along either axis.
-  bool textures = false;          // Quantized weights and their scales are kept in images.
-  int64_t subgroup_size = 0;      // Nonzero if it can be fixed and shuffles work.
+  DeviceProfile profile;
+  bool unified_memory = false;   // Shaders reach the host's memory as fast as their own.
+  bool keeps_specials = false;   // Shaders can ask that infinities, NaNs and signed zeros be honoured.
+  int64_t largest_image = 4096;  // Texels along either axis.
+  bool textures = false;         // Quantized weights and their scales are kept in images.
+  int64_t subgroup_size = 0;     // Nonzero if it can be fixed and shuffles work.
   bool integer_dot = false;
+  bool mixed_dot = false;  // It is fast only with one operand unsigned.
   std::optional<MatrixShape> int8_matrix;
   std::optional<MatrixShape> half_matrix;  // With float32 sums.
   bool has_fragments = false;              // The matrices and subgroups that fragments.glsl needs.
@@ -45,14 +50,23 @@ struct Capabilities {
   }
 };
 
+struct CompiledPipeline {
+  std::string description;  // The shader's name, and then its threads and constants.
+  double seconds = 0;
+  std::map<std::string, double> statistics;  // In the driver's own words.
+};
+
 struct Adapter {
   VkPhysicalDevice handle = nullptr;
   VkPhysicalDeviceProperties properties{};
   uint32_t queue_family = 0;
   uint32_t timestamp_bits = 0;
   bool requests_subgroup_size = false;  // Otherwise the device has only one.
+  bool is_portability_subset = false;   // As MoltenVK is.
   Capabilities capabilities;
   DeviceInfo info;
+  // If set, it hears of each pipeline, on any thread. The driver must be one that tells statistics.
+  std::function<void(const CompiledPipeline&)> on_compiled;
 };
 
 // The devices that can run the backend. Throws if there are none.

@@ -1,6 +1,7 @@
 #include "backends/vulkan/driver/command_list.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "base/arithmetic.h"
 #include "base/error.h"
@@ -24,7 +25,7 @@ VkDescriptorBufferInfo resolve(const Range& range, std::span<const Range> slots)
   const Range* bound = range.buffer->slot() >= 0 ? &slots[range.buffer->slot()] : nullptr;
   return {(bound != nullptr ? bound : &range)->buffer->handle(),
           static_cast<VkDeviceSize>(range.offset + (bound != nullptr ? bound->offset : 0)),
-          static_cast<VkDeviceSize>(bound_size(range))};
+          static_cast<VkDeviceSize>(range.bound_size())};
 }
 
 void record_copy(const Api& api, VkCommandBuffer buffer, const BufferCopy& copy,
@@ -103,7 +104,7 @@ class CommandList::Bound {
   }
 
   const std::vector<int64_t>& key() const { return key_; }
-  VkCommandBuffer buffer() const { return buffer_; }
+  const std::vector<Queue::Piece>& pieces() const { return pieces_; }
 
   void read_times(std::span<LaunchTime> times) const {
     std::vector<uint64_t> ticks(contents_->commands.size() + 1);
@@ -156,24 +157,58 @@ class CommandList::Bound {
     }
   }
 
-  void record_dispatch(const Dispatch& dispatch, size_t number) const {
+  void start_piece() {
+    buffer_ = pieces_.emplace_back(allocate_command_buffer(device_, pool_)).commands;
+    const VkCommandBufferBeginInfo begin{VK_STRUCTURE_TYPE_COMMAND_BUFFER_BEGIN_INFO};
+    check(device_.api().vkBeginCommandBuffer(buffer_, &begin), "record commands");
+    record_opening_barrier(device_.api(), buffer_);
+  }
+
+  void end_piece() const {
+    record_closing_barrier(device_.api(), buffer_);
+    check(device_.api().vkEndCommandBuffer(buffer_), "record commands");
+  }
+
+  void make_room_for(double seconds) {
+    if (pieces_.back().seconds > 0 && pieces_.back().seconds + seconds > kSubmissionSeconds) {
+      end_piece();
+      start_piece();
+    }
+    pieces_.back().seconds += seconds;
+  }
+
+  // A part is a run of the grid's lines, or of its only one, so that each workgroup keeps its number.
+  void record_dispatch(const Dispatch& dispatch, size_t number) {
     const Api& api = device_.api();
     const VkPipelineLayout layout = device_.pipelines().layout();
-    api.vkCmdBindPipeline(buffer_, VK_PIPELINE_BIND_POINT_COMPUTE, *contents_->pipelines[number]);
-    api.vkCmdBindDescriptorSets(buffer_, VK_PIPELINE_BIND_POINT_COMPUTE, layout, 0, 1, &sets_[number], 0,
-                                nullptr);
-    api.vkCmdPushConstants(buffer_, layout, VK_SHADER_STAGE_COMPUTE_BIT, 0, kPushConstantBytes,
-                           dispatch.parameters.data());
-    const int64_t lines = ceil_div(dispatch.groups, kLargestGroupCount);
-    api.vkCmdDispatch(buffer_, ceil_div(dispatch.groups, lines), lines, 1);
+    const auto wanted_parts = static_cast<int64_t>(std::ceil(dispatch.seconds / kSubmissionSeconds));
+    const int64_t parts =
+        dispatch.pipeline.runs_in_parts ? std::min({wanted_parts, dispatch.groups, kLargestGroupCount}) : 1;
+    const bool is_one_line = dispatch.groups <= kLargestGroupCount;
+    const int64_t lines = is_one_line ? 1 : round_up(ceil_div(dispatch.groups, kLargestGroupCount), parts);
+    const int64_t width = ceil_div(dispatch.groups, lines), length = is_one_line ? width : lines;
+    for (int64_t part = 0; part < parts; ++part) {
+      make_room_for(dispatch.seconds / parts);
+      api.vkCmdBindPipeline(buffer_, VK_PIPELINE_BIND_POINT_COMPUTE, *contents_->pipelines[number]);
+      api.vkCmdBindDescriptorSets(buffer_, VK_PIPELINE_BIND_POINT_COMPUTE, layout, 0, 1, &sets_[number], 0,
+                                  nullptr);
+      api.vkCmdPushConstants(buffer_, layout, VK_SHADER_STAGE_COMPUTE_BIT, 0, kPushConstantBytes,
+                             dispatch.parameters.data());
+      const int64_t first = length * part / parts, count = length * (part + 1) / parts - first;
+      if (parts == 1) {
+        api.vkCmdDispatch(buffer_, width, lines, 1);
+      } else if (is_one_line) {
+        api.vkCmdDispatchBase(buffer_, first, 0, 0, count, 1, 1);
+      } else {
+        api.vkCmdDispatchBase(buffer_, 0, first, 0, width, count, 1);
+      }
+    }
   }
 
   void record(std::span<const Range> slots, bool timed) {
     const Api& api = device_.api();
     const std::vector<Command>& commands = contents_->commands;
-    buffer_ = allocate_command_buffer(device_, pool_);
-    const VkCommandBufferBeginInfo begin{VK_STRUCTURE_TYPE_COMMAND_BUFFER_BEGIN_INFO};
-    check(api.vkBeginCommandBuffer(buffer_, &begin), "record commands");
+    start_piece();
 
     // A timestamp ends one launch and starts the next, so the launches' times add up to the whole. Each
     // includes the barrier that makes its result visible.
@@ -181,7 +216,6 @@ class CommandList::Bound {
       if (timed) api.vkCmdWriteTimestamp(buffer_, VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT, timestamps_, number);
     };
     if (timed) api.vkCmdResetQueryPool(buffer_, timestamps_, 0, commands.size() + 1);
-    record_opening_barrier(api, buffer_);
     for (size_t i = 0, dispatches = 0; i < commands.size(); ++i) {
       if (i > 0 && (contents_->barriers[i] || timed)) record_barrier(api, buffer_);
       stamp(i);
@@ -195,8 +229,7 @@ class CommandList::Bound {
     }
     if (timed) record_barrier(api, buffer_);
     stamp(commands.size());
-    record_closing_barrier(api, buffer_);
-    check(api.vkEndCommandBuffer(buffer_), "record commands");
+    end_piece();
     device_.instance().check_validation();
   }
 
@@ -207,7 +240,8 @@ class CommandList::Bound {
   std::vector<VkDescriptorSet> sets_;  // For each dispatch.
   Owned<VkQueryPool> timestamps_;
   Owned<VkCommandPool> pool_;
-  VkCommandBuffer buffer_ = nullptr;
+  std::vector<Queue::Piece> pieces_;
+  VkCommandBuffer buffer_ = nullptr;  // The last piece's.
 };
 
 CommandList::CommandList(const Device& device, std::vector<Command> commands) {
@@ -236,7 +270,8 @@ void CommandList::enqueue(Queue& queue, std::span<const Range> slots, std::span<
     recent_.splice(recent_.begin(), recent_, found);
   }
   const std::shared_ptr<Bound>& bound = recent_.front();
-  queue.add(bound->buffer(), bound);
+  for (const Queue::Piece& piece : bound->pieces()) queue.add(piece);
+  queue.keep(bound);
   if (!times.empty()) queue.when_done([bound, times] { bound->read_times(times); });
 }
 

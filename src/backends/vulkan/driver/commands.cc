@@ -2,26 +2,22 @@
 
 #include <algorithm>
 
-#include "base/arithmetic.h"
-
 namespace nybble::vulkan {
 namespace {
 
 struct Access {
-  const Buffer* buffer;
-  int64_t begin, end;
+  const Range* range;
   bool writes;
 
   bool conflicts_with(const Access& other) const {
-    return (writes || other.writes) && buffer == other.buffer && begin < other.end && other.begin < end;
+    return (writes || other.writes) && range->overlaps(*other.range);
   }
 };
 
 std::vector<Access> accesses_of(const Command& command) {
   std::vector<Access> accesses;
   auto add = [&](const Range& range, bool writes) {
-    if (range.size > 0)
-      accesses.push_back({range.buffer.get(), range.offset, range.offset + bound_size(range), writes});
+    if (range.size > 0) accesses.push_back({&range, writes});
   };
   if (const auto* dispatch = std::get_if<Dispatch>(&command)) {
     for (size_t i = 0; i < dispatch->buffers.size(); ++i)
@@ -36,8 +32,6 @@ std::vector<Access> accesses_of(const Command& command) {
 }
 
 }  // namespace
-
-int64_t bound_size(const Range& range) { return round_up(range.size, 4 * sizeof(int64_t)); }
 
 std::vector<bool> find_barriers(std::span<const Command> commands) {
   std::vector<bool> barriers;

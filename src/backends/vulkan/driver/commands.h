@@ -46,6 +46,7 @@ struct Dispatch {
   std::vector<Range> buffers;  // By binding. Those that are absent or empty are never accessed.
   uint32_t written = 1;        // A bit for each binding that the shader writes.
   Textures textures;           // None, or one for each binding.
+  double seconds = 0;          // At the device's sure speed.
 };
 
 struct BufferCopy {
@@ -59,9 +60,6 @@ struct TextureFill {
 };
 
 using Command = std::variant<Dispatch, BufferCopy, TextureFill>;
-
-// Shaders access four elements at a time, so a binding reaches this far past a tensor's last byte.
-int64_t bound_size(const Range& range);
 
 // For each command, whether it must wait for those before it: whether it writes what one of them
 // has touched since the last wait, or reads what one has written.

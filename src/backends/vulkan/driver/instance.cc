@@ -5,6 +5,7 @@
 #include <cstdlib>
 
 #include "base/error.h"
+#include "base/process.h"
 #include "base/shared_library.h"
 
 namespace nybble::vulkan {
@@ -13,18 +14,17 @@ namespace {
 constexpr const char* kValidationLayer = "VK_LAYER_KHRONOS_validation";
 
 PFN_vkGetInstanceProcAddr open_loader() {
-  for (const char* library :
-       std::array<const char*, 2>{"libvulkan.so.1", std::getenv("NYBBLE_VULKAN_LOADER")}) {
-    if (library == nullptr || *library == '\0') continue;
-    if (void* entry = find_library_symbol(library, "vkGetInstanceProcAddr")) {
+  std::vector<std::filesystem::path> names = vulkan_loader_names();
+  if (const auto given = path_variable("NYBBLE_VULKAN_LOADER")) names.insert(names.begin() + 1, *given);
+  for (const std::filesystem::path& name : names) {
+    if (void* entry = find_library_symbol(name, "vkGetInstanceProcAddr"))
       return reinterpret_cast<PFN_vkGetInstanceProcAddr>(entry);
-    }
   }
-  fail(ErrorKind::Device,
-       "no Vulkan loader was found: install libvulkan.so.1, or name one in NYBBLE_VULKAN_LOADER");
+  fail(ErrorKind::Device, "no Vulkan loader was found: install {}, or name one in NYBBLE_VULKAN_LOADER",
+       names[0].string());
 }
 
-VkInstance create_instance(PFN_vkGetInstanceProcAddr find, bool validates) {
+VkInstance create_instance(PFN_vkGetInstanceProcAddr find, bool validates, bool is_portable = true) {
   const VkApplicationInfo application{
       .sType = VK_STRUCTURE_TYPE_APPLICATION_INFO, .pEngineName = "nybble", .apiVersion = VK_API_VERSION_1_3};
   VkInstanceCreateInfo info{.sType = VK_STRUCTURE_TYPE_INSTANCE_CREATE_INFO,
@@ -42,18 +42,25 @@ VkInstance create_instance(PFN_vkGetInstanceProcAddr find, bool validates) {
   VkLayerSettingsCreateInfoEXT layer_settings{.sType = VK_STRUCTURE_TYPE_LAYER_SETTINGS_CREATE_INFO_EXT,
                                               .settingCount = settings.size(),
                                               .pSettings = settings.data()};
-  const std::array extensions = {VK_EXT_DEBUG_UTILS_EXTENSION_NAME, VK_EXT_LAYER_SETTINGS_EXTENSION_NAME};
+  std::vector<const char*> extensions;
   if (validates) {
     chain(info, layer_settings);
     info.enabledLayerCount = 1;
     info.ppEnabledLayerNames = &kValidationLayer;
-    info.enabledExtensionCount = extensions.size();
-    info.ppEnabledExtensionNames = extensions.data();
+    extensions = {VK_EXT_DEBUG_UTILS_EXTENSION_NAME, VK_EXT_LAYER_SETTINGS_EXTENSION_NAME};
   }
+  // Without this, the loader hides MoltenVK.
+  if (is_portable) {
+    extensions.push_back(VK_KHR_PORTABILITY_ENUMERATION_EXTENSION_NAME);
+    info.flags = VK_INSTANCE_CREATE_ENUMERATE_PORTABILITY_BIT_KHR;
+  }
+  info.enabledExtensionCount = extensions.size();
+  info.ppEnabledExtensionNames = extensions.data();
 
   VkInstance instance = nullptr;
   const VkResult result =
       reinterpret_cast<PFN_vkCreateInstance>(find(nullptr, "vkCreateInstance"))(&info, nullptr, &instance);
+  if (result == VK_ERROR_EXTENSION_NOT_PRESENT && is_portable) return create_instance(find, validates, false);
   if (result == VK_ERROR_INCOMPATIBLE_DRIVER) fail(ErrorKind::Device, "no Vulkan driver was found");
   if (result == VK_ERROR_LAYER_NOT_PRESENT) {
     fail(ErrorKind::Device, "NYBBLE_VULKAN_VALIDATION is set, but the Vulkan validation layers are missing");

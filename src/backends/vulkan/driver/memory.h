@@ -5,6 +5,7 @@
 #include <memory>
 
 #include "backends/vulkan/driver/device.h"
+#include "base/arithmetic.h"
 
 struct VmaAllocator_T;
 struct VmaAllocation_T;
@@ -49,6 +50,12 @@ struct Range {
   int64_t size = 0;
 
   Range part(int64_t start, int64_t bytes) const { return {buffer, offset + start, bytes}; }
+  // Shaders access four elements at a time, so a binding reaches past a tensor's last byte.
+  int64_t bound_size() const { return round_up(size, 4 * sizeof(int64_t)); }
+  bool overlaps(const Range& other) const {
+    return buffer == other.buffer && offset < other.offset + other.bound_size() &&
+           other.offset < offset + bound_size();
+  }
 };
 
 inline Range range_at(const Address& address, int64_t bytes = 0) {

@@ -1,13 +1,14 @@
 #include "backends/vulkan/driver/pipelines.h"
 
 #include <algorithm>
-#include <cstdlib>
 #include <shared_mutex>
 #include <thread>
 
 #include "backends/vulkan/driver/cache_file.h"
+#include "base/clock.h"
 #include "base/error.h"
 #include "base/fork.h"
+#include "base/process.h"
 
 namespace nybble::vulkan {
 
@@ -17,10 +18,57 @@ namespace {
 std::shared_mutex& compiling() {
   static auto& mutex = *new std::shared_mutex;
   static const int generation = fork_generation();
-  [[maybe_unused]] static const int registered = std::atexit([] {
-    if (fork_generation() == generation) mutex.lock();
-  });
+  static std::once_flag registered;
+  std::call_once(
+      registered, before_threads_end, +[] {
+        if (fork_generation() == generation) mutex.lock();
+      });
   return mutex;
+}
+
+// Adds the execution mode SignedZeroInfNanPreserve for float32, without which a compiler may assume that a
+// mask's minus infinity never occurs. Not every device has it, so it cannot be in the shaders' source.
+std::vector<uint32_t> keeping_specials(std::span<const uint32_t> code) {
+  constexpr uint32_t kOpExtension = 10, kOpEntryPoint = 15, kOpExecutionMode = 16, kOpCapability = 17;
+  constexpr uint32_t kCapability = 4466, kMode = 4461, kHeaderWords = 5;
+  const auto name = std::bit_cast<std::array<uint32_t, 6>>(std::array<char, 24>{"SPV_KHR_float_controls"});
+  std::vector<uint32_t> result(code.begin(), code.begin() + kHeaderWords);
+  std::span<const uint32_t> rest = code.subspan(kHeaderWords);
+  auto copy_instruction = [&] {
+    result.insert(result.end(), rest.begin(), rest.begin() + (rest[0] >> 16));
+    rest = rest.subspan(rest[0] >> 16);
+  };
+  while ((rest[0] & 0xFFFF) == kOpCapability) copy_instruction();
+  result.insert(result.end(), {2 << 16 | kOpCapability, kCapability, 7 << 16 | kOpExtension});
+  result.insert(result.end(), name.begin(), name.end());
+  while ((rest[0] & 0xFFFF) != kOpEntryPoint) copy_instruction();
+  const uint32_t entry = rest[2];
+  copy_instruction();
+  result.insert(result.end(), {4 << 16 | kOpExecutionMode, entry, kMode, 32});
+  result.insert(result.end(), rest.begin(), rest.end());
+  return result;
+}
+
+std::map<std::string, double> statistics_of(const Device& device, VkPipeline pipeline) {
+  const VkPipelineExecutableInfoKHR executable{VK_STRUCTURE_TYPE_PIPELINE_EXECUTABLE_INFO_KHR, nullptr,
+                                               pipeline};
+  auto list = [&](uint32_t* count, VkPipelineExecutableStatisticKHR* found) {
+    check(device.api().vkGetPipelineExecutableStatisticsKHR(device.handle(), &executable, count, found),
+          "tell of a pipeline");
+  };
+  std::map<std::string, double> statistics;
+  for (const auto& found : enumerate<VkPipelineExecutableStatisticKHR>(
+           list, {VK_STRUCTURE_TYPE_PIPELINE_EXECUTABLE_STATISTIC_KHR})) {
+    if (found.format == VK_PIPELINE_EXECUTABLE_STATISTIC_FORMAT_UINT64_KHR)
+      statistics[found.name] = static_cast<double>(found.value.u64);
+  }
+  return statistics;
+}
+
+std::string description_of(const PipelineKey& key) {
+  std::string words = text("{} {}", module_of(key.shader).name, key.threads);
+  for (const int64_t constant : key.constants) words += text(" {}", constant);
+  return words;
 }
 
 }  // namespace
@@ -62,10 +110,13 @@ Pipelines::Pipelines(const Device& device)
 Owned<VkPipeline> Pipelines::compile(const PipelineKey& key) const {
   const Api& api = device_.api();
   const ShaderModule& shader = module_of(key.shader);
+  const std::vector<uint32_t> code = device_.capabilities().keeps_specials
+                                         ? keeping_specials(shader.code)
+                                         : std::vector(shader.code.begin(), shader.code.end());
   const auto module = device_.create(api.vkCreateShaderModule, api.vkDestroyShaderModule,
                                      {.sType = VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO,
-                                      .codeSize = shader.code.size_bytes(),
-                                      .pCode = shader.code.data()});
+                                      .codeSize = 4 * code.size(),
+                                      .pCode = code.data()});
 
   const auto subgroup_size = static_cast<uint32_t>(device_.capabilities().subgroup_size);
   std::vector<uint32_t> values = {static_cast<uint32_t>(key.threads), subgroup_size};
@@ -88,9 +139,16 @@ Owned<VkPipeline> Pipelines::compile(const PipelineKey& key) const {
     info.stage.flags = VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT;
     if (device_.adapter().requests_subgroup_size) chain(info.stage, required_size);
   }
+  const auto& on_compiled = device_.adapter().on_compiled;
+  if (on_compiled) info.flags |= VK_PIPELINE_CREATE_CAPTURE_STATISTICS_BIT_KHR;
+  if (key.runs_in_parts) info.flags |= VK_PIPELINE_CREATE_DISPATCH_BASE_BIT;
+  const double start_us = steady_clock_us();
   VkPipeline pipeline{};
   check(api.vkCreateComputePipelines(device_.handle(), cache_, 1, &info, nullptr, &pipeline),
         text("compile the shader {}", shader.name));
+  if (on_compiled)
+    on_compiled(
+        {description_of(key), (steady_clock_us() - start_us) / 1e6, statistics_of(device_, pipeline)});
   return {pipeline,
           [this](VkPipeline done) { device_.api().vkDestroyPipeline(device_.handle(), done, nullptr); }};
 }

@@ -4,11 +4,13 @@
 #include <exception>
 
 #include "base/arithmetic.h"
+#include "base/cancel.h"
 
 namespace nybble::vulkan {
 namespace {
 
-constexpr int64_t kLargestStagedPiece = 16 << 20;  // Bounds the host memory that a plain copy takes.
+constexpr int64_t kLargestStagedPiece = 16 << 20;   // Bounds the host memory that a plain copy takes.
+constexpr int64_t kLargestSharedStaging = 1 << 29;  // Within what every device can allocate at once.
 
 void record_full_barrier(const Api& api, VkCommandBuffer buffer, VkPipelineStageFlags next_stages) {
   const VkMemoryBarrier barrier{VK_STRUCTURE_TYPE_MEMORY_BARRIER, nullptr, VK_ACCESS_MEMORY_WRITE_BIT,
@@ -23,18 +25,31 @@ class Queue::Batch : public Event {
  public:
   explicit Batch(const Device& device)
       : device_(device),
-        fence_(device.create(device.api().vkCreateFence, device.api().vkDestroyFence,
-                             {VK_STRUCTURE_TYPE_FENCE_CREATE_INFO})),
+        fences_{make_fence(), make_fence()},
         staging_{Block(allocator_of(Memory::Upload)), Block(allocator_of(Memory::Download))} {}
 
-  bool is_running() const { return is_running_; }
+  bool is_running() const { return is_running_[0] || is_running_[1]; }
 
   Range staging(Memory memory, int64_t bytes) {
     const int side = memory == Memory::Upload ? 0 : 1;
-    const int64_t offset = std::exchange(staged_[side], staged_[side] + round_up(bytes, kAlignment));
-    const Range range = range_at(staging_[side].take(staged_[side]) + offset, bytes);
+    Range range;
+    if (staged_[side] > 0 && staged_[side] + bytes > kLargestSharedStaging) {
+      range = device_.allocator().allocate(memory, bytes);
+    } else {
+      const int64_t offset = std::exchange(staged_[side], staged_[side] + round_up(bytes, kAlignment));
+      range = range_at(staging_[side].take(staged_[side]) + offset, bytes);
+    }
     kept.push_back(range.buffer);
     return range;
+  }
+
+  void add(const Piece& piece) {
+    if (seconds_ > 0 && seconds_ + piece.seconds > kSubmissionSeconds) {
+      cuts_.push_back(commands_.size());
+      seconds_ = 0;
+    }
+    commands_.push_back(piece.commands);
+    seconds_ += piece.seconds;
   }
 
   // For commands that run once.
@@ -46,18 +61,26 @@ class Queue::Batch : public Event {
     return fresh_[fresh_used_++];
   }
 
+  // One submission waits behind the one that runs, so that the device is never idle.
   void submit() {
-    device_.submit(commands, fence_);
-    is_running_ = true;
+    cuts_.push_back(commands_.size());
+    for (size_t number = 0, begin = 0; number < cuts_.size(); begin = cuts_[number++]) {
+      finish_turn(number % 2);
+      if (number > 0) throw_if_cancelled();
+      device_.submit(std::span(commands_).first(cuts_[number]).subspan(begin), fences_[number % 2]);
+      is_running_[number % 2] = true;
+    }
   }
 
   void wait() override {
     std::exception_ptr first_failure;
-    try {
-      if (std::exchange(is_running_, false)) device_.wait(fence_);
-    } catch (...) {
-      clear();
-      throw;
+    for (const size_t turn : {0, 1}) {
+      try {
+        finish_turn(turn);
+      } catch (...) {
+        completions.clear();
+        first_failure = std::current_exception();
+      }
     }
     for (const std::function<void()>& completion : completions) {
       try {
@@ -74,7 +97,6 @@ class Queue::Batch : public Event {
     for (Block& block : staging_) block.settle();
   }
 
-  std::vector<VkCommandBuffer> commands;
   std::vector<std::shared_ptr<const void>> kept;
   std::vector<std::function<void()>> completions;
 
@@ -85,8 +107,19 @@ class Queue::Batch : public Event {
     };
   }
 
+  Owned<VkFence> make_fence() const {
+    return device_.create(device_.api().vkCreateFence, device_.api().vkDestroyFence,
+                          {VK_STRUCTURE_TYPE_FENCE_CREATE_INFO});
+  }
+
+  void finish_turn(size_t turn) {
+    if (std::exchange(is_running_[turn], false)) device_.wait(fences_[turn]);
+  }
+
   void clear() {
-    commands.clear();
+    commands_.clear();
+    cuts_.clear();
+    seconds_ = 0;
     completions.clear();
     kept.clear();
     staged_ = {};
@@ -94,8 +127,11 @@ class Queue::Batch : public Event {
   }
 
   const Device& device_;
-  Owned<VkFence> fence_;
-  bool is_running_ = false;
+  std::array<Owned<VkFence>, 2> fences_;
+  std::array<bool, 2> is_running_{};
+  std::vector<VkCommandBuffer> commands_;
+  std::vector<size_t> cuts_;  // Where each submission ends.
+  double seconds_ = 0;        // Since the last cut.
   std::array<Block, 2> staging_;
   std::array<int64_t, 2> staged_{};
   Owned<VkCommandPool> pool_;
@@ -111,11 +147,7 @@ Queue::Batch& Queue::batch() {
   return *gathering_;
 }
 
-void Queue::add(VkCommandBuffer commands, std::shared_ptr<const void> owner) {
-  batch().commands.push_back(commands);
-  keep(std::move(owner));
-}
-
+void Queue::add(const Piece& piece) { batch().add(piece); }
 void Queue::keep(std::shared_ptr<const void> used) { batch().kept.push_back(std::move(used)); }
 void Queue::when_done(std::function<void()> completion) {
   batch().completions.push_back(std::move(completion));
@@ -156,7 +188,8 @@ void Queue::copy_on_device(const Range& to, const Range& from) {
   api.vkCmdCopyBuffer(buffer, from.buffer->handle(), to.buffer->handle(), 1, &region);
   record_closing_barrier(api, buffer);
   check(api.vkEndCommandBuffer(buffer), "record commands");
-  add(buffer, to.buffer);
+  add({buffer});
+  keep(to.buffer);
   keep(from.buffer);
 }
 
@@ -179,7 +212,12 @@ void Queue::copy(const Address& to, const Address& from, int64_t bytes) {
 }
 
 Range upload(const Device& device, const void* data, int64_t bytes) {
-  Range range = device.allocator().allocate(Memory::Device, bytes);
+  const bool is_unified = device.capabilities().unified_memory;
+  Range range = device.allocator().allocate(is_unified ? Memory::Table : Memory::Device, bytes);
+  if (is_unified) {
+    range.buffer->write(0, data, bytes);
+    return range;
+  }
   const Address source{const_cast<std::byte*>(static_cast<const std::byte*>(data))};
   device.with_queue([&](nybble::Queue& queue) { queue.copy({nullptr, range.buffer}, source, bytes); });
   return range;

@@ -7,9 +7,19 @@
 
 namespace nybble::vulkan {
 
-// Gathers command buffers into a batch, which is one submission.
+// The most work in one submission, at the device's sure speed. Windows and amdgpu reset a GPU that spends two
+// seconds on one.
+constexpr double kSubmissionSeconds = 0.1;
+
+// Gathers command buffers into a batch. A long batch is several submissions, and can be cancelled between
+// them.
 class Queue : public nybble::Queue {
  public:
+  struct Piece {
+    VkCommandBuffer commands;
+    double seconds = 0;
+  };
+
   explicit Queue(const Device& device) : device_(device) {}
   ~Queue() override { Queue::abandon(); }
 
@@ -19,7 +29,7 @@ class Queue : public nybble::Queue {
   void settle() override;
 
   // These three are for the batch that is being gathered.
-  void add(VkCommandBuffer commands, std::shared_ptr<const void> owner);
+  void add(const Piece& piece);
   void keep(std::shared_ptr<const void> used);
   // It runs in the batch's `wait`. All of them do, even if one throws.
   void when_done(std::function<void()> completion);

@@ -194,7 +194,9 @@ class AttentionEncoding {
     }
     for (const int64_t channels : {128, 64}) {
       for (const int64_t rows : {64, 32}) {
-        if (channels < width_ + 64 && (rows * channels == 32 * 64 || !capabilities_.software))
+        const bool has_registers = 37 + rows * (1 + channels / 64) <= capabilities_.profile.registers;
+        if (channels < width_ + 64 &&
+            (rows * channels == 32 * 64 || (has_registers && !capabilities_.software)))
           add_if_fits({Kind::Threads, rows, 64, channels, 128});
       }
     }

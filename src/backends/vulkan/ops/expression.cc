@@ -58,7 +58,8 @@ int64_t code_of(const Expression& expression, const Instruction& instruction) {
 PipelineKey pipeline_for(const Expression& expression, std::span<const View> operands, int64_t rank,
                          const Encoder& encoder) {
   constexpr size_t kSurelyUnrolled = 7;
-  const bool spells_out = encoder.capabilities().limits_unrolling && expression.size() > kSurelyUnrolled;
+  const bool spells_out =
+      encoder.capabilities().profile.limits_unrolling && expression.size() > kSurelyUnrolled;
   const bool vector = !encoder.is_general() && std::ranges::all_of(operands, reads_as_vectors);
   int64_t sizes = 0;
   int64_t broadcast = 0;

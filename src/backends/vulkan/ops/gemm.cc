@@ -41,6 +41,7 @@ TilingProblem problem_of(const Gemm& gemm, const Task& task, const Encoder& enco
                          : run_bytes % 4 == 0 ? 4
                                               : source_bytes,
           .quantized = gemm.bits != 0,
+          .unpacks_bytes = gemm.shader == Shader::GemmInt8,
           .matrix = encoder.capabilities().matrix_for(gemm.operand_type),
           .plain_depth = !encoder.is_general() && is_plain_product(gemm, task) ? gemm.depth : 0};
 }
@@ -91,7 +92,8 @@ Dispatch tiled_dispatch(const Gemm& gemm, const TilingProblem& problem, const Ti
       .ZERO_POINTS = gemm.zero_point_kind,
       .ONE_MATRIX = is_gpu && !encoder.is_general() && problem.matrices == 1,
       .EVEN = is_gpu && gemm.depth * problem.operand_bytes % (16 * tiling.step * tiling.stages) == 0,
-      .HAS_LEVELS = integer && gemm.zero_points.buffer != nullptr};
+      .HAS_LEVELS = integer && gemm.zero_points.buffer != nullptr,
+      .MIXED_DOT = gemm.shader == Shader::GemmInt8Dot && encoder.capabilities().mixed_dot};
   const int64_t group_channels = gemm.depth / taps_of(gemm);
   const uint32_t padding = integer ? (gemm.input_zero_point & 255) * 0x01010101U : 0;
   const uint32_t flip = gemm.input.dtype == DType::U8 ? 0x80808080U : 0;

@@ -25,17 +25,13 @@ std::optional<RowPrologue> gate_prologue(const Expression& expression, const std
   return {};
 }
 
-bool share_memory(const Range& a, const Range& b) {
-  return a.buffer == b.buffer && a.offset < b.offset + b.size && b.offset < a.offset + a.size;
-}
-
 }  // namespace
 
 std::optional<RowPrologue> as_prologue(const Task& before, const Task& product) {
   if (!std::holds_alternative<QuantizedMatMul>(product.op)) return {};
   const View& row = product.operands[kGemmInput];
   if (row.size() != row.shape.back() || row.size() % 8 != 0 || before.output.shape != row.shape ||
-      share_memory(row.range, product.operands[kGemmResidual].range))
+      row.range.overlaps(product.operands[kGemmResidual].range))
     return {};
 
   std::optional<RowPrologue> prologue;
@@ -46,7 +42,7 @@ std::optional<RowPrologue> as_prologue(const Task& before, const Task& product) 
       !before.operands[2].present())
     prologue = {Prologue::RmsNorm, before.operands[0], before.operands[1], norm->epsilon};
   auto is_readable = [&](const View& view) {
-    return view.is_contiguous() && view.first == 0 && !share_memory(view.range, product.output.range);
+    return view.is_contiguous() && view.first == 0 && !view.range.overlaps(product.output.range);
   };
   return prologue && is_readable(prologue->source) && is_readable(prologue->factor) ? prologue : std::nullopt;
 }

@@ -180,7 +180,12 @@ class QuantizedGemm {
         task.prologue != nullptr ? *task.prologue : RowPrologue{.source = gemm.input};
     const int64_t rows = std::min<int64_t>(power_of_two_from(gemm.rows), 4);
     const int64_t groups = ceil_div(gemm.columns, kPanelColumns) * ceil_div(gemm.rows, rows);
-    const int64_t in_flight = capabilities.software || int8_rows_ ? 1 : gemm.depth >= 4096 ? 4 : 2;
+    constexpr int64_t kBlockRegisters = 54;
+    const int64_t in_flight = std::clamp<int64_t>(
+        std::bit_floor<uint64_t>((capabilities.profile.registers - 4 * rows) / kBlockRegisters), 1,
+        capabilities.software || int8_rows_ ? 1
+        : gemm.depth >= 4096                ? 4
+                                            : 2);
     const int64_t slice_depth = (int8_rows_ ? 32 : 8) * in_flight;
     const int64_t threads = row_threads(gemm, rows, groups, slice_depth, encoder);
 
@@ -194,7 +199,8 @@ class QuantizedGemm {
           {gemm.columns % 4 == 0, fixed_bits(task, capabilities), rows, gemm.bits,
            static_cast<int64_t>(gemm.zero_point_kind), gemm.depth % 8 == 0, in_flight,
            gemm.depth % (slice_depth * threads / 4) == 0, static_cast<int64_t>(prologue.source.dtype),
-           static_cast<int64_t>(prologue.kind), static_cast<int64_t>(prologue.factor.dtype)}},
+           static_cast<int64_t>(prologue.kind), static_cast<int64_t>(prologue.factor.dtype),
+           capabilities.mixed_dot}},
          groups,
          {epilogue_parameters(task), gemm.rows, gemm.columns, gemm.depth, gemm.group_shift,
           (1 << gemm.bits) - 1, prologue.epsilon},

@@ -26,6 +26,12 @@ constexpr auto kThreadTilings = std::to_array<Tiling>({
     {1, 4, 64, 1, 1, 64},
     {4, 4, 8, 4, 1, 16},
 });
+// Further ones for a device that has few registers.
+constexpr auto kLeanThreadTilings = std::to_array<Tiling>({
+    {16, 8, 1, 2, 2, 4},
+    {16, 8, 1, 2, 1, 4},
+    {4, 4, 8, 2, 1, 8},
+});
 constexpr auto kMatrixTilings = std::to_array<Tiling>({
     {2, 2, 1, 4, 4, 8},
     {2, 2, 1, 4, 4, 4},
@@ -108,6 +114,23 @@ int64_t shared_bytes_of(const Tiling& tiling) {
   return 16 * tiling.shared_slots() + 4 * tiling.rows() + 16 * tiling.columns() + 16;
 }
 
+// Of each thread. It is within a few of what Intel's compiler reports.
+int64_t registers_of(const Tiling& tiling, const TilingProblem& problem) {
+  constexpr int64_t kOthers = 30;
+  const MatrixShape& fragment = tiling.fragment;
+  const int64_t lines = tiling.threads() / tiling.step;
+  const int64_t input_loads = ceil_div(tiling.rows(), lines),
+                weight_loads = ceil_div(tiling.columns(), lines);
+  const int64_t sums = tiling.rows() * tiling.columns() * tiling.slices / tiling.threads();
+  const int64_t operands = problem.matrix          ? (fragment.rows + tiling.tiles_n * fragment.columns) *
+                                                         fragment.depth_bytes / 4 / tiling.warp_threads
+                           : problem.unpacks_bytes ? 16 * (tiling.tiles_m + 2)
+                                                   : 4 * tiling.tiles_m;
+  const int64_t fetched =
+      4 * tiling.stages * (input_loads * problem.source_bytes / problem.operand_bytes + weight_loads);
+  return sums + operands + fetched + 3 * input_loads + weight_loads + kOthers;
+}
+
 bool fits(const Tiling& tiling, const Capabilities& capabilities) {
   return tiling.threads() <= capabilities.threads && tiling.threads() >= tiling.step &&
          4 * tiling.threads() >= tiling.columns() &&
@@ -183,6 +206,13 @@ std::vector<Tiling> tilings_for(const Capabilities& capabilities, const TilingPr
     }
     if (fits(tiling, capabilities)) tilings.push_back(tiling);
   }
+  if (!problem.matrix && capabilities.profile.registers < 128)
+    tilings.insert(tilings.end(), kLeanThreadTilings.begin(), kLeanThreadTilings.end());
+  // Those that would spill go, unless all would.
+  auto registers = [&](const Tiling& tiling) { return registers_of(tiling, problem); };
+  const int64_t most =
+      std::max(capabilities.profile.registers, registers(std::ranges::min(tilings, {}, registers)));
+  std::erase_if(tilings, [&](const Tiling& tiling) { return registers(tiling) > most; });
   for (Tiling tiling : kWorkgroupTilings) {
     tiling.fragment = {16, 16, 32};
     tiling.warp_threads = capabilities.subgroup_size;

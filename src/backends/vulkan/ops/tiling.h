@@ -16,6 +16,7 @@ struct TilingProblem {
   int64_t source_bytes = 4;   // Of an input element as it is stored.
   int64_t piece_bytes = 16;   // Of one load from the input.
   bool quantized = false;
+  bool unpacks_bytes = false;  // For want of a dot product.
   std::optional<MatrixShape> matrix;
   int64_t plain_depth = 0;  // Nonzero if workgroup_gemm.comp can do it.
 };

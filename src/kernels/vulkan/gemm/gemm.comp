@@ -92,7 +92,7 @@ void write_tile(uint first_row, uint first_column, uint batch, uint group) {
   Channels channels = tile_channels[thread_index() % QUADS];
 #ifdef INTEGER
   if (HAS_LEVELS) channels.scale *= input_scale;
-  ivec4 correction = -input_zero() * tile_column_sums[thread_index() % QUADS];
+  ivec4 correction = -(input_zero() + (MIXED_DOT ? 128 : 0)) * tile_column_sums[thread_index() % QUADS];
 #else
   vec4 correction = vec4(0);
 #endif

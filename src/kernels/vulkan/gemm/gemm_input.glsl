@@ -104,6 +104,7 @@ void put_input(uint place) {
 #if defined(INTEGER)
     unit ^= input_flip;
     if (ROW_SUMS) partial_row_sums[i] += sum_of_bytes(unit) - 16 * input_zero();
+    if (MIXED_DOT) unit ^= 0x80808080u;
 #elif defined(HALF)
     if (SOURCE_QUADS == 2)
       unit = uvec4(to_halves(unit), to_halves(fetched_input[place][i][SOURCE_QUADS - 1]));

@@ -29,6 +29,7 @@ NYBBLE_CONSTANT(21, uint, ZERO_POINTS)
 NYBBLE_CONSTANT(22, bool, ONE_MATRIX)  // One batch and one group.
 NYBBLE_CONSTANT(23, bool, EVEN)        // The depth is a whole number of fetches.
 NYBBLE_CONSTANT(24, bool, HAS_LEVELS)  // The input's scale and zero point are in a buffer.
+NYBBLE_CONSTANT(25, bool, MIXED_DOT)   // The input is multiplied as unsigned bytes.
 NYBBLE_END_CONSTANTS
 
 NYBBLE_PARAMETERS(GemmParameters)

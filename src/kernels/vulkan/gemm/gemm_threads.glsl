@@ -13,7 +13,7 @@ uint line_of_column(uint column) { return TILE_ROWS + column % 4 * (TILE_COLUMNS
 int add_products(int sum, uvec4 a, uvec4 b) {
   UNROLL for (uint i = 0; i < 4; ++i) {
 #ifdef DOT
-    sum += dotPacked4x8EXT(int(a[i]), int(b[i]));
+    sum += MIXED_DOT ? dotPacked4x8EXT(int(b[i]), a[i]) : dotPacked4x8EXT(int(a[i]), int(b[i]));
 #else
     UNROLL for (int bit = 0; bit < 32; bit += 8) {
       sum += bitfieldExtract(int(a[i]), bit, 8) * bitfieldExtract(int(b[i]), bit, 8);

@@ -23,6 +23,7 @@ layout(constant_id = 9) const bool EVEN = false;    // Every fetch lies within t
 layout(constant_id = 10) const uint SOURCE_TYPE = 1;
 layout(constant_id = 11) const uint PROLOGUE = 0;
 layout(constant_id = 12) const uint FACTOR_TYPE = 1;
+layout(constant_id = 13) const bool MIXED_DOT = false;  // The weights are multiplied as unsigned bytes.
 const uint SLICES = THREADS / 4;
 
 layout(push_constant) uniform Parameters {
@@ -66,6 +67,10 @@ uint largest_magnitude(vec4 x) {
   return max(max(bits.x, bits.y), max(bits.z, bits.w));
 }
 
+int dot_with(uint weights, int bytes) {
+  return MIXED_DOT ? dotPacked4x8EXT(bytes, weights) : dotPacked4x8EXT(int(weights), bytes);
+}
+
 vec4 block_product(Octets weights[BLOCK_OCTETS], mat2x4 x) {
   uint peak = max(largest_magnitude(x[0]), largest_magnitude(x[1]));
   peak = max(peak, subgroupShuffleXor(peak, 1));
@@ -78,17 +83,18 @@ vec4 block_product(Octets weights[BLOCK_OCTETS], mat2x4 x) {
   uvec4 second = floatBitsToUint(BITS == 4 ? vec4(low.z, high.z, low.w, high.w) : high.xzyw);
   ivec2 mine = ivec2(pack_bytes(first), pack_bytes(second));
 
-  int total = dotPacked4x8EXT(mine.x, 0x01010101) + dotPacked4x8EXT(mine.y, 0x01010101);
+  int total = dot_with(0x01010101u, mine.x) + dot_with(0x01010101u, mine.y);
   total += subgroupShuffleXor(total, 1);
   total += subgroupShuffleXor(total, 2);
-  ivec4 sums = ivec4(BITS == 4 ? -8 * total : 0);
+  const uint FLIP = MIXED_DOT ? 0 : 0x80808080u;
+  ivec4 sums = ivec4(BITS == 4 ? -8 * total : MIXED_DOT ? -128 * total : 0);
   UNROLL for (uint i = 0; i < BLOCK_OCTETS; ++i) {
     ivec2 bytes = subgroupShuffle(mine, (gl_SubgroupInvocationID & ~3u) + i);
-    ivec4 a = ivec4(BITS == 4 ? weights[i].low & 0x0F0F0F0F : weights[i].low ^ 0x80808080u);
-    ivec4 b = ivec4(BITS == 4 ? weights[i].low >> 4 & 0x0F0F0F0F : weights[i].high ^ 0x80808080u);
+    uvec4 a = BITS == 4 ? weights[i].low & 0x0F0F0F0F : weights[i].low ^ FLIP;
+    uvec4 b = BITS == 4 ? weights[i].low >> 4 & 0x0F0F0F0F : weights[i].high ^ FLIP;
     UNROLL for (uint c = 0; c < 4; ++c) {
-      sums[c] += dotPacked4x8EXT(a[c], bytes.x);
-      sums[c] += dotPacked4x8EXT(b[c], bytes.y);
+      sums[c] += dot_with(a[c], bytes.x);
+      sums[c] += dot_with(b[c], bytes.y);
     }
   }
   vec4 product = vec4(sums);
