@@ -41,6 +41,7 @@ struct DeviceInfo {
   std::vector<std::string> variants;  // The values of BackendOptions::variant that run here, best last.
   std::string variant;                // The one in use.
   int threads = 0;                    // In use on the CPU.
+  bool is_default = true;             // Among the backend's devices.
 };
 
 struct MemoryRules {

@@ -66,12 +66,14 @@ BackendStatus probe_backend(std::string_view name) {
   }
 }
 
-std::string_view automatic_backend(const BackendOptions& options) {
+std::optional<DeviceInfo> real_gpu(const BackendOptions& options) {
+  std::optional<DeviceInfo> found;
   for (const DeviceInfo& device : probe_backend("vulkan").devices) {
-    if (device.kind == DeviceKind::Gpu && options.device.value_or(device.index) == device.index)
-      return "vulkan";
+    if (device.kind == DeviceKind::Gpu &&
+        (options.device ? *options.device == device.index : device.is_default))
+      found = device;
   }
-  return "cpu";
+  return found;
 }
 
 std::shared_ptr<Backend> make_backend(std::string_view name, const BackendOptions& options) {
@@ -82,7 +84,7 @@ std::shared_ptr<Backend> make_backend(std::string_view name, const BackendOption
       fail(ErrorKind::InvalidArgument, "a Vulkan device was handed in, but the backend is '{}'", name);
     name = "vulkan";
   }
-  if (name == "auto") name = automatic_backend(options);
+  if (name == "auto") name = real_gpu(options) ? "vulkan" : "cpu";
   return entry_named(name).make(options);
 }
 

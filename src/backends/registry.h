@@ -18,8 +18,9 @@ struct BackendStatus {
 std::string_view name_of(DeviceKind kind);
 std::vector<std::string> backend_names();
 BackendStatus probe_backend(std::string_view name);
-// What "auto" stands for: a real GPU if there is one, else the CPU.
-std::string_view automatic_backend(const BackendOptions& options);
+// The one that the options name, or else the best. Software does not count.
+std::optional<DeviceInfo> real_gpu(const BackendOptions& options);
+// With no model to choose by, "auto" is a real GPU if there is one, else the CPU.
 std::shared_ptr<Backend> make_backend(std::string_view name, const BackendOptions& options);
 
 // Whether its device was opened by the process that this one was forked from.

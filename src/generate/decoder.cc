@@ -7,6 +7,7 @@
 #include "base/fork.h"
 #include "device/tensors.h"
 #include "generate/engine.h"
+#include "runtime/automatic.h"
 
 namespace nybble {
 namespace {
@@ -26,16 +27,20 @@ Tensor row_of(const Tensor& rows, int64_t row) {
 
 }  // namespace
 
-Decoder::Decoder(const onnx::Model& model, const DecoderOptions& options)
-    : Decoder(model, make_backend(options.backend, options), options) {}
+Decoder::Decoder(const onnx::Model& model, const DecoderOptions& options) : model_(model), options_(options) {
+  load_on_backend(model_, options, [&](std::shared_ptr<Backend> backend) { load(std::move(backend)); });
+}
 
 Decoder::Decoder(onnx::Model model, std::shared_ptr<Backend> backend, DecoderOptions options)
-    : model_(std::move(model)),
-      options_(std::move(options)),
-      engine_(std::make_unique<Engine>(model_, std::move(backend), options_)),
-      max_length_(engine_->max_length()),
-      vocabulary_size_(engine_->vocabulary_size()),
-      sequences_(options_.batch) {
+    : model_(std::move(model)), options_(std::move(options)) {
+  load(std::move(backend));
+}
+
+void Decoder::load(std::shared_ptr<Backend> backend) {
+  engine_ = std::make_unique<Engine>(model_, std::move(backend), options_);
+  max_length_ = engine_->max_length();
+  vocabulary_size_ = engine_->vocabulary_size();
+  sequences_.resize(options_.batch);
   options_.warn = {};  // All has been said.
 }
 

@@ -55,6 +55,7 @@ class Decoder {
     int64_t tokens_done = 0;
   };
 
+  void load(std::shared_ptr<Backend> backend);
   void check_sequence(int64_t sequence) const;
   Feed checked(int64_t sequence, Feed feed) const;
   void reopen_inherited_device();
@@ -73,7 +74,7 @@ class Decoder {
   DecoderOptions options_;
   Feeds context_;
   std::unique_ptr<Engine> engine_;
-  int64_t max_length_, vocabulary_size_;
+  int64_t max_length_ = 0, vocabulary_size_ = 0;
 
   mutable std::mutex mutex_;
   std::vector<Sequence> sequences_;

@@ -11,6 +11,7 @@
 #include "device/tensors.h"
 #include "ir/guesses.h"
 #include "passes/passes.h"
+#include "runtime/automatic.h"
 
 namespace nybble {
 namespace {
@@ -57,19 +58,30 @@ Session::Session(const std::filesystem::path& path, const SessionOptions& option
     : Session(onnx::read_model(path), options) {}
 
 Session::Session(onnx::Model model, const SessionOptions& options)
-    : Session(std::move(model), make_backend(options.backend, options), options) {}
+    : model_(std::move(model)), options_(options) {
+  sort_inputs();
+  why_chosen_ =
+      load_on_backend(model_, options, [&](std::shared_ptr<Backend> backend) { load(std::move(backend)); });
+}
 
 Session::Session(onnx::Model model, std::shared_ptr<Backend> backend, SessionOptions options)
-    : model_(std::move(model)),
-      device_(backend->device()),
-      options_(std::move(options)),
-      backend_(std::move(backend)) {
+    : model_(std::move(model)), options_(std::move(options)) {
+  sort_inputs();
+  load(std::move(backend));
+}
+
+void Session::sort_inputs() {
   std::set<std::string_view> initialized;
   for (const onnx::TensorProto& tensor : model_.graph.initializers) initialized.insert(tensor.name);
   for (size_t position = 0; const onnx::ValueInfo& input : model_.graph.inputs) {
     (initialized.contains(input.name) ? optional_inputs_ : inputs_).push_back(input);
     input_positions_.emplace(input.name, position++);
   }
+}
+
+void Session::load(std::shared_ptr<Backend> backend) {
+  backend_ = std::move(backend);
+  device_ = backend_->device();
   if (options_.warn) {
     options_.warn = [warn = options_.warn,
                      said = std::set<std::string>()](const std::string& message) mutable {

@@ -28,6 +28,7 @@ class Session {
 
   const onnx::Model& model() const { return model_; }
   const DeviceInfo& device() const { return device_; }
+  const std::string& why_chosen() const { return why_chosen_; }  // Empty unless "auto" chose the device.
   const std::vector<onnx::ValueInfo>& inputs() const { return inputs_; }
   // Inputs that have an initializer, and so need not be given.
   const std::vector<onnx::ValueInfo>& optional_inputs() const { return optional_inputs_; }
@@ -60,6 +61,8 @@ class Session {
     std::shared_ptr<const Program> program;
   };
 
+  void sort_inputs();
+  void load(std::shared_ptr<Backend> backend);
   void check_feeds(const Feeds& feeds) const;
   void check_places(const Feeds& feeds, std::span<const Tensor> destinations) const;
   // Calls use(program, its inputs), and again with a more general program if they break the first's guess.
@@ -82,7 +85,7 @@ class Session {
   std::vector<onnx::ValueInfo> optional_inputs_;
   std::map<std::string, size_t> input_positions_;
   bool has_container_inputs_ = false;
-  std::string why_deferred_;
+  std::string why_chosen_, why_deferred_;
 
   mutable std::mutex mutex_;
   mutable std::list<Variant> variants_;  // Most recently used first.

@@ -1,4 +1,5 @@
 // A libvulkan.so.1 that passes calls on to the loader in NYBBLE_VULKAN_LOADER, and fails one on request.
+// With PRETEND_GPU set, software passes for a GPU, and the call that the variable names always fails.
 #define VK_NO_PROTOTYPES
 #include <dlfcn.h>
 #include <vulkan/vulkan_core.h>
@@ -35,6 +36,8 @@ bool is(const char* a, const char* b) { return std::strcmp(a, b) == 0; }
 template <class... Arguments>
 VkResult forward(const char* name, Arguments... arguments) {
   const auto call = real<VkResult (*)(Arguments...)>(name);
+  if (const char* refused = std::getenv("PRETEND_GPU"); refused != nullptr && is(name, refused))
+    return VK_ERROR_OUT_OF_DEVICE_MEMORY;
   if (is(name, "vkCreateDevice")) lost = false;
   if (lost && is(name, "vkQueueSubmit")) return VK_ERROR_DEVICE_LOST;
   // Memory that has run out stays out, or the allocator would only try again.
@@ -50,7 +53,13 @@ PFN_vkVoidFunction get_device_function(VkDevice device, const char* name) {
   return wrapped(name, real<PFN_vkGetDeviceProcAddr>("vkGetDeviceProcAddr")(device, name));
 }
 
+void get_properties(VkPhysicalDevice device, VkPhysicalDeviceProperties* properties) {
+  real<PFN_vkGetPhysicalDeviceProperties>("vkGetPhysicalDeviceProperties")(device, properties);
+  if (std::getenv("PRETEND_GPU") != nullptr) properties->deviceType = VK_PHYSICAL_DEVICE_TYPE_INTEGRATED_GPU;
+}
+
 PFN_vkVoidFunction wrapped(const char* name, PFN_vkVoidFunction original) {
+  if (is(name, "vkGetPhysicalDeviceProperties")) return reinterpret_cast<PFN_vkVoidFunction>(get_properties);
 #define WRAP(call)                                                                                    \
   if (is(name, "vk" #call)) {                                                                         \
     const PFN_vk##call wrapper = [](auto... arguments) { return forward("vk" #call, arguments...); }; \
