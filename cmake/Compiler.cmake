@@ -26,7 +26,18 @@ if(NYBBLE_CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
 endif()
 
 add_compile_options(-Wall -Wextra $<$<CXX_COMPILER_ID:GNU>:-Wshadow=local> -Wno-missing-field-initializers -ffunction-sections)
-add_link_options(-Wl,--gc-sections)
+add_link_options(LINKER:$<IF:$<PLATFORM_ID:Darwin>,-dead_strip,--gc-sections>)
+if(MINGW)
+  # GCC spills vectors to a stack that Windows aligns to only 16 bytes.
+  add_compile_options($<$<CXX_COMPILER_ID:GNU>:-Wa,-muse-unaligned-vector-move> -Wa,-mbig-obj)
+  add_compile_definitions(NOMINMAX _USE_MATH_DEFINES _WIN32_WINNT=0x0A00)
+  add_link_options(-static LINKER:--stack,8388608)
+  # The names that MSVC expects.
+  set(CMAKE_SHARED_LIBRARY_PREFIX "")
+  set(CMAKE_SHARED_MODULE_PREFIX "")
+  set(CMAKE_IMPORT_LIBRARY_PREFIX "")
+  set(CMAKE_IMPORT_LIBRARY_SUFFIX .lib)
+endif()
 if(NYBBLE_WERROR)
   add_compile_options(-Werror)
 endif()
@@ -38,7 +49,17 @@ endif()
 
 # Lets a product run on distributions whose C++ library is older than the compiler's.
 function(nybble_make_portable target)
-  if(NOT NYBBLE_SANITIZE)
+  if(LINUX AND NOT NYBBLE_SANITIZE)
     target_link_options(${target} PRIVATE -static-libstdc++ -static-libgcc -Wl,--exclude-libs,ALL)
   endif()
+endfunction()
+
+# Hidden visibility alone would still export the standard library's templates from an ELF library. It is
+# never unloaded, since a Vulkan device that it opened stays open until the process ends.
+function(nybble_export_only target map)
+  if(LINUX)
+    set_target_properties(${target} PROPERTIES LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/${map})
+    target_link_options(${target} PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/${map} LINKER:-z,nodelete)
+  endif()
+  nybble_make_portable(${target})
 endfunction()

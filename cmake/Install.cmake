@@ -17,7 +17,8 @@ function(nybble_install target folder component)
     COMPONENT ${component} ${exclusion})
 endfunction()
 
-nybble_install(nybble ${CMAKE_INSTALL_LIBDIR} nybble EXPORT nybble INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR} LIBRARY)
+nybble_install(nybble ${CMAKE_INSTALL_LIBDIR} nybble EXPORT nybble INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}
+               RUNTIME COMPONENT nybble ARCHIVE COMPONENT nybble LIBRARY)
 nybble_install(nybble_cli ${CMAKE_INSTALL_BINDIR} nybble)
 foreach(module nybble_cuda_module nybble_ort_plugin)
   if(TARGET ${module})

@@ -12,7 +12,11 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#if defined(__GNUC__)
+#if defined(_WIN32) && defined(nybble_EXPORTS)
+#define NYBBLE_API __declspec(dllexport)
+#elif defined(_WIN32)
+#define NYBBLE_API __declspec(dllimport)
+#elif defined(__GNUC__)
 #define NYBBLE_API __attribute__((visibility("default")))
 #else
 #define NYBBLE_API

@@ -10,9 +10,5 @@ target_compile_definitions(nybble PRIVATE NYBBLE_VERSION="${PROJECT_VERSION}")
 set_target_properties(nybble PROPERTIES
   VERSION ${PROJECT_VERSION}
   SOVERSION 0
-  LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib
-  LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
-# Hidden visibility alone would still export the standard library's templates. The library is never
-# unloaded, since a Vulkan device that it opened stays open until the process ends.
-target_link_options(nybble PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map LINKER:-z,nodelete)
-nybble_make_portable(nybble)
+  LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+nybble_export_only(nybble exports.map)

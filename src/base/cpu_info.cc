@@ -1,9 +1,11 @@
 #include "base/cpu_info.h"
 
+#include <array>
+
 #include "base/os/processor.h"
 
 #ifdef __x86_64__
-#include <cpuinfo_x86.h>
+#include <cpuid.h>
 #endif
 
 namespace nybble {
@@ -11,14 +13,16 @@ namespace {
 
 CpuFeatures detect_features() {
 #if defined(__x86_64__)
-  const ::cpu_features::X86Features has = ::cpu_features::GetX86Info().features;
+  __builtin_cpu_init();
+#define HAS __builtin_cpu_supports
   CpuFeatures features;
-  features.avx2 = has.avx2 && has.fma3 && has.f16c && has.bmi1 && has.bmi2;
-  features.avx_vnni = features.avx2 && has.avx_vnni;
-  features.avx512 =
-      features.avx2 && has.avx512f && has.avx512cd && has.avx512vl && has.avx512dq && has.avx512bw;
-  features.avx512_vnni = features.avx512 && has.avx512vnni;
-  features.amx = features.avx512_vnni && has.amx_tile && has.amx_int8 && os::request_amx_tiles();
+  features.avx2 = HAS("avx2") && HAS("fma") && HAS("f16c") && HAS("bmi") && HAS("bmi2");
+  features.avx_vnni = features.avx2 && HAS("avxvnni");
+  features.avx512 = features.avx2 && HAS("avx512f") && HAS("avx512cd") && HAS("avx512vl") &&
+                    HAS("avx512dq") && HAS("avx512bw");
+  features.avx512_vnni = features.avx512 && HAS("avx512vnni");
+  features.amx = features.avx512_vnni && HAS("amx-tile") && HAS("amx-int8") && os::request_amx_tiles();
+#undef HAS
   return features;
 #elif defined(__aarch64__)
   return os::arm_features();
@@ -35,10 +39,12 @@ const CpuFeatures& cpu_features() {
 }
 
 std::string cpu_name() {
-  std::string name;
+  std::array<unsigned, 13> brand{};
 #ifdef __x86_64__
-  name = ::cpu_features::GetX86Info().brand_string;
+  for (unsigned i = 0; i < 12; i += 4)
+    __get_cpuid(0x80000002 + i / 4, &brand[i], &brand[i + 1], &brand[i + 2], &brand[i + 3]);
 #endif
+  std::string name = reinterpret_cast<const char*>(brand.data());
   name.erase(name.find_last_not_of(' ') + 1).erase(0, name.find_first_not_of(' '));
   return name.empty() ? "CPU" : name;
 }

@@ -1,7 +1,6 @@
 #include "base/files.h"
 
 #include <cerrno>
-#include <cstdlib>
 #include <map>
 #include <random>
 #include <tuple>
@@ -9,6 +8,7 @@
 
 #include "base/error.h"
 #include "base/os/files.h"
+#include "base/process.h"
 #include "base/signals.h"
 
 namespace nybble {
@@ -24,15 +24,16 @@ using Place = std::tuple<uint64_t, uint64_t, fs::path>;
 // A write follows a link that leads nowhere yet, and may first make the folders on its way.
 Place place_of(fs::path path) {
   std::error_code ignored;
-  for (int i = 0; i < kMostLinks && !fs::exists(path, ignored); ++i) {
-    fs::path next = fs::weakly_canonical(fs::absolute(path, ignored), ignored);
+  for (int i = 0; i < kMostLinks && !os::stamp_of(path); ++i) {
+    fs::path next = os::resolved_path(path, ignored);
     if (fs::is_symlink(next, ignored)) next = next.parent_path() / fs::read_symlink(next, ignored);
     if (next.empty() || next == path) break;
     path = next;
   }
   for (fs::path existing = path; existing.has_relative_path(); existing = existing.parent_path()) {
     if (const auto stamp = os::stamp_of(existing))
-      return {stamp->device, stamp->inode, existing == path ? "" : path.lexically_relative(existing)};
+      return {stamp->device, stamp->inode,
+              existing == path ? "" : os::folded_case(path.lexically_relative(existing))};
   }
   return {0, 0, path};
 }
@@ -52,10 +53,10 @@ void require_no_nul(const fs::path& path) {
 AtomicFile::AtomicFile(fs::path path) : path_(std::move(path)) {
   require_no_nul(path_);
   std::error_code ignored;
-  const fs::file_status old = fs::status(path_, ignored);
+  const fs::file_status old = status_of(path_);
   if (fs::is_directory(old)) fail_on_file("write", path_, EISDIR);
   // Renaming over /dev/null or /dev/stdout would do away with it.
-  if (fs::exists(old) && (!fs::is_regular_file(old) || os::is_device_name(path_)))
+  if ((fs::exists(old) && !fs::is_regular_file(old)) || os::is_device_name(path_))
     fail(ErrorKind::Io, "cannot write {}: not a regular file", path_.string());
   std::random_device random;
   temporary_ = path_.parent_path() / text(".nybble-{:08x}{:08x}.tmp", random(), random());
@@ -66,12 +67,13 @@ AtomicFile::AtomicFile(fs::path path) : path_(std::move(path)) {
     fail_on_file("write", path_, errno);
   }
   std::setvbuf(stream_, nullptr, _IONBF, 0);  // So that `write` is the call that finds a full disk.
-  if (fs::exists(old)) fs::permissions(temporary_, old.permissions() & fs::perms::all, ignored);
+  if (fs::exists(old))
+    fs::permissions(os::system_path(temporary_), old.permissions() & fs::perms::all, ignored);
 }
 
 AtomicFile::~AtomicFile() {
   if (stream_ != nullptr) std::fclose(stream_);
-  if (std::error_code ignored; !temporary_.empty()) fs::remove(temporary_, ignored);
+  if (!temporary_.empty()) remove_file(temporary_);
   release_signals();
 }
 
@@ -89,9 +91,7 @@ const fs::path& AtomicFile::finish() {
 }
 
 void AtomicFile::commit() {
-  std::error_code error;
-  fs::rename(finish(), path_, error);
-  if (error) fail_on_file("write", path_, error.value());
+  os::replace_file(path_, finish());
   temporary_.clear();
 }
 
@@ -103,9 +103,21 @@ void write_file(const fs::path& path, std::string_view bytes) {
 
 void make_folders(const fs::path& folder) {
   std::error_code error;
-  fs::create_directories(folder, error);
-  if (error) fail_on_file("create", folder, error.value());
+  os::create_folders(folder, error);
+  if (error) fail_on_file("create", folder, error.default_error_condition().value());
 }
+
+fs::file_status status_of(const fs::path& path) {
+  std::error_code ignored;
+  return fs::status(os::system_path(path), ignored);
+}
+
+void remove_file(const fs::path& path) {
+  std::error_code ignored;
+  fs::remove(os::system_path(path), ignored);
+}
+
+bool are_same_file(const fs::path& a, const fs::path& b) { return place_of(a) == place_of(b); }
 
 void require_separate_files(std::span<const fs::path> inputs, std::span<const fs::path> outputs) {
   std::map<Place, const fs::path*> written;
@@ -125,7 +137,7 @@ void require_separate_files(std::span<const fs::path> inputs, std::span<const fs
 }
 
 std::optional<fs::path> cache_folder() {
-  if (const char* given = std::getenv("NYBBLE_CACHE_DIR"); given != nullptr && *given != '\0') return given;
+  if (auto given = path_variable("NYBBLE_CACHE_DIR")) return given;
   const std::optional<fs::path> shared = os::user_cache_folder();
   return shared ? std::optional(*shared / "nybble") : std::nullopt;
 }

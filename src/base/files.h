@@ -68,6 +68,10 @@ class AtomicFile {
 
 void write_file(const std::filesystem::path& path, std::string_view bytes);
 void make_folders(const std::filesystem::path& folder);
+// These three take paths of any length, and report no failure.
+std::filesystem::file_status status_of(const std::filesystem::path& path);
+void remove_file(const std::filesystem::path& path);
+bool are_same_file(const std::filesystem::path& a, const std::filesystem::path& b);
 
 // Throws if an output is an input or another output, by whatever link or spelling. Empty paths are ignored.
 void require_separate_files(std::span<const std::filesystem::path> inputs,

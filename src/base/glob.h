@@ -1,10 +1,12 @@
 #pragma once
 
-#include <string>
+#include <string_view>
 
 namespace nybble {
 
-// With *, ? and [sets], as a shell matches them.
-bool matches_shell_pattern(const std::string& pattern, const std::string& name);
+// With * and ?. Brackets stand for themselves, as they do in shapes.
+bool matches_glob(std::string_view glob, std::string_view name);
+// Also with [sets] and backslashes, as a shell matches them.
+bool matches_shell_pattern(std::string_view pattern, std::string_view name);
 
 }  // namespace nybble

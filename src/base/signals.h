@@ -7,8 +7,6 @@ namespace nybble {
 // the process, but one that comes during a hold cancels the thread's work and waits for the release.
 void honour_signal_holds();
 
-bool is_main_thread();
-
 // Called in pairs, around the life of something that must be cleaned up.
 void hold_signals();
 void release_signals();

@@ -2,6 +2,7 @@
 #include <set>
 
 #include "backends/registry.h"
+#include "base/glob.h"
 #include "cli/bench_output.h"
 #include "cli/shared_options.h"
 #include "cli/terminal.h"
@@ -10,6 +11,7 @@
 #include "harness/bench/norm_workload.h"
 #include "harness/bench/runner.h"
 #include "harness/suites.h"
+#include "runtime/automatic.h"
 
 namespace nybble::cli {
 namespace {
@@ -55,7 +57,7 @@ void check_usage(const BenchArguments& given) {
 std::map<std::string, std::string_view> built_in_suites() {
   std::map<std::string, std::string_view> paths;
   for (const harness::SuiteFile& file : harness::suite_files()) {
-    if (file.path.starts_with("bench/")) paths[fs::path(file.path).stem()] = file.path;
+    if (file.path.starts_with("bench/")) paths[fs::path(file.path).stem().string()] = file.path;
   }
   return paths;
 }
@@ -65,7 +67,7 @@ std::vector<CaseDescription> read_suite(const std::string& suite) {
   for (const auto& [name, path] : built_in_suites()) {
     if (names.emplace_back(name) == suite) return harness::built_in_cases(path);
   }
-  if (std::error_code ignored; !fs::exists(suite, ignored))
+  if (!fs::exists(status_of(suite)))
     throw UsageError(text("--suite takes {} or a file of cases, not '{}'", join(names, ", "), suite));
   return harness::read_cases(suite);
 }
@@ -86,8 +88,7 @@ std::vector<CaseDescription> chosen_cases(const BenchArguments& given) {
   std::vector<CaseDescription> cases =
       given.suite.empty() ? harness::parse_case_line(given.case_line) : read_suite(given.suite);
   if (cases.empty()) fail(ErrorKind::InvalidArgument, "{} has no cases", given.suite);
-  std::erase_if(cases,
-                [&](const CaseDescription& entry) { return !harness::matches_glob(given.filter, entry.id); });
+  std::erase_if(cases, [&](const CaseDescription& entry) { return !matches_glob(given.filter, entry.id); });
   if (cases.empty()) throw UsageError(text("no case matches '{}'; --list shows their names", given.filter));
   std::set<std::string> ids;
   for (const CaseDescription& entry : cases) {
@@ -111,7 +112,7 @@ std::vector<bench::Benchmark> chosen_benchmarks(const BenchArguments& given,
   if (model) {
     onnx::Model trial = *model;
     apply_shapes(options.shapes, trial);  // Only to check them: other inputs may have to follow.
-    return {bench::model_benchmark(fs::path(given.model).stem(), *model, options)};
+    return {bench::model_benchmark(fs::path(given.model).stem().string(), *model, options)};
   }
   std::vector<bench::Benchmark> benchmarks;
   for (const CaseDescription& entry : chosen_cases(given)) {
@@ -170,7 +171,11 @@ int run(const BenchArguments& given) {
   std::optional<onnx::Model> model;
   if (!given.model.empty()) model = onnx::read_model(given.model);
   require_separate_files(files_read_by(given, model), given.outputs.paths());
-  options.backend = make_backend(options.session.backend, options.session);
+  if (model) {
+    load_on_backend(*model, options.session, [&](auto backend) { options.backend = std::move(backend); });
+  } else {
+    options.backend = make_backend(options.session.backend, options.session);
+  }
   options.given_inputs = [&](const Session& session) { return read_feeds(given.inputs, session); };
   const DeviceInfo& device = options.backend->device();
   const int64_t past_cache = given.cache_mebibytes ? 2 * (int64_t{*given.cache_mebibytes} << 20)

@@ -21,7 +21,7 @@ int list_devices() {
   print_table(rows);
   print_line();
   for (const std::string& problem : problems) print_line(problem);
-  print_line(text("auto takes {}", automatic_backend({})));
+  print_line(real_gpu({}) ? "auto takes vulkan or cpu, whichever is faster for the model" : "auto takes cpu");
   return 0;
 }
 

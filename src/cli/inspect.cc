@@ -74,6 +74,10 @@ int inspect(const InspectArguments& arguments) {
   apply_shapes(shapes, model);
   print_summary(model);
   const Session session(std::move(model), options);
+  if (!session.why_chosen().empty()) {
+    print_line();
+    print_line(text("auto takes {}, because {}", session.device().backend, session.why_chosen()));
+  }
   if (!session.why_deferred().empty()) {
     print_line();
     print_line("Nodes are placed at the first run, because " + session.why_deferred());

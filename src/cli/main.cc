@@ -3,6 +3,7 @@
 #include <cstdio>
 #include <span>
 
+#include "base/console.h"
 #include "base/out_of_memory.h"
 #include "base/process.h"
 #include "base/signals.h"
@@ -53,7 +54,7 @@ void keep_model_out_of_lists(std::span<char*> words, const std::vector<Command>&
 // Tokenizers and chat templates are Python's libraries.
 [[noreturn]] void chat(std::span<char*> arguments) {
   std::vector<std::string> words = {
-      "python3", "-c",
+      python_program(), "-c",
       "import importlib.util, runpy, sys\n"
       "if not importlib.util.find_spec('nybble'):\n"
       "  sys.exit('nybble: error: chatting needs Python: pip install \"nybble[text]\"')\n"
@@ -97,8 +98,10 @@ int dispatch(int argc, char** argv) {
 int main(int argc, char** argv) {
   using namespace nybble::cli;
   nybble::honour_signal_holds();
+  nybble::use_utf8_console();
   try {
-    const int status = dispatch(argc, argv);
+    CLI::App converter;
+    const int status = dispatch(argc, converter.ensure_utf8(argv));
     if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0)
       nybble::fail(nybble::ErrorKind::Io, "cannot write to standard output");
     return status;

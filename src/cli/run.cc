@@ -1,6 +1,7 @@
 #include <set>
 
 #include "base/npy.h"
+#include "base/os/files.h"
 #include "cli/shared_options.h"
 #include "cli/terminal.h"
 #include "harness/bench/formats.h"
@@ -20,15 +21,16 @@ struct RunArguments {
 };
 
 // A name from the model must not steer the write elsewhere, nor onto another output's file.
-std::string file_name_for(const std::string& output, std::set<std::string>& taken) {
+std::string file_name_for(const std::string& output, std::set<std::filesystem::path>& taken) {
   size_t length = std::min<size_t>(output.size(), kLongestStem);
   while (length > 0 && (output[length] & 0xC0) == 0x80) --length;  // Not inside a UTF-8 character.
   std::string stem = printable(output.substr(0, length));
   for (char& character : stem) {
-    if (character == '/' || character == '\\' || character == '?') character = '_';
+    if (os::unfit_for_names().find(character) != std::string_view::npos) character = '_';
   }
   std::string name = stem + ".npy";
-  for (int copy = 2; !taken.insert(name).second; ++copy) name = text("{}_{}.npy", stem, copy);
+  for (int copy = 2; !taken.insert(os::folded_case(name)).second; ++copy)
+    name = text("{}_{}.npy", stem, copy);
   return name;
 }
 
@@ -36,7 +38,7 @@ std::string file_name_for(const std::string& output, std::set<std::string>& take
 void write_trace(const RunArguments& arguments, const Session& session, const Feeds& feeds) {
   std::vector<ProfiledLaunch> launches;
   session.run(feeds, {.profile = &launches});
-  const bench::TracedRun traced{std::filesystem::path(arguments.model).stem(), launches};
+  const bench::TracedRun traced{std::filesystem::path(arguments.model).stem().string(), launches};
   write_file(arguments.trace, bench::to_trace({&traced, 1}));
 }
 
@@ -45,7 +47,7 @@ int run(const RunArguments& arguments) {
   const auto shapes = parse_shapes(arguments.shapes);
   onnx::Model model = onnx::read_model(arguments.model);
   apply_shapes(shapes, model);
-  std::set<std::string> taken;
+  std::set<std::filesystem::path> taken;
   std::vector<std::filesystem::path> paths;
   for (const onnx::ValueInfo& output : model.graph.outputs)
     paths.push_back(std::filesystem::path(arguments.output_folder) / file_name_for(output.name, taken));

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/files.h"
+#include "base/os/files.h"
 
 namespace nybble {
 
@@ -13,7 +14,7 @@ Tuner::Tuner(std::optional<std::filesystem::path> file) : file_(std::move(file))
 // Each line has a problem, a tab and a candidate. One that names no present candidate is never used.
 void Tuner::read() {
   if (!file_) return;
-  std::ifstream stream(*file_);
+  std::ifstream stream(os::system_path(*file_));
   for (std::string problem, candidate; std::getline(stream, problem, '\t') && stream >> candidate >> std::ws;)
     choices_[problem] = candidate;
 }

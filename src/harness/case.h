@@ -35,7 +35,4 @@ struct Case {
 // The same body and seed give the same bytes on every machine.
 Case build_case(std::string_view body, uint64_t seed);
 
-// `*` stands for any text, `?` for any one character.
-bool matches_glob(std::string_view glob, std::string_view name);
-
 }  // namespace nybble::harness

@@ -149,25 +149,4 @@ std::vector<CaseDescription> read_cases(const std::string& path) {
   return parse_cases(contents, path);
 }
 
-bool matches_glob(std::string_view glob, std::string_view name) {
-  size_t at = 0;
-  size_t after_star = 0;
-  size_t star_end = 0;  // Of the text that the latest star stands for.
-  for (size_t i = 0; i < name.size();) {
-    if (at < glob.size() && glob[at] == '*') {
-      after_star = ++at;
-      star_end = i;
-    } else if (at < glob.size() && (glob[at] == '?' || glob[at] == name[i])) {
-      ++at;
-      ++i;
-    } else if (after_star > 0) {
-      at = after_star;
-      i = ++star_end;
-    } else {
-      return false;
-    }
-  }
-  return glob.find_first_not_of('*', at) == std::string_view::npos;
-}
-
 }  // namespace nybble::harness

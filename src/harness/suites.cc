@@ -3,6 +3,7 @@
 #include <set>
 
 #include "base/error.h"
+#include "base/glob.h"
 
 namespace nybble::harness {
 

@@ -3,6 +3,7 @@
 #include <charconv>
 
 #include "base/error.h"
+#include "base/os/files.h"
 #include "ir/limits.h"
 #include "onnx/limits.h"
 #include "onnx/model.h"
@@ -132,17 +133,16 @@ class Reader {
     if (path_.empty())
       fail(ErrorKind::InvalidModel, "its data is in '{}', so the model must be opened by its path", location);
     const fs::path relative(location);
-    if (location.empty() || location.find('\0') != std::string_view::npos || relative.is_absolute() ||
+    if (location.empty() || location.find('\0') != std::string_view::npos || relative.has_root_path() ||
         std::ranges::count(relative, "..") > 0) {
       fail(ErrorKind::InvalidModel, "external data '{}' is outside the model's folder", location);
     }
     // A hub's cache links the model and its data into another folder, so that one is allowed too.
     std::error_code failure;
-    const fs::path given = fs::weakly_canonical(fs::absolute(path_, failure).parent_path(), failure);
-    const fs::path resolved = fs::weakly_canonical(path_, failure).parent_path();
-    const bool only_by_target =
-        !fs::exists(given / relative, failure) && fs::exists(resolved / relative, failure);
-    const fs::path target = fs::weakly_canonical((only_by_target ? resolved : given) / relative, failure);
+    const fs::path given = os::resolved_path(fs::absolute(path_, failure).parent_path(), failure);
+    const fs::path resolved = os::resolved_path(path_, failure).parent_path();
+    const bool only_by_target = !os::stamp_of(given / relative) && os::stamp_of(resolved / relative);
+    const fs::path target = os::resolved_path((only_by_target ? resolved : given) / relative, failure);
     if (target.empty())
       fail(ErrorKind::Io, "cannot open external data '{}': {}", location, failure.message());
     if (!is_inside(target, given) && !is_inside(target, resolved)) {
@@ -154,8 +154,8 @@ class Reader {
   void attach_external_data(std::map<std::string_view, std::string_view>& entries, TensorProto& tensor) {
     auto number = [&](std::string_view key, uint64_t value) {
       const std::string_view digits = entries[key];
-      const auto [end, error] = std::from_chars(digits.begin(), digits.end(), value);
-      if (!digits.empty() && (error != std::errc() || end != digits.end())) {
+      const auto [end, error] = std::from_chars(digits.data(), digits.data() + digits.size(), value);
+      if (!digits.empty() && (error != std::errc() || end != digits.data() + digits.size())) {
         fail(ErrorKind::InvalidModel, "external data has the {} '{}'", key, digits);
       }
       return value;

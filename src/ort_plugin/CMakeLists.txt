@@ -12,12 +12,8 @@ add_library(nybble_ort_plugin MODULE ${sources})
 target_include_directories(nybble_ort_plugin SYSTEM PRIVATE ${ONNXRUNTIME_INCLUDE_DIR})
 target_link_libraries(nybble_ort_plugin PRIVATE nybble_runtime)
 target_compile_definitions(nybble_ort_plugin PRIVATE ORT_API_MANUAL_INIT NYBBLE_VERSION="${PROJECT_VERSION}")
-set_target_properties(nybble_ort_plugin PROPERTIES
-  LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib
-  LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
-# As for libnybble: only the entry points are exported, and it is never unloaded.
-target_link_options(nybble_ort_plugin PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map LINKER:-z,nodelete)
-nybble_make_portable(nybble_ort_plugin)
+set_target_properties(nybble_ort_plugin PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+nybble_export_only(nybble_ort_plugin exports.map)
 
 # The build folder's Python package holds it as the wheel does.
 file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/python/nybble)

@@ -117,10 +117,14 @@ Factory::Factory() : OrtEpFactory{ORT_API_VERSION} {
 }  // namespace nybble::ort_plugin
 
 // NOLINTBEGIN(readability-identifier-naming): ONNX Runtime looks for these names.
-extern "C" [[gnu::visibility("default")]] OrtStatus* CreateEpFactories(const char*, const OrtApiBase* base,
-                                                                       const OrtLogger*,
-                                                                       OrtEpFactory** factories, size_t room,
-                                                                       size_t* count) {
+#ifdef _WIN32
+#define NYBBLE_EXPORT __declspec(dllexport)
+#else
+#define NYBBLE_EXPORT [[gnu::visibility("default")]]
+#endif
+
+extern "C" NYBBLE_EXPORT OrtStatus* CreateEpFactories(const char*, const OrtApiBase* base, const OrtLogger*,
+                                                      OrtEpFactory** factories, size_t room, size_t* count) {
   const OrtApi* api = base->GetApi(ORT_API_VERSION);
   if (api == nullptr)
     return base->GetApi(1)->CreateStatus(ORT_FAIL, "nybble needs ONNX Runtime 1.24 or later");
@@ -131,7 +135,7 @@ extern "C" [[gnu::visibility("default")]] OrtStatus* CreateEpFactories(const cha
   });
 }
 
-extern "C" [[gnu::visibility("default")]] OrtStatus* ReleaseEpFactory(OrtEpFactory* factory) {
+extern "C" NYBBLE_EXPORT OrtStatus* ReleaseEpFactory(OrtEpFactory* factory) {
   delete static_cast<nybble::ort_plugin::Factory*>(factory);
   return nullptr;
 }

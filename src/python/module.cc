@@ -1,5 +1,5 @@
 #include "backends/registry.h"
-#include "base/signals.h"
+#include "base/process.h"
 #include "base/unicode.h"
 #include "python/bindings.h"
 

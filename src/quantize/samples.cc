@@ -7,6 +7,7 @@
 #include <set>
 
 #include "base/npy.h"
+#include "base/os/files.h"
 #include "quantize/npz.h"
 
 namespace nybble::quantize {
@@ -60,15 +61,16 @@ struct Listing {
 
   void add_folder(const fs::path& folder) {
     std::error_code error;
-    const std::set<fs::path> entries(fs::directory_iterator(folder, error), {});
+    std::vector<fs::path> entries = os::folder_entries(folder, error);
+    std::ranges::sort(entries);
     if (error) {
       fail(error == std::errc::no_such_file_or_directory ? ErrorKind::FileNotFound : ErrorKind::Io,
            "cannot open the calibration data {}: {}", folder.string(), error.message());
     }
-    if (!folders.insert(fs::canonical(folder, error)).second) return;
+    if (!folders.insert(os::resolved_path(folder, error)).second) return;
     for (const fs::path& entry : entries) {
       const bool is_hidden = entry.filename().string().starts_with('.');
-      if (!is_hidden && fs::is_directory(entry, error)) {
+      if (!is_hidden && fs::is_directory(status_of(entry))) {
         add_folder(entry);
       } else if (!is_hidden && (lower_extension(entry) == ".npy" || lower_extension(entry) == ".npz")) {
         files.push_back(entry);
@@ -98,7 +100,7 @@ bool is_all_zeros(const Tensor& array) {
 Samples samples_from_path(const fs::path& path, const Warn& warn) {
   require_no_nul(path);
   Listing listing;
-  if (std::error_code ignored; fs::is_regular_file(path, ignored)) {
+  if (fs::is_regular_file(status_of(path))) {
     listing.files.push_back(path);
   } else {
     listing.add_folder(path);

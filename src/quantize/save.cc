@@ -165,12 +165,12 @@ void replace_model_and_data(const onnx::Model& model, const fs::path& path, Atom
   interim.finish();
   std::error_code error;
   try {
-    fs::create_hard_link(data.finish(), second_name, error);
+    fs::create_hard_link(os::system_path(data.finish()), os::system_path(second_name), error);
     if (error) write_file(second_name, MappedFile(data.finish()).bytes());  // FAT has no links.
     os::sync_folder(path.parent_path());
     interim.commit();
   } catch (...) {
-    fs::remove(second_name, error);
+    remove_file(second_name);
     throw;
   }
   try {
@@ -183,7 +183,7 @@ void replace_model_and_data(const onnx::Model& model, const fs::path& path, Atom
         text("{} is the new model, but keeps its weights in {}", path.string(), second_name.string()));
   }
   os::sync_folder(path.parent_path());
-  fs::remove(second_name, error);
+  remove_file(second_name);
 }
 
 }  // namespace
@@ -193,14 +193,13 @@ void check_destination(const onnx::Model& model, const fs::path& path, bool exte
   std::vector outputs = {path};
   if (external_data) outputs.push_back(data_path_of(path));
   require_separate_files(other_inputs, outputs);
-  std::error_code ignored;
   for (const fs::path& output : outputs) {
     for (const auto& file : model.files) {
-      if (fs::equivalent(file->path(), output, ignored))
+      if (are_same_file(file->path(), output))
         fail(ErrorKind::InvalidArgument, "the output {} would replace the float model's file {}",
              output.string(), file->path().string());
     }
-    if (fs::is_directory(output, ignored))
+    if (fs::is_directory(status_of(output)))
       fail(ErrorKind::Io, "cannot write {}: it is a folder", output.string());
     const AtomicFile trial(output);
   }
@@ -234,7 +233,7 @@ int64_t save_model(const onnx::Model& model, const fs::path& path, bool external
   }
   AtomicFile data(data_path_of(path));
   read_files(model.files, [&] { weights.write(data); });
-  if (std::error_code ignored; fs::exists(path, ignored)) {
+  if (fs::exists(status_of(path))) {
     replace_model_and_data(model, path, file, data);
   } else {
     data.commit();  // First, so that the model never appears without it.

@@ -1,5 +1,4 @@
 // Device tensors and futures through the C++ wrapper, and an application's own Vulkan device.
-#include <dlfcn.h>
 #include <gtest/gtest.h>
 
 #include <algorithm>
@@ -10,6 +9,7 @@
 
 #define VK_NO_PROTOTYPES
 #include "api/models.h"
+#include "base/shared_library.h"
 #include "nybble/nybble.hpp"
 #include "nybble/vulkan.h"
 
@@ -118,10 +118,10 @@ TEST(DeviceTensors, WrongOnesAreRefused) {
 #define VULKAN(name) reinterpret_cast<PFN_##name>(options.get_instance_proc_addr(options.instance, #name))
 
 TEST(OwnDevice, RunsOnTheApplicationsBuffer) {
-  void* loader = dlopen("libvulkan.so.1", RTLD_NOW);
-  if (loader == nullptr) loader = dlopen(std::getenv("NYBBLE_VULKAN_LOADER"), RTLD_NOW);
-  nybble_vulkan_options options{
-      sizeof options, reinterpret_cast<PFN_vkGetInstanceProcAddr>(dlsym(loader, "vkGetInstanceProcAddr"))};
+  void* entry = nybble::find_library_symbol(nybble::vulkan_loader_names()[0], "vkGetInstanceProcAddr");
+  if (entry == nullptr)
+    entry = nybble::find_library_symbol(std::getenv("NYBBLE_VULKAN_LOADER"), "vkGetInstanceProcAddr");
+  nybble_vulkan_options options{sizeof options, reinterpret_cast<PFN_vkGetInstanceProcAddr>(entry)};
   const VkApplicationInfo application{.sType = VK_STRUCTURE_TYPE_APPLICATION_INFO,
                                       .apiVersion = VK_API_VERSION_1_3};
   const VkInstanceCreateInfo instance{.sType = VK_STRUCTURE_TYPE_INSTANCE_CREATE_INFO,

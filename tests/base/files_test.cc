@@ -4,10 +4,10 @@
 
 #include <algorithm>
 #include <fstream>
-#include <random>
 
 #include "base/error.h"
 #include "base/unicode.h"
+#include "support/system.h"
 
 namespace nybble {
 namespace {
@@ -17,11 +17,9 @@ namespace fs = std::filesystem;
 class Files : public testing::TestWithParam<size_t> {
  protected:
   Files() {
-    make_folders(folder_);
     write_file(path_, std::string(GetParam(), 'a'));
     opened_.push_back(std::make_shared<MappedFile>(path_));
   }
-  ~Files() override { fs::remove_all(folder_); }
 
   static void overwrite_one_byte(const fs::path& path) {
     const fs::file_time_type before = fs::last_write_time(path);
@@ -32,7 +30,7 @@ class Files : public testing::TestWithParam<size_t> {
     read_files(opened_, [&] { EXPECT_EQ(std::ranges::count(opened_[0]->bytes(), 'a'), GetParam()); });
   }
 
-  const fs::path folder_ = testing::TempDir() + text("nybble-files-{}", std::random_device()());
+  const TemporaryFolder folder_;
   const fs::path path_ = folder_ / "file";
   std::vector<std::shared_ptr<const MappedFile>> opened_;
 };
@@ -45,9 +43,19 @@ TEST_P(Files, StayReadableWhenTouchedReplacedOrDeleted) {
   fs::last_write_time(path_, fs::last_write_time(path_) + std::chrono::hours(1));
   EXPECT_EQ(MappedFile(path_).digest(), opened_[0]->digest());
   read();
+#ifdef _WIN32  // It may refuse to replace a mapped file, and then nothing is lost.
+  try {
+    write_file(path_, "new");
+  } catch (const Error& error) {
+    EXPECT_TRUE(std::string_view(error.what()).ends_with("another program has it open")) << error.what();
+    EXPECT_EQ(MappedFile(path_).digest(), opened_[0]->digest());
+    EXPECT_EQ(std::distance(fs::directory_iterator(folder_.path()), {}), 1);
+  }
+#else
   write_file(path_, "new");
   read();
   fs::remove(path_);
+#endif
   read();
 }
 
@@ -62,6 +70,12 @@ TEST_P(Files, AreRefusedWhenRewrittenUnderAnotherName) {
   fs::rename(path_, folder_ / "moved");
   overwrite_one_byte(folder_ / "moved");
   EXPECT_THROW(read(), Error);
+}
+
+#ifndef _WIN32  // It lets nobody cut a mapped file short.
+TEST_P(Files, AreRefusedWhenCutShortUnderAnotherName) {
+  read();
+  fs::rename(path_, folder_ / "moved");
   fs::resize_file(folder_ / "moved", 10);
   EXPECT_THROW(read(), Error);
 }
@@ -73,6 +87,21 @@ TEST_P(Files, GiveAnErrorWhenCutShortDuringARead) {
   };
   EXPECT_THROW(read_files(opened_, cut_and_read), Error);
   EXPECT_THROW(read(), Error);
+}
+#endif
+
+TEST(Paths, MayBeLongAndHaveAccents) {
+  const TemporaryFolder top;
+  const fs::path folder = top / std::string(150, 'a') / "modèles 日本" / std::string(150, 'b');
+  make_folders(folder);
+  write_file(folder / "é", "old");
+  write_file(folder / "é", "new");
+  EXPECT_EQ(MappedFile(folder / ".." / folder.filename() / "é").bytes(), "new");
+  EXPECT_TRUE(are_same_file(folder / "é", folder / "." / "é"));
+  EXPECT_FALSE(are_same_file(folder / "é", folder / "e"));
+  EXPECT_TRUE(fs::is_directory(status_of(folder)));
+  remove_file(folder / "é");
+  EXPECT_FALSE(fs::exists(status_of(folder / "é")));
 }
 
 TEST(Unicode, KeepsLettersAndDropsWhatSteersATerminal) {

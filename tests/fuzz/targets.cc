@@ -6,6 +6,7 @@
 #include <array>
 
 #include "base/error.h"
+#include "base/glob.h"
 #include "base/npy.h"
 #include "base/out_of_memory.h"
 #include "fuzz/tensor_memory.h"
@@ -95,7 +96,7 @@ void read_cases(std::string_view bytes) {
   const std::vector<harness::CaseDescription> cases = harness::parse_cases(bytes, "cases");
   if (cases.empty()) return;
   for (const harness::CaseDescription& description : {cases.front(), cases.back()}) {
-    harness::matches_glob(description.name, description.id);
+    matches_glob(description.name, description.id);
     onnx::read_model_bytes(harness::build_case(description.body, 0).model);
   }
 }

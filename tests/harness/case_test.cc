@@ -46,13 +46,6 @@ TEST(CaseLines, FilesFromWindowsReadTheSame) {
   EXPECT_EQ(cases[0].body, "b");
 }
 
-TEST(CaseLines, Globs) {
-  EXPECT_TRUE(matches_glob("*3x?_*", "conv3x3_64"));
-  EXPECT_TRUE(matches_glob("a*ab", "aaab"));
-  EXPECT_FALSE(matches_glob("conv", "conv3"));
-  EXPECT_FALSE(matches_glob("*3x", "conv3x3"));
-}
-
 TEST(CaseBody, BuildsNetworksWithLiteralsAndSeveralOutputs) {
   const auto outputs =
       run("opset 18; x = input i32[2,2]{1,2,3,4}; a, b = Split(x, axis=1, num_outputs=2);"

@@ -1,15 +1,12 @@
 #include "support/backend_check.h"
 
-#include <sys/mman.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <cmath>
 
 #include "backends/reference/evaluate.h"
 #include "backends/registry.h"
-#include "base/arithmetic.h"
 #include "runtime/program.h"
+#include "support/system.h"
 
 namespace nybble {
 namespace {
@@ -19,16 +16,10 @@ constexpr auto kCanary = std::byte{0xA5};
 
 // Preceded by a canary, and followed by an unreadable page.
 Tensor guarded_tensor(DType dtype, const Shape& shape) {
-  const int64_t page = ::sysconf(_SC_PAGESIZE);
   const int64_t bytes = element_count(shape) * size_of(dtype);
-  const int64_t usable = round_up(bytes + kCanaryBytes, page);
-  void* start = ::mmap(nullptr, usable + page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (start == MAP_FAILED) throw std::bad_alloc();
-  std::byte* end = static_cast<std::byte*>(start) + usable;
-  ::mprotect(end, page, PROT_NONE);
-  std::fill_n(end - bytes - kCanaryBytes, kCanaryBytes, kCanary);
-  return {dtype, shape, end - bytes,
-          std::shared_ptr<void>(start, [=](void* p) { ::munmap(p, usable + page); })};
+  const std::shared_ptr<std::byte> end = end_of_guarded_memory(bytes + kCanaryBytes);
+  std::fill_n(end.get() - bytes - kCanaryBytes, kCanaryBytes, kCanary);
+  return {dtype, shape, end.get() - bytes, end};
 }
 
 // No element is left equal, or near, to the one expected.

@@ -7,7 +7,6 @@ import os
 import sys
 from pathlib import Path
 
-from .arm import test_arm
 from .environment import PREFIX, PYTHON, set_up, variables
 from .fuzz import TARGETS, fuzz
 from .shell import ROOT, DevError, announce, core_count, run
@@ -77,10 +76,13 @@ def parse(arguments: list[str]) -> argparse.Namespace:
     commands = parser.add_subparsers(dest="command", required=True)
     commands.add_parser("demo", help="run pretrained models on each backend present")
     tester = commands.add_parser("test", help="run the C++ and Python tests")
-    tester.add_argument("--preset", choices=(*PRESETS, "arm"), default="release")
+    tester.add_argument(
+        "--preset", choices=(*PRESETS, "arm", "drivers", "windows"), default="release"
+    )
+    tester.add_argument("--only", default="*", metavar="GLOB", help="of the drivers' names")
     tester.add_argument("--quick", action="store_true", help="leave out the slow tests")
     builder = commands.add_parser("build", help="make the optimised build")
-    builder.add_argument("--preset", choices=PRESETS, default="release")
+    builder.add_argument("--preset", choices=(*PRESETS, "macos", "windows"), default="release")
     builder.add_argument("targets", nargs="*", default=["all"])
     fuzzer = commands.add_parser("fuzz", help="run libFuzzer on the readers of files")
     fuzzer.add_argument("--seconds", type=int, default=600, help="for each reader")
@@ -93,17 +95,30 @@ def parse(arguments: list[str]) -> argparse.Namespace:
 
 
 def dispatch(options: argparse.Namespace) -> None:
-    from .lint import format_sources, lint  # Not at the top: `exec` must start quickly.
+    # Not at the top: `exec` must start quickly.
+    from .arm import test_arm
+    from .drivers import test_drivers
+    from .lint import format_sources, lint
+    from .macos import build_for_macos
+    from .windows import package_for_windows, test_windows
 
     if options.command == "demo":
         run([PYTHON, ROOT / "examples" / "demo.py"], build(targets=("nybble_python",)))
     elif options.command == "test" and options.preset == "arm":
-        test_arm(build_folder("arm"))
+        test_arm()
+    elif options.command == "test" and options.preset == "drivers":
+        test_drivers(build_folder(), options.only, build(targets=("all", "compile_pipelines")))
+    elif options.command == "test" and options.preset == "windows":
+        test_windows(build())
     elif options.command == "test":
         test_threads() if options.preset == "threads" else test(options.preset, options.quick)
     elif options.command == "fuzz":
         env = build("fuzz", ("fuzzer",))
         fuzz(build_folder("fuzz"), options.target or TARGETS, options.seconds, env)
+    elif options.command == "build" and options.preset == "windows":
+        package_for_windows()
+    elif options.command == "build" and options.preset == "macos":
+        build_for_macos()
     elif options.command == "build":
         build(options.preset, tuple(options.targets))
     elif options.command == "lint":

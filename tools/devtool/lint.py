@@ -34,7 +34,7 @@ LAYER_RANKS = {
     "python": 8,
 }
 SYSTEM_HEADER = re.compile(
-    r"^#include <((sys|linux|mach)/.*|(dlfcn|fcntl|fnmatch|poll|pthread|sched|unistd|windows)\.h)>",
+    r"^#include <((sys|linux|mach|mach-o)/.*|(dlfcn|fcntl|io|poll|pthread|sched|spawn|unistd|windows)\.h)>",
     re.MULTILINE,
 )
 

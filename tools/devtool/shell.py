@@ -20,9 +20,11 @@ def announce(message: str) -> None:
     print(f"==> {message}", file=sys.stderr, flush=True)
 
 
-def run(command: Sequence[str | Path], env: Mapping[str, str] | None = None) -> None:
+def run(
+    command: Sequence[str | Path], env: Mapping[str, str] | None = None, cwd: Path = ROOT
+) -> None:
     words = [str(word) for word in command]
-    status = subprocess.run(words, env=env, cwd=ROOT, check=False).returncode
+    status = subprocess.run(words, env=env, cwd=cwd, check=False).returncode
     if status != 0:
         raise DevError(f"`{' '.join(words[:3])}` failed with status {status}")
 

@@ -6,6 +6,7 @@
 #include <filesystem>
 #include <optional>
 #include <string_view>
+#include <vector>
 
 namespace nybble::os {
 
@@ -19,6 +20,18 @@ struct FileStamp {
 
   bool operator==(const FileStamp&) const = default;
 };
+
+// The form in which std::filesystem and the streams can be given a path of any length.
+std::filesystem::path system_path(const std::filesystem::path& path);
+// Absolute, and with links followed as far as it exists. Empty on failure.
+std::filesystem::path resolved_path(const std::filesystem::path& path, std::error_code& error);
+std::vector<std::filesystem::path> folder_entries(const std::filesystem::path& folder,
+                                                  std::error_code& error);
+void create_folders(const std::filesystem::path& folder, std::error_code& error);
+
+// The same for two paths that the system's usual file systems take for one.
+std::filesystem::path folded_case(const std::filesystem::path& path);
+std::string_view unfit_for_names();  // Characters.
 
 std::optional<FileStamp> stamp_of(const std::filesystem::path& path);  // Follows links.
 
@@ -45,7 +58,10 @@ class TruncationGuard {
 
 // Fails if the path is taken. Child processes do not inherit the stream. Each sets errno on failure.
 std::FILE* create_file(const std::filesystem::path& path);
+std::FILE* rewrite_file(const std::filesystem::path& path);  // This one empties it instead.
 bool sync_file(std::FILE* stream);
+// In one step, or else throws and changes nothing.
+void replace_file(const std::filesystem::path& path, const std::filesystem::path& replacement);
 // Makes the renames so far outlast a power cut, where the file system can.
 void sync_folder(const std::filesystem::path& folder);
 // Whether the path names something like /dev/stdout, which may pass for a regular file.

@@ -8,6 +8,7 @@
 
 #include "base/error.h"
 #include "base/files.h"
+#include "base/os/files.h"
 #include "harness/markup.h"
 
 namespace nybble::harness::check {
@@ -112,7 +113,7 @@ const Format& format_of(const std::string& path) {
   static constexpr Format kFormats[] = {{".csv", nullptr, ','}, {".tsv", nullptr, '\t'},
                                         {".json", json_report}, {".xml", junit_report},
                                         {".html", html_report}, {".md", support_table}};
-  const std::string extension = std::filesystem::path(path).extension();
+  const std::string extension = std::filesystem::path(path).extension().string();
   const auto* found = std::ranges::find(kFormats, extension, &Format::extension);
   if (found == std::end(kFormats))
     fail(ErrorKind::InvalidArgument, "the report {} must end in .csv, .tsv, .json, .xml, .html or .md", path);
@@ -130,7 +131,7 @@ void require_report_format(const std::string& path) { format_of(path); }
 Reports::Reports(std::vector<std::string> paths, std::set<std::string> parameters)
     : paths_(std::move(paths)), parameters_(std::move(parameters)) {
   for (const std::string& path : paths_) {
-    if (format_of(path).render != nullptr || !std::filesystem::exists(path)) const AtomicFile trial(path);
+    if (format_of(path).render != nullptr || !exists(status_of(path))) const AtomicFile trial(path);
   }
 }
 
@@ -140,7 +141,7 @@ void Reports::start() {
       documents_.push_back(path);
       continue;
     }
-    std::FILE* stream = std::fopen(path.c_str(), "wb");
+    std::FILE* stream = os::rewrite_file(path);
     if (stream == nullptr) fail_to_write(path);
     tables_.push_back({path, format_of(path).separator, {stream, std::fclose}});
   }

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <set>
+#include <sstream>
 
+#include "base/glob.h"
 #include "base/worker_process.h"
 #include "harness/check/reports.h"
 #include "harness/check/stages.h"
@@ -33,6 +35,7 @@ class Runner {
   Runner(const std::vector<TestCase>& cases, const Settings& settings) : cases_(cases), settings_(settings) {}
 
   Results run() {
+    serve_if_worker([this](LineChannel& channel) { serve(channel); });
     results_.seed = settings_.seed;
     choose_flows();
     choose_tests();
@@ -53,15 +56,10 @@ class Runner {
     fail(ErrorKind::InvalidArgument, "no test matches '{}'", join(settings_.filters, "' or '"));
   }
 
-  // Even starting a backend is left to a worker, since a driver may crash, and cannot be forked.
-  DeviceInfo probe(const std::string& backend) const {
-    WorkerProcess prober([&](LineChannel& channel) {
-      try {
-        channel.send(kDone + to_json(settings_.make_backend(backend, settings_.session)->device()));
-      } catch (const std::exception& error) {
-        channel.send(kError + std::string(error.what()));
-      }
-    });
+  // Even starting a backend is left to a worker, since a driver may crash.
+  static DeviceInfo probe(const std::string& backend) {
+    WorkerProcess prober;
+    prober.channel().send(backend);
     const std::optional<std::string> reply = prober.channel().receive(kStartUpSeconds);
     if (!reply) fail(ErrorKind::Device, "starting {} ended with {}", backend, prober.stop());
     if (reply->front() == kError) throw Error(ErrorKind::Device, reply->substr(1));
@@ -70,7 +68,8 @@ class Runner {
 
   void choose_flows() {
     std::map<std::string, std::string> started;  // By the name that was asked for.
-    for (Flow flow : settings_.flows) {
+    for (size_t number = 0; number < settings_.flows.size(); ++number) {
+      Flow flow = settings_.flows[number];
       const auto [entry, is_new] = started.emplace(flow.backend, "");
       try {
         if (is_new) entry->second = results_.devices.emplace_back(probe(flow.backend)).backend;
@@ -80,7 +79,7 @@ class Runner {
       }
       flow.backend = entry->second;
       if (flow.backend.empty() || std::ranges::count(results_.flows, flow.name()) > 0) continue;
-      flows_.push_back(flow);
+      flows_[number] = flow;
       results_.flows.push_back(flow.name());
     }
     if (flows_.empty()) fail(ErrorKind::Device, "no backend could be started");
@@ -96,11 +95,11 @@ class Runner {
 
   void choose_tests() {
     std::set<std::string> ids;
-    for (const Flow& flow : flows_) {
+    for (const auto& [number, flow] : flows_) {
       for (const TestCase& test_case : cases_) {
         const Row row = blank_row(test_case, flow);
         if (!ids.insert(row.id).second) fail(ErrorKind::InvalidArgument, "two tests have the ID {}", row.id);
-        if (test_case.by_layer || is_wanted(row)) tests_.emplace_back(&test_case, &flow);
+        if (test_case.by_layer || is_wanted(row)) tests_.emplace_back(&test_case, number);
       }
     }
     if (tests_.empty()) fail_to_match();
@@ -110,12 +109,13 @@ class Runner {
     if (cases_[0].by_layer) return {"kernel", "layer"};
     std::set<std::string> names;
     for (const auto& [test_case, flow] : tests_) {
-      for (const auto& [name, value] : blank_row(*test_case, *flow).parameters) names.insert(name);
+      for (const auto& [name, value] : blank_row(*test_case, flows_.at(flow)).parameters) names.insert(name);
     }
     return names;
   }
 
   // In the worker, which keeps its backends: a GPU's start and its pipelines cost more than the tests.
+  // A request is a backend's name. For a test, the numbers of the case and of the flow follow.
   void serve(LineChannel& channel) const {
     std::map<std::string, std::shared_ptr<Backend>> backends;
     Context context{settings_.session};
@@ -128,18 +128,30 @@ class Runner {
     context.on_step = [&](const Row& row) { channel.send(kStep + to_json(row)); };
     context.on_row = [&](const Row& row) { channel.send(kRow + to_json(row)); };
     for (std::string request; !(request = channel.receive().value_or("")).empty();) {
-      const auto& [test_case, flow] = tests_[std::stoul(request)];
-      run_test(*test_case, *flow, context);
-      channel.send({kDone});
+      std::istringstream words(request);
+      std::string backend;
+      if (size_t test_case = 0, number = 0; words >> backend >> test_case >> number) {
+        Flow flow = settings_.flows.at(number);
+        flow.backend = backend;
+        run_test(cases_.at(test_case), flow, context);
+        channel.send({kDone});
+        continue;
+      }
+      try {
+        channel.send(kDone + to_json(context.backend(backend)->device()));
+      } catch (const std::exception& error) {
+        channel.send(kError + std::string(error.what()));
+      }
     }
   }
 
   void run_in_worker(size_t test) {
-    Row unfinished = blank_row(*tests_[test].first, *tests_[test].second);
+    const auto& [test_case, flow] = tests_[test];
+    Row unfinished = blank_row(*test_case, flows_.at(flow));
     progress_->show(std::ssize(results_.rows), unfinished.id);
-    if (!worker_) worker_.emplace([this](LineChannel& channel) { serve(channel); });
+    if (!worker_) worker_.emplace();
     LineChannel& channel = worker_->channel();
-    channel.send(std::to_string(test));
+    channel.send(text("{} {} {}", flows_.at(flow).backend, test_case - cases_.data(), flow));
     bool backend_failed = false;
     while (const std::optional<std::string> line = channel.receive(settings_.timeout_seconds)) {
       if (line->front() == kDone) {
@@ -178,8 +190,8 @@ class Runner {
 
   const std::vector<TestCase>& cases_;
   const Settings& settings_;
-  std::vector<Flow> flows_;
-  std::vector<std::pair<const TestCase*, const Flow*>> tests_;
+  std::map<size_t, Flow> flows_;  // Those that run, by their place in the settings.
+  std::vector<std::pair<const TestCase*, size_t>> tests_;
   Results results_;
   std::optional<Reports> reports_;
   std::optional<ProgressLine> progress_;

@@ -23,7 +23,7 @@ struct Settings {
   std::function<void(const std::string&)> note = [](const std::string&) {};
 };
 
-// The caller must not have started threads or a GPU driver.
+// A worker is the program run again, which must come here with the same cases and settings.
 Results run_cases(const std::vector<TestCase>& cases, const Settings& settings);
 
 }  // namespace nybble::harness::check

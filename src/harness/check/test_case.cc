@@ -82,7 +82,7 @@ std::vector<TestCase> described_cases(const std::vector<CaseDescription>& descri
 std::vector<TestCase> onnx_folder_cases(const fs::path& root) {
   std::vector<TestCase> cases;
   for (const fs::path& folder : case_folders(root)) {
-    const std::string name = folder == root ? fs::canonical(root).filename() : folder.filename();
+    const std::string name = (folder == root ? fs::canonical(root) : folder).filename().string();
     const std::string id = folder == root ? name : folder.lexically_relative(root).string();
     cases.push_back({name, id, {}, [folder] { return load_folder(folder); }});
   }
@@ -108,7 +108,7 @@ std::vector<fs::path> onnx_folder_files(const fs::path& root) {
 }
 
 TestCase model_case(const onnx::Model& model, const Feeds& feeds, uint64_t seed) {
-  const std::string name = fs::path(model.label).stem();
+  const std::string name = fs::path(model.label).stem().string();
   auto load = [=] { return LoadedCase{model, {{quantize::with_generated_inputs(feeds, model, seed)}}}; };
   return {name, name, {}, load, true};
 }

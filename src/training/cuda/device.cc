@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "base/own_folder.h"
+#include "base/process.h"
 #include "base/shared_library.h"
 
 namespace nybble::cuda {
@@ -18,7 +19,7 @@ std::string_view setting(const char* name) {
 }
 
 std::filesystem::path module_path() {
-  if (const std::string_view given = setting("NYBBLE_CUDA_MODULE"); !given.empty()) return given;
+  if (const auto given = path_variable("NYBBLE_CUDA_MODULE")) return *given;
   const std::string file = shared_library_name("nybble_cuda");
   const std::filesystem::path folder = own_folder();
   for (const std::filesystem::path& path : {folder / file, folder.parent_path() / "lib" / file}) {
@@ -30,7 +31,7 @@ std::filesystem::path module_path() {
 const Module& loaded_module() {
   static const Module* const loaded = [] {
     const std::filesystem::path path = module_path();
-    void* entry = find_library_symbol(path.c_str(), kModuleEntry);
+    void* entry = find_library_symbol(path, kModuleEntry);
     if (entry == nullptr)
       fail(ErrorKind::Device, "{} cannot be loaded as the CUDA module of this version of nybble",
            path.string());

@@ -1,5 +1,4 @@
 // Choosing and opening a device, validation, and the pipeline cache.
-#include <cstdlib>
 #include <filesystem>
 
 #include "backends/vulkan/driver/cache_file.h"
@@ -7,37 +6,22 @@
 #include "backends/vulkan/support.h"
 #include "backends/vulkan/vulkan_backend.h"
 #include "base/files.h"
+#include "support/system.h"
 
 namespace nybble::vulkan {
 namespace {
 
 namespace fs = std::filesystem;
 
-class Variable {
- public:
-  Variable(const char* name, const std::string& value) : name_(name) {
-    if (const char* old = std::getenv(name)) old_ = old;
-    ::setenv(name, value.c_str(), 1);
-  }
-  ~Variable() { old_ ? ::setenv(name_, old_->c_str(), 1) : ::unsetenv(name_); }
-
- private:
-  const char* name_;
-  std::optional<std::string> old_;
-};
-
 class CacheFolder : public testing::Test {
  protected:
-  CacheFolder() : folder_(testing::TempDir() + "nybble-vulkan-XXXXXX") { ::mkdtemp(folder_.data()); }
-  ~CacheFolder() override { fs::remove_all(folder_); }
-
   static void run_on_a_fresh_device() {
     Case test;
     test.output(apply(test.graph, Opcode::Neg, {test.input(DType::F32, {9})}));
     EXPECT_TRUE(test.matches({backend_with("baseline", [](Capabilities&) {})}));
   }
 
-  std::string folder_;
+  TemporaryFolder folder_;
 };
 
 TEST(Device, ListsVariantsAndRejectsOthers) {
@@ -62,6 +46,14 @@ TEST(Device, PrefersDiscreteThenIntegratedThenSoftware) {
         {.properties = {.deviceType = type}, .info = {.variants = {"baseline"}, .variant = "baseline"}});
     EXPECT_EQ(choose_adapter(adapters, {}).properties.deviceType, type);
   }
+}
+
+TEST(Device, ProfilesFollowTheFamily) {
+  constexpr uint32_t kIntel = 0x8086;
+  EXPECT_FALSE(profile_of({kIntel, "Intel(R) Iris(R) Xe Graphics (TGL GT2)", 8}).has_matrix_units);
+  EXPECT_TRUE(profile_of({kIntel, "Intel(R) Arc(TM) 140V GPU", 16}).has_matrix_units);
+  EXPECT_TRUE(profile_of({kIntel, "Intel(R) HD Graphics 4600 (HSW GT2)", 8}).needs_baseline);
+  EXPECT_EQ(profile_of({0x1234, "unheard of", 32}).registers, DeviceProfile().registers);
 }
 
 TEST(Device, NoDriverIsAOneLineError) {
@@ -95,7 +87,7 @@ TEST(Validation, CatchesAMissingBarrier) {
 }
 
 TEST_F(CacheFolder, DamagedAndForeignFilesReadAsEmpty) {
-  const fs::path path = fs::path(folder_) / "below" / "cache";
+  const fs::path path = folder_ / "below" / "cache";
   EXPECT_EQ(read_cache_file(path, "driver"), "");
   write_cache_file(path, "driver", "pipelines");
   EXPECT_EQ(read_cache_file(path, "driver"), "pipelines");
@@ -112,9 +104,9 @@ TEST_F(CacheFolder, DamagedAndForeignFilesReadAsEmpty) {
 }
 
 TEST_F(CacheFolder, ACorruptCacheIsReplaced) {
-  const Variable cache("NYBBLE_CACHE_DIR", folder_);
+  const Variable cache("NYBBLE_CACHE_DIR", folder_.path().string());
   run_on_a_fresh_device();
-  const fs::path path = fs::directory_iterator(fs::path(folder_) / "vulkan")->path();
+  const fs::path path = fs::directory_iterator(folder_ / "vulkan")->path();
   run_on_a_fresh_device();
   write_file(path, std::string(1000, 'x'));
   run_on_a_fresh_device();
@@ -122,8 +114,8 @@ TEST_F(CacheFolder, ACorruptCacheIsReplaced) {
 }
 
 TEST_F(CacheFolder, AnUnwritableCacheIsIgnored) {
-  write_file(fs::path(folder_) / "vulkan", "a file where the folder should be");
-  const Variable cache("NYBBLE_CACHE_DIR", folder_);
+  write_file(folder_ / "vulkan", "a file where the folder should be");
+  const Variable cache("NYBBLE_CACHE_DIR", folder_.path().string());
   run_on_a_fresh_device();
 }
 

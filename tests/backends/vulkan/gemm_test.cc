@@ -112,6 +112,11 @@ void add_quantized(Case& test, const QuantizedSizes& s) {
 const std::vector<ConvSizes> kConvSizes = {{1, 3, 20}, {1, 32, 19}, {3, 4, 5}, {2, 16, 24},
                                            {12, 1, 1}, {7, 1, 1},   {4, 1, 3}};
 
+Backends mixed_dot_backends() {
+  if (backends_for({"dot"}).empty()) return {};
+  return {backend_with("dot", [](Capabilities& used) { used.mixed_dot = true; }, Precision::Fast)};
+}
+
 TEST(Conv, Float) {
   Case test;
   for (int round = 0; round < 4; ++round) {
@@ -127,6 +132,12 @@ TEST(Conv, IntegerSumsAreExact) {
     for (const ConvSizes& sizes : kConvSizes) add_conv(test, true, sizes, true, sizes.groups != 2);
   }
   EXPECT_TRUE(test.matches(integer_backends()));
+}
+
+TEST(Conv, IntegerSumsAreExactWithMixedDotProducts) {
+  Case test;
+  for (const ConvSizes& sizes : kConvSizes) add_conv(test, true, sizes, true, sizes.groups != 2);
+  EXPECT_TRUE(test.matches(mixed_dot_backends()));
 }
 
 TEST(Conv, IntegerEpilogues) {
@@ -151,9 +162,11 @@ TEST(Product, EveryTiling) {
   add_conv(integer, true, {1, 48, 140, 17, 3}, true);
   add_conv(real, false, {1, 20, 140, 17, 3}, false);
   add_quantized(quantized, {141, 328, 140, 4, 32, U8});
-  auto check_each = [&](const std::string& variant, bool as_gpu, const std::vector<const Case*>& cases) {
+  auto check_each = [&](const std::string& variant, bool as_gpu, const std::vector<const Case*>& cases,
+                        int64_t registers = 0) {
     Capabilities capabilities = capabilities_of(variant);
     if (as_gpu) act_as_large_gpu(capabilities);
+    if (registers > 0) capabilities.profile.registers = registers;
     capabilities.has_fragments = false;
     const size_t count = std::max(tilings_for(capabilities, {.matrix = capabilities.int8_matrix}).size(),
                                   tilings_for(capabilities, {.matrix = capabilities.half_matrix}).size());
@@ -173,6 +186,7 @@ TEST(Product, EveryTiling) {
     const bool software = capabilities_of(variant).software;
     if (!software || variant != "baseline") check_each(variant, false, {&integer, &real, &quantized});
     if (software && variant == "dot") check_each(variant, true, {&real, &quantized});
+    if (variant == "dot") check_each(variant, true, {&integer, &real, &quantized}, 88);
   }
 }
 
@@ -255,6 +269,7 @@ TEST(QuantizedMatMul, Int8Input) {
     }
   }
   EXPECT_TRUE(test.matches(backends_for({"dot"}, Precision::Fast)));
+  EXPECT_TRUE(test.matches(mixed_dot_backends()));
 }
 
 TEST(QuantizedMatMul, TexturesGiveTheSameBitsAsBuffers) {

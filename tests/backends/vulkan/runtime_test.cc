@@ -4,6 +4,7 @@
 
 #include "backends/vulkan/driver/commands.h"
 #include "backends/vulkan/support.h"
+#include "base/cancel.h"
 
 namespace nybble::vulkan {
 namespace {
@@ -47,6 +48,43 @@ TEST(Replay, AHundredRunsOnFourThreadsAreIdentical) {
   for (auto& thread : threads) thread.get();
 }
 
+// Runs until it has been asked `questions` times whether to stop. Returns how often it was asked.
+int run_cancelling_at(int questions, const Program& program, const std::vector<Tensor>& inputs) {
+  std::pair<int, int> counts = {0, questions};
+  const CancelScope scope(
+      [](void* self) {
+        auto& [asked, most] = *static_cast<std::pair<int, int>*>(self);
+        return ++asked == most;
+      },
+      &counts, 0);
+  program.run(inputs);
+  return counts.first;
+}
+
+TEST(Submissions, AreShortOnASlowDeviceAndCanBeCancelled) {
+  const auto slow = backend_with("baseline", [](Capabilities& used) { used.profile.sure_flops = 1e6; });
+  EXPECT_TRUE(matches_reference(branching_graph(), {{rows(256)}, {rows(7)}}, slow, {.relative = 1e-4}));
+
+  Case test;
+  test.output(add_gemm(test.graph, MatMul{}, test.input(F32, {2000, 100}), test.constant(F32, {100, 100})));
+  const Program program(test.graph, slow, strict());
+  const Tensor first = program.run(test.inputs)[0];
+  EXPECT_TRUE(is_close(first, test.run(backend_for("baseline"))[0], {.relative = 0}));
+  EXPECT_GT(run_cancelling_at(0, program, test.inputs), 10);  // The one product is many submissions.
+  EXPECT_THROW(run_cancelling_at(5, program, test.inputs), Cancelled);
+  EXPECT_TRUE(is_close(program.run(test.inputs)[0], first, {.relative = 0}));
+}
+
+TEST(UnifiedMemory, NeedsNoTransfers) {
+  const auto unified = backend_with("baseline", [](Capabilities& used) { used.unified_memory = true; });
+  EXPECT_TRUE(matches_reference(branching_graph(), {{rows(7)}, {rows(0)}, {rows(40)}, {rows(7)}}, unified,
+                                {.relative = 1e-4}));
+  std::vector<ProfiledLaunch> profile;
+  Program(branching_graph(), unified, strict()).run({{rows(7)}}, {.profile = &profile});
+  ASSERT_FALSE(profile.empty());
+  for (const ProfiledLaunch& entry : profile) EXPECT_NE(entry.launch.work.role, Role::Transfer);
+}
+
 TEST(Barriers, FollowHazardsOnly) {
   auto step = [](int64_t written, int64_t read) {
     return Dispatch{
@@ -86,12 +124,15 @@ TEST(Limits, ThirtyFourMillionElements) {
   const NodeId input = test.input(x);
   test.output(cast(test.graph, input, F32));
   test.output(apply(test.graph, Opcode::Not, {input}));
-  const std::vector<Tensor> outputs = test.run(backend_for("baseline"));
-  const float* reals = outputs[0].data<float>();
-  const uint8_t* inverted = outputs[1].data<uint8_t>();
-  int64_t wrong = 0;
-  for (int64_t i = 0; i < kCount; ++i) wrong += reals[i] != bytes[i] || inverted[i] != 255 - bytes[i];
-  EXPECT_EQ(wrong, 0);
+  for (const double sure_flops : {1e12, 1e8}) {  // In one submission, and in several.
+    const std::vector<Tensor> outputs =
+        test.run(backend_with("baseline", [&](Capabilities& used) { used.profile.sure_flops = sure_flops; }));
+    const float* reals = outputs[0].data<float>();
+    const uint8_t* inverted = outputs[1].data<uint8_t>();
+    int64_t wrong = 0;
+    for (int64_t i = 0; i < kCount; ++i) wrong += reals[i] != bytes[i] || inverted[i] != 255 - bytes[i];
+    EXPECT_EQ(wrong, 0);
+  }
 }
 
 TEST(Limits, LargeTensorsAreSplitOrDeclined) {

@@ -3,10 +3,7 @@
 
 #include <gtest/gtest.h>
 
-#include <csignal>
-
 #include "base/cancel.h"
-#include "base/signals.h"
 #include "base/thread_pool.h"
 #include "harness/case.h"
 
@@ -59,42 +56,6 @@ TEST(Cancel, EndsAJobEarlyAndLeavesThePoolUsable) {
   done = 0;
   pool.for_each(1000, [&](int64_t) { ++done; });
   EXPECT_EQ(done, 1000);
-}
-
-TEST(Signals, EndTheProcessOnlyOnceItsTemporaryFilesAreGone) {
-  const std::filesystem::path folder = testing::TempDir() + text("nybble-signals-{}", getpid());
-  make_folders(folder);
-  write_file(folder / "kept", "old");
-  for (const int signal : {SIGINT, SIGTERM, SIGHUP}) {
-    const auto interrupted_write = [&] {
-      std::signal(signal, SIG_DFL);
-      honour_signal_holds();
-      try {
-        AtomicFile model(folder / "kept");
-        const AtomicFile data(folder / "other");
-        model.write("new");
-        std::raise(signal);
-        throw_if_cancelled();
-        model.commit();
-      } catch (const Cancelled&) {
-        std::abort();
-      }
-    };
-    EXPECT_EXIT(interrupted_write(), testing::KilledBySignal(signal), "");
-    EXPECT_EQ(std::distance(std::filesystem::directory_iterator(folder), {}), 1);
-    EXPECT_EQ(MappedFile(folder / "kept").bytes(), "old");
-  }
-  std::filesystem::remove_all(folder);
-}
-
-TEST(Signals, StayIgnoredUnderNohup) {
-  const auto hang_up = [] {
-    std::signal(SIGHUP, SIG_IGN);
-    honour_signal_holds();
-    std::raise(SIGHUP);
-    std::_Exit(7);
-  };
-  EXPECT_EXIT(hang_up(), testing::ExitedWithCode(7), "");
 }
 
 }  // namespace

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <cerrno>
+#include <cstdlib>
 
 #include "base/files.h"
 
@@ -15,5 +16,14 @@ void replace_process(const std::vector<std::string>& words) {
   ::execvp(pointers[0], pointers.data());
   fail_on_file("run", words[0], errno);
 }
+
+std::string python_program() { return "python3"; }
+
+std::optional<std::filesystem::path> path_variable(const char* name) {
+  const char* value = std::getenv(name);
+  return value != nullptr && *value != '\0' ? std::optional<std::filesystem::path>(value) : std::nullopt;
+}
+
+void before_threads_end(void (*last_words)()) { std::atexit(last_words); }
 
 }  // namespace nybble

@@ -6,10 +6,11 @@
 #include <unistd.h>
 
 #include <cerrno>
-#include <cstdlib>
+#include <locale>
 
 #include "base/error.h"
 #include "base/files.h"
+#include "base/process.h"
 
 namespace nybble::os {
 namespace {
@@ -24,11 +25,41 @@ struct Descriptor {
 
 FileStamp stamp_from(const struct stat& status) {
   auto nanoseconds = [](timespec time) { return time.tv_sec * uint64_t{1'000'000'000} + time.tv_nsec; };
-  return {status.st_dev, status.st_ino, status.st_size, static_cast<int64_t>(nanoseconds(status.st_mtim)),
-          static_cast<int64_t>(nanoseconds(status.st_ctim))};
+#ifdef __APPLE__
+  const timespec modified = status.st_mtimespec, changed = status.st_ctimespec;
+#else
+  const timespec modified = status.st_mtim, changed = status.st_ctim;
+#endif
+  return {static_cast<uint64_t>(status.st_dev), status.st_ino, status.st_size,
+          static_cast<int64_t>(nanoseconds(modified)), static_cast<int64_t>(nanoseconds(changed))};
 }
 
 }  // namespace
+
+std::filesystem::path system_path(const std::filesystem::path& path) { return path; }
+
+std::filesystem::path resolved_path(const std::filesystem::path& path, std::error_code& error) {
+  return std::filesystem::weakly_canonical(std::filesystem::absolute(path, error), error);
+}
+
+std::vector<std::filesystem::path> folder_entries(const std::filesystem::path& folder,
+                                                  std::error_code& error) {
+  return {std::filesystem::directory_iterator(folder, error), {}};
+}
+
+void create_folders(const std::filesystem::path& folder, std::error_code& error) {
+  std::filesystem::create_directories(folder, error);
+}
+
+std::filesystem::path folded_case(const std::filesystem::path& path) {
+  std::string name = path.string();
+#ifdef __APPLE__
+  for (char& character : name) character = std::tolower(character, std::locale::classic());
+#endif
+  return name;
+}
+
+std::string_view unfit_for_names() { return "/\\?"; }
 
 std::optional<FileStamp> stamp_of(const std::filesystem::path& path) {
   struct stat status{};
@@ -59,6 +90,12 @@ void release_mapped_pages(std::string_view part) {
 
 std::FILE* create_file(const std::filesystem::path& path) { return std::fopen(path.c_str(), "wbxe"); }
 
+std::FILE* rewrite_file(const std::filesystem::path& path) { return std::fopen(path.c_str(), "wbe"); }
+
+void replace_file(const std::filesystem::path& path, const std::filesystem::path& replacement) {
+  if (std::rename(replacement.c_str(), path.c_str()) != 0) fail_on_file("write", path, errno);
+}
+
 // Some file systems cannot sync.
 bool sync_file(std::FILE* stream) { return ::fsync(::fileno(stream)) == 0 || errno == EINVAL; }
 
@@ -70,11 +107,14 @@ void sync_folder(const std::filesystem::path& folder) {
 bool is_device_name(const std::filesystem::path& path) { return path.parent_path() == "/dev"; }
 
 std::optional<std::filesystem::path> user_cache_folder() {
-  for (const auto& [variable, below] : {std::pair{"XDG_CACHE_HOME", ""}, {"HOME", ".cache"}}) {
-    const char* value = std::getenv(variable);
-    if (value != nullptr && *value != '\0') return std::filesystem::path(value) / below;
-  }
-  return {};
+#ifdef __APPLE__
+  constexpr const char* kUnderHome = "Library/Caches";
+#else
+  constexpr const char* kUnderHome = ".cache";
+#endif
+  if (auto folder = path_variable("XDG_CACHE_HOME")) return folder;
+  const auto home = path_variable("HOME");
+  return home ? std::optional(*home / kUnderHome) : std::nullopt;
 }
 
 }  // namespace nybble::os

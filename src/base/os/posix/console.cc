@@ -16,4 +16,6 @@ int error_terminal_width() {
   return ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : kUsualWidth;
 }
 
+void use_utf8_console() {}
+
 }  // namespace nybble
