@@ -29,6 +29,7 @@ T = TypeVar("T")
 SIZES = (2_000, 20_000)
 WIDTH = 16
 RUNS = 10_000
+MODELS = 100
 # Each is repeated until the graph has its size. It reads {p}, the last one's result, and makes {y}.
 # Every w_{i} is a matrix of its own; `shared`, `half` and the rest serve the whole graph.
 BLOCKS = {
@@ -102,6 +103,32 @@ def measure_runs(path: Path, backend: str) -> list[float]:
     return resident
 
 
+def measure_after_huge(path: Path, backend: str) -> list[float]:
+    """Resident memory before a huge input, after it, and after a few small ones."""
+    session = nybble.Session(path, backend)
+    resident = []
+    for rows, runs in ((2, 1), (1_000_000, 1), (2, 10)):
+        for _ in range(runs):
+            run(session, rows, 1)
+        resident.append(megabytes("VmRSS"))
+    return resident
+
+
+def measure_models(backend: str) -> list[float]:
+    """Resident memory after each tenth of many models, each with an expression of its own."""
+    import onnx.parser
+
+    functions = itertools.product(["Tanh", "Sin", "Erf", "Neg", "Sigmoid"], repeat=3)
+    resident = []
+    for number, (f, g, h) in enumerate(itertools.islice(functions, MODELS), 1):
+        graph = f"g (float[9] x) => (float y) {{ a = {f}(x) b = {g}(a) y = {h}(b) }}"
+        model = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": 21]> {graph}')
+        nybble.Session(model.SerializeToString(), backend).run(None, {"x": np.ones(9, np.float32)})
+        if number % (MODELS // 10) == 0:
+            resident.append(megabytes("VmRSS"))
+    return resident
+
+
 def in_new_process(function: Callable[..., T], *arguments: object) -> T:
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(function, *arguments).result()
@@ -128,11 +155,13 @@ def print_large_inputs(names: list[str], path: Path, backend: str) -> None:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--backend", default="cpu")
-    parser.add_argument("--only", metavar="GLOB", action="append", help='of rows, or "runs"')
+    parser.add_argument(
+        "--only", metavar="GLOB", action="append", help='of rows, or "runs" or "freeing"'
+    )
     options = parser.parse_args()
     wanted = [
         name
-        for name in [*BLOCKS, "runs", *large_inputs.WORKS]
+        for name in [*BLOCKS, "runs", "freeing", *large_inputs.WORKS]
         if any(fnmatchcase(name, pattern) for pattern in options.only or ["*"])
     ]
     if not wanted:
@@ -159,6 +188,17 @@ def main() -> int:
             resident = in_new_process(measure_runs, path, options.backend)
             print(
                 f"\n{name}, MB after each {RUNS // 10:,} runs:", *(f"{mb:.1f}" for mb in resident)
+            )
+        if "freeing" in wanted:
+            write_model("layers", 12, path)
+            resident = in_new_process(measure_after_huge, path, options.backend)
+            print(
+                "\nMB before a huge input, after it, and after small ones:", *map(round, resident)
+            )
+            resident = in_new_process(measure_models, options.backend)
+            print(
+                f"MB after each {MODELS // 10} models that are opened and closed:",
+                *map(round, resident),
             )
         if large := [name for name in large_inputs.WORKS if name in wanted]:
             print_large_inputs(large, path, options.backend)

@@ -2,6 +2,7 @@ if(NYBBLE_GTEST_SOURCE)  # For a cross build.
   set(BUILD_GMOCK OFF)
   set(INSTALL_GTEST OFF)
   add_subdirectory(${NYBBLE_GTEST_SOURCE} googletest EXCLUDE_FROM_ALL SYSTEM)
+  include_directories(SYSTEM BEFORE ${NYBBLE_GTEST_SOURCE}/googletest/include)  # The toolchain has another.
 else()
   find_package(GTest REQUIRED)
 endif()

@@ -83,7 +83,7 @@ class ThreadPool::Workers {
 
   bool try_run(int64_t task_count, Job job) {
     if (busy_.exchange(true, std::memory_order_acquire)) return false;
-    const int64_t count = std::min(task_count, std::ssize(shares_));
+    const int64_t count = std::min<int64_t>(task_count, std::ssize(shares_));
     for (int64_t i = 0; i < count; ++i) {
       shares_[i].next.store(task_count * i / count, std::memory_order_relaxed);
       shares_[i].end = task_count * (i + 1) / count;

@@ -198,7 +198,7 @@ void Engine::set_draws(std::span<const Turn> turns, std::vector<Tensor>& inputs)
   for (const Turn& turn : turns) {
     if (turn.draw == nullptr) continue;
     rows = std::ssize(turns);
-    words = std::max(words, std::ssize(turn.draw->penalised));
+    words = std::max<int64_t>(words, std::ssize(turn.draw->penalised));
   }
   Tensor settings(DType::F32, {rows, kSampleFields}), penalised(DType::U32, {rows, words});
   std::fill_n(penalised.mutable_data<uint32_t>(), penalised.size(), 0);

@@ -34,7 +34,7 @@ double predicted_cost(const Tensor& columns, const std::vector<float>& costs,
   for (int64_t first = 0; first < std::ssize(costs); first += group_size) {
     std::vector<float> peaks(width);
     double cost = 0;
-    for (int64_t k = first; k < std::min(first + group_size, std::ssize(costs)); ++k) {
+    for (int64_t k = first; k < std::min<int64_t>(first + group_size, std::ssize(costs)); ++k) {
       cost += costs[k] / (factors[k] * factors[k]);
       for (int64_t n = 0; n < width; ++n)
         peaks[n] = std::max(peaks[n], std::abs(columns.data<float>()[k * width + n]) * factors[k]);

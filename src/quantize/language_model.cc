@@ -133,7 +133,7 @@ Samples generated_text(const onnx::Model& model, const Runner& runner) {
   std::vector<Tensor> texts;
   for (int64_t written = 0; std::ssize(texts) < count;) {
     Generation generation(*decoder);
-    const int64_t batch = std::min(decoder->batch(), count - std::ssize(texts));
+    const int64_t batch = std::min<int64_t>(decoder->batch(), count - std::ssize(texts));
     for (int64_t sequence = 0; sequence < batch; ++sequence) {
       decoder->rewind(0, sequence);
       generation.add(sequence, {static_cast<int64_t>(random() % first_tokens)},

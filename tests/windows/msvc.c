@@ -23,7 +23,7 @@ void start(void) {
   nybble_outputs* outputs;
   require(nybble_session_create("missing.onnx", &options, &session) == NYBBLE_FILE_NOT_FOUND, __LINE__);
   require(nybble_session_create("resnet18.onnx", &options, &session) == NYBBLE_OK, __LINE__);
-  require(nybble_session_device(session)->threads == 2, __LINE__);
+  require(nybble_session_device(session)->kind == NYBBLE_DEVICE_KIND_CPU, __LINE__);
   require(nybble_session_run(session, &input, 1, NULL, &outputs) == NYBBLE_OK, __LINE__);
   const nybble_tensor* scores = &nybble_outputs_get(outputs, 0)->tensor;
   require(scores->ndim == 2 && scores->shape[1] == 1000 && scores->dtype.bits == 32, __LINE__);

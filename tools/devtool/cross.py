@@ -11,19 +11,14 @@ from .shell import ROOT, announce, core_count, run
 Settings = Mapping[str, str | Path]
 
 
-def definitions(settings: Settings) -> list[str]:
-    """The libraries that are used as headers alone serve every system."""
-    return [
-        f"-D{name}={value}" for name, value in {"CMAKE_PREFIX_PATH": PREFIX, **settings}.items()
-    ]
-
-
 def cross_build(preset: str, settings: Settings, targets: Sequence[str]) -> Path:
     """Returns the build folder."""
     set_up()
     folder = ROOT / "build" / preset
     env = variables(folder)
-    options = definitions(settings)
+    # The libraries that are used as headers alone serve every system.
+    named = {"CMAKE_PREFIX_PATH": PREFIX, **settings}
+    options = [f"-D{name}={value}" for name, value in named.items()]
     stamp = folder / "configured-with"
     if not stamp.exists() or stamp.read_text() != " ".join(options):
         announce(f"Configuring {preset}")

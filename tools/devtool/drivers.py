@@ -28,7 +28,7 @@ CHIPS = {
 HEAVY_SHADERS = ("Gemm", "Quantized", "Texture", "Flash", "Attention")
 SPILLS = re.compile(r"Spill Count|Spilled VGPRs|STP Count")
 LONGEST_COMPILE_SECONDS = 5
-CHECK_SAMPLE = "*7-vulkan*"
+CHECK_SAMPLE = "*s_vulkan*"  # About 70 tests, of some 30 operators.
 
 
 @dataclass(frozen=True)

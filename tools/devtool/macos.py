@@ -8,7 +8,7 @@ from .shell import CACHE, announce, run
 
 ZIG = "ziglang==0.16.0"
 TARGET = "aarch64-macos.13.3"  # The first whose C++ library formats floats.
-TOOLS = {"c++": f"c++ -target {TARGET} -g0", "ar": "ar", "ranlib": "ranlib"}
+TOOLS = {"c++": f"c++ -target {TARGET} -g0 -fno-sanitize=undefined", "ar": "ar", "ranlib": "ranlib"}
 
 
 def build_for_macos() -> None:
@@ -18,7 +18,20 @@ def build_for_macos() -> None:
         zlib = install_conda_packages(["--osx-arm64", "zlib=1.3"], "zlib for macOS")
         if not (folder / "ranlib").exists():
             announce("Installing zig (once)")
-            run([PYTHON, "-m", "pip", "install", "--quiet", "--upgrade", "--target", folder, ZIG])
+            run(
+                [
+                    PYTHON,
+                    "-m",
+                    "pip",
+                    "install",
+                    "--quiet",
+                    "--root-user-action=ignore",
+                    "--upgrade",
+                    "--target",
+                    folder,
+                    ZIG,
+                ]
+            )
             for name, words in TOOLS.items():  # CMake wants each as one program.
                 (folder / name).write_text(f'#!/bin/sh\nexec "{folder}/ziglang/zig" {words} "$@"\n')
                 (folder / name).chmod(0o755)

@@ -7,7 +7,8 @@ import subprocess
 from pathlib import Path
 
 from . import debian, wine
-from .cross import Settings, cross_build, definitions
+from .cross import Settings, cross_build
+from .drivers import CHECK_SAMPLE
 from .environment import PREFIX, PYTHON, install_conda_packages, set_up, set_up_lock, variables
 from .shell import ROOT, announce, run
 
@@ -16,7 +17,6 @@ FOLDER = ROOT / "build" / "windows"
 DIST = ROOT / "dist"
 # The validation layers and the loader's switches are Linux's, and Wine hides them.
 NOT_UNDER_WINE = "-Validation.*:Device.NoDriver*"
-CHECK_SAMPLE = {"cpu": "*", "vulkan": "*7-vulkan*"}
 
 
 def tools() -> Path:
@@ -57,11 +57,15 @@ def package_for_windows() -> Path:
     shutil.rmtree(tree, ignore_errors=True)
     run(["cmake", "--install", FOLDER, "--prefix", tree, "--strip"], env)
     shutil.make_archive(str(DIST / "nybble-windows-x86_64"), "zip", tree.parent)
-    options = {
-        "build-dir": "build/windows-wheel",
-        "cmake.args": ";".join(["--preset=windows", *definitions(settings())]),
-        "cmake.python-hints": "false",
+    package = FOLDER / "install-wheel"
+    shutil.rmtree(package, ignore_errors=True)
+    run(["cmake", "--install", FOLDER, "--prefix", package, "--strip", "--component=wheel"], env)
+    options = {  # pip only wraps what has been built.
+        "wheel.cmake": "false",
+        "wheel.packages": package / "nybble",
+        "wheel.platlib": "true",
         "wheel.tags": "cp312-abi3-win_amd64",
+        "sdist.inclusion-mode": "manual",
     }
     words = [f"--config-settings={name}={value}" for name, value in options.items()]
     pip = [PYTHON, "-m", "pip", "wheel", "--quiet", "--no-deps", "--wheel-dir", DIST]
@@ -89,7 +93,7 @@ def install_wheel(wheel: Path, system: wine.Wine) -> Path:
     (home / "DLLs/_wmi.pyd").unlink()  # It hangs under Wine.
     pip = [PYTHON, "-m", "pip", "--quiet"]
     needed = ["numpy", "ml_dtypes", "onnxruntime", "pytest", "colorama"]
-    target = ["--platform=win_amd64", "--only-binary=:all:"]
+    target = ["--platform=win_amd64", "--root-user-action=ignore", "--only-binary=:all:"]
     run(
         [
             *pip,
@@ -109,6 +113,7 @@ def install_wheel(wheel: Path, system: wine.Wine) -> Path:
         "--quiet",
         "install",
         "--no-index",
+        "--no-warn-script-location",
         wine.windows_path(wheel),
     )
     return home / "python.exe"
@@ -125,7 +130,7 @@ def test_windows(linux: dict[str, str]) -> None:
         for program in sorted(FOLDER.glob("bin/*_test.exe")):
             announce(f"{program.stem} under Wine")
             system.run(program, "--gtest_brief=1", f"--gtest_filter={NOT_UNDER_WINE}")
-        for backend, sample in CHECK_SAMPLE.items():
+        for backend, sample in {"cpu": "*", "vulkan": CHECK_SAMPLE}.items():
             announce(f"nybble check on {backend} under Wine")
             system.run(FOLDER / "bin/nybble.exe", "check", "--backend", backend, "--filter", sample)
         announce("The C API, from a program that is built as MSVC would")

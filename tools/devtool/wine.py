@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from . import debian
+from .environment import PREFIX
 from .shell import CACHE, DevError, run
 
 
@@ -28,7 +29,9 @@ def windows_path(path: Path) -> str:
 
 
 def root() -> Path:
-    return debian.unpack(["wine64", "xvfb", "x11-xkb-utils", "libz-mingw-w64-dev"], "Wine")
+    return debian.unpack(
+        ["wine64", "libvulkan1", "xvfb", "x11-xkb-utils", "libz-mingw-w64-dev"], "Wine"
+    )
 
 
 @contextlib.contextmanager
@@ -60,6 +63,8 @@ def wine(toolchain: dict[str, str]) -> Iterator[Wine]:
         "LANG": "C.UTF-8",
         "LC_ALL": "C.UTF-8",
         "LD_LIBRARY_PATH": str(usr / "lib/x86_64-linux-gnu"),
+        # The system's is too old for lavapipe, and OpenGL would load that one first.
+        "LD_PRELOAD": str(PREFIX / "lib/libxcb-dri3.so.0"),
         "PATH": f"{usr / 'bin'}{os.pathsep}{env['PATH']}",
         "WINEDEBUG": "-all",
         # No installers or debugger pop up, and Python takes the C library that it ships.

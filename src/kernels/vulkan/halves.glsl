@@ -22,7 +22,7 @@ uint narrow_pair(uint type, vec2 pair) {
 #if defined(MATRIX) && !defined(INTEGER)
   return packFloat2x16(f16vec2(pair));
 #else
-  return packHalf2x16(vec2(round_to_float16(pair.x), round_to_float16(pair.y)));
+  return to_float16(pair.x) | to_float16(pair.y) << 16;
 #endif
 }
 

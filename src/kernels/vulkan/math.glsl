@@ -180,7 +180,12 @@ float round_to_float16(float x) {
   return with_sign_of(magnitude_bits(x) - 0x477FF000u <= 0x7F800000u - 0x477FF000u ? INFINITY : size, x);
 }
 
-uint to_float16(float x) { return packHalf2x16(vec2(round_to_float16(x), 0)); }
+// SwiftShader packs an infinity as NaN.
+uint to_float16(float x) {
+  float rounded = round_to_float16(x);
+  return magnitude_bits(rounded) == 0x7F800000u ? floatBitsToUint(rounded) >> 16 & 0xFC00
+                                                : packHalf2x16(vec2(rounded, 0));
+}
 float from_float16(uint bits) { return unpackHalf2x16(bits).x; }
 
 bvec4 finite_lanes(vec4 v) { return lessThan(floatBitsToUint(v) & ~SIGN_BIT, uvec4(0x7F800000u)); }

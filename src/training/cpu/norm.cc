@@ -180,7 +180,7 @@ class Backward final : public NormJob {
   void write_sums(const double* sums, int64_t first, int64_t count, void* gradient) const {
     std::array<float, 256> values;
     for (int64_t done = 0; gradient != nullptr && done < count; done += std::ssize(values)) {
-      const int64_t some = std::min(std::ssize(values), count - done);
+      const int64_t some = std::min<int64_t>(std::ssize(values), count - done);
       std::copy_n(sums + done, some, values.begin());
       write(values.data(), first + done, some, gradient);
     }

@@ -10,10 +10,19 @@ namespace {
 
 Tolerance rounding_of(DType half) { return {.relative = half == F16 ? 2e-3 : 16e-3}; }
 
+// Or the best variant, on a device that has none.
+std::string best_matrices() {
+  const std::vector<std::string> variants = variants_of("vulkan");
+  for (const char* name : {"matrix2", "matrix"}) {
+    if (std::ranges::count(variants, name) > 0) return name;
+  }
+  return "";
+}
+
 std::vector<DType> matrix_types() {
   std::vector<DType> types;
   for (const DType half : {F16, BF16}) {
-    if (capabilities_of("matrix").matrix_for(half)) types.push_back(half);
+    if (capabilities_of(best_matrices()).matrix_for(half)) types.push_back(half);
   }
   return types;
 }
@@ -35,8 +44,6 @@ std::set<std::string> expect_every_candidate(const Case& test, const std::string
   }
   return shaders;
 }
-
-std::string best_matrices() { return capabilities_of("").workgroup_matrices ? "matrix2" : "matrix"; }
 
 void add_half_product(Case& test, Op op, NodeId input, NodeId weights, DType result,
                       std::optional<DType> residual) {

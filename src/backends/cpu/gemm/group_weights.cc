@@ -38,7 +38,7 @@ Tensor narrowed_if_exact(const Tensor& scales, const InstructionSet& isa) {
   Tensor halves(DType::F16, scales.shape());
   std::array<float, 256> widened{};
   for (int64_t first = 0; first < scales.size(); first += widened.size()) {
-    const int64_t count = std::min(std::ssize(widened), scales.size() - first);
+    const int64_t count = std::min<int64_t>(std::ssize(widened), scales.size() - first);
     const float* exact = scales.data<float>() + first;
     uint16_t* narrow = halves.mutable_data<uint16_t>() + first;
     isa.conversion(DType::F32, DType::F16)(exact, nullptr, nullptr, narrow, count);

@@ -196,7 +196,8 @@ void describe(const Api& api, Adapter& adapter, const std::optional<Features>& e
     offer.threads = std::min<int64_t>(
         offer.threads, std::bit_floor<uint64_t>(offer.subgroup_size * sizes.maxComputeWorkgroupSubgroups));
   }
-  const bool has_signed_dot = properties.dot.integerDotProduct4x8BitPackedSignedAccelerated || offer.software;
+  const bool has_signed_dot =
+      properties.dot.integerDotProduct4x8BitPackedSignedAccelerated || offer.profile.has_unreported_dot;
   offer.mixed_dot = !has_signed_dot && properties.dot.integerDotProduct4x8BitPackedMixedSignednessAccelerated;
   offer.integer_dot = features.dot.shaderIntegerDotProduct && (has_signed_dot || offer.mixed_dot);
   if (offer.subgroup_size != 0 && features.matrix.cooperativeMatrix &&

@@ -34,7 +34,8 @@ constexpr auto kFamilies = std::to_array<Family>({
     {{kIntel}, {.subgroup_size = 8, .registers = 118, .sure_flops = 8e9, .has_matrix_units = false}},
     {{kQualcomm}, {.registers = 96}},
     {{kApple}, {.registers = 128, .sure_flops = 32e9}},
-    {{kMesa}, {.registers = kUnlimited, .sure_flops = 1e9, .has_matrix_units = false}},
+    {{kMesa},
+     {.registers = kUnlimited, .sure_flops = 1e9, .has_matrix_units = false, .has_unreported_dot = true}},
     {},
 });
 

@@ -11,9 +11,10 @@ struct DeviceProfile {
   int64_t registers = 64;     // The 32-bit words that a thread then has before it spills.
   // Floating-point operations a second that any product reaches on each core, even in a slow model.
   double sure_flops = 4e9;
-  bool has_matrix_units = true;   // Else its cooperative matrices are emulated, or no faster than plain code.
-  bool limits_unrolling = false;  // Its compiler leaves a large loop rolled, whatever the shader asks.
-  bool needs_baseline = false;    // Its compiler cannot be trusted with more.
+  bool has_matrix_units = true;  // Else its cooperative matrices are emulated, or no faster than plain code.
+  bool has_unreported_dot = false;  // Its dot products beat plain code, though it does not say so.
+  bool limits_unrolling = false;    // Its compiler leaves a large loop rolled, whatever the shader asks.
+  bool needs_baseline = false;      // Its compiler cannot be trusted with more.
 };
 
 struct DeviceTraits {
