@@ -28,6 +28,7 @@ T = TypeVar("T")
 
 SIZES = (2_000, 20_000)
 WIDTH = 16
+ROUNDS = 7  # The sizes alternate, since a machine's speed drifts.
 RUNS = 10_000
 MODELS = 100
 # Each is repeated until the graph has its size. It reads {p}, the last one's result, and makes {y}.
@@ -172,13 +173,19 @@ def main() -> int:
         print("|---|--:|--:|--:|--:|--:|--:|")
         for name in (name for name in BLOCKS if name in wanted):
             write_model(name, 100, small)
-            figures = []
-            for nodes in SIZES:
-                write_model(name, nodes, path)
-                turns = [in_new_process(measure_load, small, path, options.backend) for _ in "abc"]
-                figures.append(min(turns))
-            (short, little), (long, much) = figures
-            times = f"{short * 1e3:.0f} | {long * 1e3:.0f} | {long / short:.1f}"
+            sized = {nodes: Path(folder, f"{nodes}.onnx") for nodes in SIZES}
+            for nodes, file in sized.items():
+                write_model(name, nodes, file)
+            rounds = [
+                [
+                    in_new_process(measure_load, small, file, options.backend)
+                    for file in sized.values()
+                ]
+                for _ in range(ROUNDS)
+            ]
+            (short, little), (long, much) = np.median(rounds, axis=0)
+            ratio = np.median([large[0] / few[0] for few, large in rounds])
+            times = f"{short * 1e3:.0f} | {long * 1e3:.0f} | {ratio:.1f}"
             print(
                 f"| {name} | {times} | {little:.1f} | {much:.1f} | {much / little:.1f} |",
                 flush=True,

@@ -87,6 +87,7 @@ class Importer {
 
   Graph run() {
     Scope scope{.graph = &graph_, .opsets = &model_.opsets};
+    scope.names.reserve(model_.graph.nodes.size() + model_.graph.initializers.size());
     enter(model_.graph, scope);
     for (const ValueInfo& input : model_.graph.inputs) {
       if (!scope.names.contains(input.name) || options_.shapes.contains(input.name))

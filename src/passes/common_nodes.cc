@@ -1,8 +1,8 @@
 // Computes once what a file computes many times, such as the masks and rotary tables of each layer.
 #include <algorithm>
+#include <bit>
 #include <concepts>
 #include <string_view>
-#include <unordered_map>
 
 #include "passes/rules.h"
 
@@ -54,15 +54,22 @@ bool are_twins(const Graph& graph, NodeId a, NodeId b) {
 }  // namespace
 
 void merge_common_nodes(Graph& graph) {
-  std::unordered_map<uint64_t, std::vector<NodeId>> kept;
-  for (NodeId id : graph.live_nodes()) {
+  const std::vector<NodeId> live = graph.live_nodes();
+  // An open hash table, since one block for each node would be scattered over the heap.
+  std::vector<std::pair<uint64_t, NodeId>> kept(std::bit_ceil(2 * live.size() + 1), {0, kAbsent});
+  for (std::span coming = live; !coming.empty(); coming = coming.subspan(1)) {
+    graph.prefetch(coming);
+    const NodeId id = coming.front();
     if (!is_comparable(graph[id])) continue;
-    std::vector<NodeId>& alike = kept[hash_of(graph, id)];
-    const auto twin = std::ranges::find_if(alike, [&](NodeId other) { return are_twins(graph, id, other); });
-    if (twin == alike.end()) {
-      alike.push_back(id);
+    const uint64_t hash = hash_of(graph, id);
+    size_t place = (hash ^ hash >> 32) % kept.size();
+    while (kept[place].second != kAbsent &&
+           (kept[place].first != hash || !are_twins(graph, id, kept[place].second)))
+      place = (place + 1) % kept.size();
+    if (kept[place].second == kAbsent) {
+      kept[place] = {hash, id};
     } else {
-      graph.replace(id, *twin);
+      graph.replace(id, kept[place].second);
     }
   }
 }

@@ -1,7 +1,7 @@
 #include "runtime/placement.h"
 
+#include <algorithm>
 #include <map>
-#include <set>
 
 #include "base/error.h"
 
@@ -59,20 +59,20 @@ void add_body(Placement& holder, const std::vector<Placement>& body, const std::
 }
 
 std::vector<std::vector<std::string>> origin_names(const Graph& graph) {
-  std::set<std::pair<NodeId, int32_t>> links;
+  std::vector<std::pair<NodeId, int32_t>> links;
   // A fused node is best known by where it began, such as the Conv among its quantizers.
-  std::map<NodeId, int32_t> seeds;
+  std::vector<int32_t> seeds(graph.size(), -1);
   for (NodeId id = 0; id < graph.size(); ++id) {
     if (graph[id].origin < 0 || graph[id].stage != Stage::Run) continue;
     const NodeId fused = graph.successor(id);
-    links.emplace(fused, graph[id].origin);
-    if (graph[id].op.index() == graph[fused].op.index()) seeds.emplace(fused, graph[id].origin);
+    links.emplace_back(fused, graph[id].origin);
+    if (seeds[fused] < 0 && graph[id].op.index() == graph[fused].op.index()) seeds[fused] = graph[id].origin;
   }
+  std::ranges::sort(links);
+  links.erase(std::ranges::unique(links).begin(), links.end());
   std::vector<std::vector<std::string>> names(graph.size());
-  for (const auto& [id, origin] : links) {
-    const bool is_seed = seeds.contains(id) && seeds.at(id) == origin;
-    names[id].insert(is_seed ? names[id].begin() : names[id].end(), graph.origins()[origin].name);
-  }
+  for (const auto& [id, origin] : links)
+    names[id].insert(seeds[id] == origin ? names[id].begin() : names[id].end(), graph.origins()[origin].name);
   return names;
 }
 

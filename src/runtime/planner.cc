@@ -1,6 +1,7 @@
 #include "runtime/planner.h"
 
 #include <algorithm>
+#include <memory_resource>
 #include <unordered_map>
 #include <unordered_set>
 #include <utility>
@@ -35,6 +36,8 @@ class Planner {
         exported_(section.outputs.begin(), section.outputs.end()) {}
 
   Plan build() {
+    tensors_.reserve(2 * section_.nodes.size());
+    plan_.steps.reserve(section_.nodes.size());
     for (int32_t number = 0; NodeId id : section_.inputs) bind_input(id, number++);
     for (NodeId id : section_.nodes) {
       try {
@@ -228,7 +231,8 @@ class Planner {
   DimEvaluator& sizes_;
   MemoryRules rules_;
   std::unordered_set<NodeId> exported_;
-  std::unordered_map<NodeId, TensorRef> tensors_;
+  std::pmr::monotonic_buffer_resource memory_;  // Keeps the entries side by side, and frees them at once.
+  std::pmr::unordered_map<NodeId, TensorRef> tensors_{&memory_};
   std::vector<Allocation> allocations_;
   Plan plan_;
 };

@@ -66,6 +66,8 @@ class CpuPartition : public Partition {
 class CpuRecording : public Recording {
  public:
   CpuRecording(const CpuPartition& partition, const Plan& plan) : partition_(partition) {
+    commands_.reserve(plan.steps.size());
+    launches_.reserve(plan.steps.size());
     for (const Step& step : plan.steps) {
       const bool parallel = step.work.bytes >= kParallelBytes || step.work.flops >= kParallelFlops;
       Command& command = commands_.emplace_back(

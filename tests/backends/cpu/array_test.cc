@@ -105,6 +105,15 @@ TEST_F(Arrays, EveryReduction) {
   }
 }
 
+TEST_F(Arrays, SumsOfManyRowsAreSplit) {
+  for (const Shape& shape : {Shape{3, 103, 259}, Shape{1, 24, 2}, Shape{1, 3001, 33}}) {
+    for (const Reduction reduction : {Reduction::Sum, Reduction::Mean})
+      EXPECT_TRUE(matches(
+          graph_.add(Reduce{reduction, 1, 2}, {input(random_tensor(random_, DType::F32, shape, 0, 1))}),
+          {1e-6}));
+  }
+}
+
 TEST_F(Arrays, ReductionsOfShortRows) {
   using enum Reduction;
   for (const Reduction reduction : {Sum, Mean, Max, Min}) {

@@ -122,6 +122,26 @@ TEST_F(Products, RandomDepthwiseConvolutions) {
     ASSERT_TRUE(matches(random_conv(i % 3 != 0, between(2, i % 4 == 0 ? 150 : 40), 1, 1), kTies)) << i;
 }
 
+TEST_F(Products, GroupsWithinAVector) {
+  for (int i = 0; i < 200; ++i) {
+    const int64_t group = one_of({1, 1, 4, 8, 16}), groups = between(2, 40 / group + 3);
+    const Shape shape = {one_of({1, 2}), between(1, 9), between(7, i % 20 == 0 ? 600 : 30), groups * group};
+    const WindowAxis across{.size = group == 1 ? one_of({3, 5, 7}) : 3,
+                            .stride = one_of({1, 2}),
+                            .pad_before = between(0, 4),
+                            .pad_after = between(0, 4)};
+    ASSERT_TRUE(
+        matches(conv(false, shape, groups * group, {random_window_axis(shape[1]), across}, groups), kTies))
+        << i;
+  }
+}
+
+TEST_F(Products, WholeVectorsOfFloatsAreFinishedInRegisters) {
+  for (int i = 0; i < 60; ++i)
+    ASSERT_TRUE(matches(random_conv(false, one_of({1, 2}), one_of({3, 16, 210}), 8 * between(1, 18)), kTies))
+        << i;
+}
+
 TEST_F(Products, DepthwiseWindowsThreeWide) {
   for (int i = 0; i < 60; ++i) {
     const int64_t channels = between(2, 40), step = one_of({1, 1, 2});

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "backends/cpu/conv/depthwise.h"
+#include "backends/cpu/conv/narrow.h"
 #include "backends/cpu/conv/winograd.h"
 #include "backends/cpu/gemm/clipped_gemm.h"
 
@@ -134,6 +135,7 @@ Binder compile_conv(Compilation& context) {
   bool has_finite_weights = is_8bit(product.raw.dtype);
   if (has_constant_weights(context)) {
     const Shape shape = *known_shape(context.graph.dims(context.node.operands[kGemmWeights]));
+    if (Binder narrow = compile_narrow_conv(context, product.finisher)) return narrow;
     if (op.groups > 1 && shape[0] == op.groups && shape[3] == 1)
       return compile_depthwise(context, product.raw, product.form, product.finisher);
     if (shape[1] > 1 && (!has_finite_weights || shape[1] == 3)) {

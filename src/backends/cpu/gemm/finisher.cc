@@ -70,9 +70,10 @@ Finisher::Finisher(Compilation& context) : output_size_(size_of(context.node.typ
                clamps ? epilogue.clamp_high : INFINITY);
     first_.fits_int32 =
         epilogue.output && residual != Stored::Floats && fits_int32(first_, columns_of(context));
-    only_requantizes_ = first_.fits_int32 && residual == Stored::Nothing && !first_.rounds_early;
-    if (only_requantizes_ && first_.biases == nullptr)
+    fits_registers_ = first_.fits_int32 && residual == Stored::Nothing && !first_.rounds_early;
+    if (fits_registers_ && first_.biases == nullptr)
       first_.biases = context.store.allocate<float>(columns_of(context) + kColumnSlack);
+    if (!integer) fits_registers_ = !epilogue.output;
     first_kernel_ = kernels.choose(integer, residual, output);
     return;
   }
@@ -82,6 +83,7 @@ Finisher::Finisher(Compilation& context) : output_size_(size_of(context.node.typ
   activation_ = context.isa.function(function_of(opcode_of(epilogue.activation)), DType::F32);
   set_output(second_, epilogue.output, -INFINITY, INFINITY);
   second_kernel_ = kernels.choose(false, Stored::Nothing, output);
+  fits_registers_ = !integer && !epilogue.output;
   if (!epilogue.output) return;
   const int64_t count = columns_of(context) + kColumnSlack;
   auto* scales = context.store.allocate<float>(count);
@@ -106,6 +108,13 @@ void Finisher::fold_constants(Compilation& context, double unit) {
   }
   if (context.has(kGemmScale)) first_.scales = scaled_copy(context.take(kGemmScale), 1 / unit, context.store);
   if (context.has(kGemmBias)) first_.biases = scaled_copy(context.take(kGemmBias), 1 / unit, context.store);
+}
+
+void Finisher::activate(std::byte* output, int64_t rows, int64_t columns, int64_t stride) const {
+  if (activation_ == nullptr) return;
+  if (columns == stride) columns *= std::exchange(rows, 1);
+  for (; rows > 0; --rows, output += stride * kLaneBytes)
+    activation_(output, nullptr, nullptr, output, columns);
 }
 
 void Finisher::operator()(const Call& call, const OutputBlock& block) const {

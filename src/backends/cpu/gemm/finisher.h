@@ -19,8 +19,9 @@ class Finisher {
   explicit Finisher(Compilation& context);
 
   void operator()(const Call& call, const OutputBlock& block) const;
-  // Null unless it is simple enough for multiply_to_bytes.
-  const Finishing* requantization() const { return only_requantizes_ ? &first_ : nullptr; }
+  // Null unless it is simple enough for multiply_and_finish. `activate` must then follow.
+  const Finishing* in_registers() const { return fits_registers_ ? &first_ : nullptr; }
+  void activate(std::byte* output, int64_t rows, int64_t columns, int64_t stride) const;
 
  private:
   void fold_constants(Compilation& context, double unit);
@@ -28,7 +29,7 @@ class Finisher {
   int64_t residual_size_ = 0;
   int64_t output_size_;
   Finishing first_;
-  bool only_requantizes_ = false;
+  bool fits_registers_ = false;
   FinishKernel first_kernel_ = nullptr;  // Null if int32 sums are stored as they are.
   // An activation other than a clamp works in place between two kernels.
   ElementKernel activation_ = nullptr;

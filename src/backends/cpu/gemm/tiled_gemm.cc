@@ -34,14 +34,16 @@ class TiledGemm::Worker {
     width_ = std::min(kStripColumns, layout_.padded_columns() - column_);
     const std::vector<DepthBlock>& depth_blocks = product_.depth_blocks_;
     const int64_t chunk = round_up(ceil_div(rows_, std::max<int64_t>(rows_ / kChunkRows, 1)), tile_rows_);
-    const bool may_requantize = product_.finisher_.requantization() != nullptr &&
-                                product_.matrix_unit_ == nullptr &&
-                                std::min(kStripColumns, layout_.columns - column_) % layout_.panel_width == 0;
+    const int64_t columns = std::min(kStripColumns, layout_.columns - column_);
+    const int64_t stride = product_.problem_.shape.output_channels;
+    const bool fits_registers = product_.finisher_.in_registers() != nullptr &&
+                                product_.matrix_unit_ == nullptr && !reads_halves() &&
+                                columns % (layout_.is_integer() ? layout_.panel_width : kernels_.lanes) == 0;
     for (const DepthBlock& depth_block : depth_blocks) {
       const bool is_last = &depth_block == &depth_blocks.back();
-      const bool requantizes = may_requantize && is_last && depth_block.steps > 0;
+      const bool finishes = fits_registers && is_last && depth_block.steps > 0;
       const auto [begin, end] =
-          requantizes ? std::pair{int64_t{0}, rows_} : product_.pixels_to_multiply(depth_block, block_);
+          finishes ? std::pair{int64_t{0}, rows_} : product_.pixels_to_multiply(depth_block, block_);
       if (depth_block.steps > 0 && begin < end) fetch_panels(depth_block);
       for (int64_t row = 0; row < rows_; row += chunk) {
         const int64_t count = std::min(chunk, rows_ - row);
@@ -49,12 +51,14 @@ class TiledGemm::Worker {
                      (depth_blocks.size() > 1 ? row * width_ : 0);
         const int64_t first = std::max(row, begin);
         const int64_t last = std::min(row + count, end);
-        if (first < last)
-          multiply(depth_block, first, last - first, sums + (first - row) * width_, requantizes);
-        if (!is_last || requantizes) continue;
-        product_.finisher_(
-            call_, {sums, width_, count, std::min(width_, layout_.columns - column_), first_row_ + row,
-                    slice_->first_column + column_, product_.problem_.shape.output_channels});
+        if (first < last) multiply(depth_block, first, last - first, sums + (first - row) * width_, finishes);
+        const int64_t column = slice_->first_column + column_;
+        if (finishes) {
+          product_.finisher_.activate(call_.output + ((first_row_ + row) * stride + column) * kLaneBytes,
+                                      count, columns, stride);
+        } else if (is_last) {
+          product_.finisher_(call_, {sums, width_, count, columns, first_row_ + row, column, stride});
+        }
       }
     }
   }
@@ -137,7 +141,7 @@ class TiledGemm::Worker {
   }
 
   void multiply(const DepthBlock& depth_block, int64_t row, int64_t count, int32_t* sums,
-                bool requantizes) const {
+                bool finishes) const {
     if (depth_block.steps == 0) return static_cast<void>(std::fill_n(sums, count * width_, 0));
     const int32_t* start = sums;
     if (depth_block.first_step == 0 && product_.ones_.empty()) {
@@ -166,13 +170,15 @@ class TiledGemm::Worker {
         (layout_.stored == DType::F16 ? kernels_.multiply_float16 : kernels_.multiply_bfloat16)(work);
         continue;
       }
-      if (requantizes) {
-        work.finishing = product_.finisher_.requantization();
+      if (finishes) {
+        work.finishing = product_.finisher_.in_registers();
         work.first_column = slice_->first_column + column_ + c;
         work.sums_stride = product_.problem_.shape.output_channels;
-        work.sums = call_.output + (first_row_ + row) * work.sums_stride + work.first_column;
+        const int64_t first = (first_row_ + row) * work.sums_stride + work.first_column;
+        work.sums = call_.output + first * (layout_.is_integer() ? 1 : kLaneBytes);
+        if (const auto* residual = call_.operand<float>(kGemmResidual)) work.residual = residual + first;
       }
-      (requantizes ? kernels_.multiply_to_bytes : multiply_)(work);
+      (finishes ? kernels_.multiply_and_finish : multiply_)(work);
     }
   }
 

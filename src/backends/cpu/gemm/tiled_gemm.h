@@ -11,7 +11,8 @@
 //   - a *depth block* is some steps, whose weights stay in the first-level cache while all the rows pass;
 //   - a *panel* is the few vectors of columns that are packed side by side;
 //   - a *register tile* is some rows by one panel, whose sums the kernel holds in registers.
-// After the last depth block, each *chunk* of rows goes through the epilogue while its sums are still warm.
+// The last depth block applies the epilogue in the registers if it can, and else to each *chunk* of rows
+// while its sums are still warm.
 #pragma once
 
 #include "backends/cpu/conv/patch.h"

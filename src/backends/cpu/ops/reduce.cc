@@ -12,6 +12,7 @@ namespace {
 constexpr int64_t kColumns = 256;  // Results that one task keeps at once.
 constexpr int64_t kTaskElements = 8192;
 constexpr int64_t kShortRow = 12;
+constexpr int64_t kMostParts = 8;
 
 // The input as [outer, length, inner], of which the middle axis is reduced.
 struct Extents {
@@ -60,6 +61,31 @@ Kernel bind_vectorised(const Extents& extents, const Reduce& op, const Reduction
                 kernels.quantize(results, columns, written, reinterpret_cast<uint8_t*>(call.output) + to);
             });
           }};
+}
+
+// For few results, as in pooling a whole image. Each thread sums rows of its own, which it most likely wrote.
+Kernel bind_split_sum(const Extents& extents, const Reduce& op, const ReductionKernels& kernels) {
+  const double divisor = op.reduction == Reduction::Mean ? extents.length : 1;
+  const int64_t outer = extents.outer, length = extents.length, inner = extents.inner;
+  const int64_t parts = std::min<int64_t>(length / kShortRow, kMostParts);
+  auto run = [=, sum = kernels.of_floats.sum](const Call& call) {
+    auto* totals = reinterpret_cast<double*>(call.shared_scratch);
+    call.pool.for_each(outer * parts, [&](int64_t task) {
+      const int64_t first = length * task / parts, rows = length * (task + 1) / parts - first;
+      for (int64_t column = 0; column < inner; column += kColumns) {
+        sum.columns(call.operand<float>(0) + first * inner + column, {}, rows, inner,
+                    std::min(kColumns, inner - column), totals + task * round_up(inner, kColumns) + column);
+      }
+    });
+    for (int64_t i = 0; i < outer; ++i) {
+      double* whole = totals + i * parts * round_up(inner, kColumns);
+      for (int64_t part = 1; part < parts; ++part)
+        std::transform(whole, whole + inner, whole + part * round_up(inner, kColumns), whole, std::plus());
+      std::transform(whole, whole + inner, reinterpret_cast<float*>(call.output) + i * inner,
+                     [&](double total) { return total / divisor; });
+    }
+  };
+  return {"reduce", run, 0, outer * parts * round_up(inner, kColumns) * int64_t{sizeof(double)}};
 }
 
 // A band of them is transposed, so that each lane has a row.
@@ -195,6 +221,10 @@ Binder compile_reduce(Compilation& context) {
     const bool is_vectorised = dtype == DType::F32 && conversions_of(*step.op) != nullptr;
     if (is_vectorised && !op.conversions.output && extents.inner == 1 && extents.length <= kShortRow)
       return bind_short_rows(extents, op, isa);
+    const bool sums = op.reduction == Reduction::Sum || op.reduction == Reduction::Mean;
+    if (is_vectorised && sums && !op.conversions.output && extents.outer < kMostParts && extents.inner > 1 &&
+        extents.inner <= kMostParts * kColumns && extents.length >= 2 * kShortRow)
+      return bind_split_sum(extents, op, isa.reductions);
     if (is_vectorised || op.conversions.input) return bind_vectorised(extents, op, isa.reductions);
     const bool finds = op.reduction == Reduction::ArgMax || op.reduction == Reduction::ArgMin;
     if (finds && dtype == DType::F32 && extents.length > 0 && extents.length <= INT32_MAX) {

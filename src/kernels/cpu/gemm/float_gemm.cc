@@ -2,6 +2,7 @@
 #include <span>
 
 #include "kernels/cpu/conv/depthwise.h"
+#include "kernels/cpu/conv/narrow.h"
 #include "kernels/cpu/conv/winograd.h"
 #include "kernels/cpu/elementwise/halves.h"
 #include "kernels/cpu/gemm/register_tile.h"
@@ -14,6 +15,34 @@ struct FloatForm {
   using Lane = float;
   static HWY_INLINE Floats add_gemm(Floats sums, Floats input, Floats weights) {
     return hn::MulAdd(input, weights, sums);
+  }
+};
+
+struct FinishingForm : FloatForm {
+  template <int kRows, int kVectors>
+  static HWY_INLINE void store_tile(const Floats (&sums)[kRows][kVectors], const PanelGemm& product,
+                                    int64_t first) {
+    const Finishing with = *product.finishing;
+    const int64_t stride = product.sums_stride, column = product.first_column;
+    float* output = static_cast<float*>(product.sums) + first * stride;
+    const float* residual = product.residual == nullptr ? nullptr : product.residual + first * stride;
+    NYBBLE_UNROLLED
+    for (int v = 0; v < kVectors; ++v) {
+      Floats y[kRows];
+      NYBBLE_UNROLLED
+      for (int r = 0; r < kRows; ++r) y[r] = sums[r][v];
+      finish_floats(y, with, column + v * kLanes, residual == nullptr ? nullptr : residual + v * kLanes,
+                    output + v * kLanes, stride);
+    }
+    // For the tile after next.
+    NYBBLE_UNROLLED
+    for (int r = 2 * kRows; r < 3 * kRows; ++r) {
+      NYBBLE_UNROLLED
+      for (int64_t i = 0; i < kVectors * kLanes; i += 16) {
+        __builtin_prefetch(output + r * stride + i, 1);
+        if (residual != nullptr) __builtin_prefetch(residual + r * stride + i);
+      }
+    }
   }
 };
 
@@ -163,7 +192,9 @@ constinit const GemmKernels kFloatGemm = {
     .multiply = multiply<FloatForm>,
     .multiply_float16 = multiply_row_by_halves<false>,
     .multiply_bfloat16 = multiply_row_by_halves<true>,
+    .multiply_and_finish = multiply<FinishingForm>,
     .depthwise = depthwise<FloatForm>,
+    .narrow_conv = narrow_kernel,
     .stage = stage,
     .stack = stack,
     .winograd = &kCheckedWinograd,

@@ -37,9 +37,10 @@ struct PanelGemm {
   // Weights that will be needed later, fetched a little at each step of each register tile.
   const std::byte* prefetch = nullptr;
   int64_t prefetch_step = 0;
-  // For multiply_to_bytes, which takes `sums` as bytes.
+  // For multiply_and_finish, whose `sums` are the output.
   const Finishing* finishing = nullptr;
   int64_t first_column = 0;
+  const float* residual = nullptr;  // Laid out as the output is.
 };
 
 // sums[p][c] = start[c] + the sum over t of taps[t][p * pixel_stride + c] * weights[t][c].
@@ -54,6 +55,25 @@ struct DepthwiseConv {
   void* sums;
   bool slides;  // Taps come in threes, each a pixel stride after the last.
 };
+
+// A few neighbouring output pixels of a float convolution whose groups lie within a vector.
+struct NarrowConv {
+  static constexpr int64_t kFewestPixels = 5, kMostPixels = 8;
+
+  // For each row of the window, the input pixels that a whole tile reads. Padding points to zeros.
+  const float* const* inputs;
+  int64_t window_rows;
+  int64_t pixels;    // That are stored.
+  int64_t channels;  // At least a vector. The last vector overlaps the one before it.
+  // By vector, row of the window, channel of the group, column of the window and lane.
+  const float* weights;
+  const Finishing* finishing;
+  const float* residual;
+  float* output;
+  // In bytes: what a later tile will read and write, to be fetched meanwhile.
+  const std::byte *later_input, *later_output;
+};
+using NarrowKernel = void (*)(const NarrowConv& product);
 
 // Runs of `count` elements, `stride` elements apart.
 struct InputRuns {
@@ -122,9 +142,13 @@ struct GemmKernels {
   // For one row and a panel of 16-bit floats, which are widened in the registers.
   void (*multiply_float16)(const PanelGemm& product) = nullptr;
   void (*multiply_bfloat16)(const PanelGemm& product) = nullptr;
-  // Requantizes from the registers. For a whole panel, and a Finishing that only scales, shifts and clamps.
-  void (*multiply_to_bytes)(const PanelGemm& product) = nullptr;
+  // Finishes in the registers. Float sums become floats, in whole vectors. Integer sums become bytes, in
+  // whole panels, and are only scaled, shifted and clamped.
+  void (*multiply_and_finish)(const PanelGemm& product) = nullptr;
   void (*depthwise)(const DepthwiseConv& product);
+  // Only for floats. Null if there is none for such a window.
+  NarrowKernel (*narrow_conv)(int64_t group_channels, int64_t width, int64_t stride,
+                              int64_t tile_pixels) = nullptr;
   // Both put input in the form that lanes hold, after an exclusive or of each byte with `flip`. `stage`
   // joins runs end to end; `stack` fills each lane from one position of `lane_depth` rows.
   void (*stage)(const InputRuns& input, uint8_t flip, std::byte* output);

@@ -49,26 +49,40 @@ struct PanelTiles {
       }
       const std::byte* weights = product.weights;
       const std::byte* prefetch = next_prefetch;
-      const Segment* segment = product.segments;
-      do {
-        int64_t offset = segment->offset;
-        const int64_t end = offset + segment->steps * product.row_step;
+      const auto add_steps = [&](auto prefetches_each_step) NYBBLE_LAMBDA {
+        const Segment* segment = product.segments;
         do {
-          Vector<Lane> columns[kVectors];
-          NYBBLE_UNROLLED
-          for (int v = 0; v < kVectors; ++v) columns[v] = load<Lane>(weights + v * kVectorBytes);
-          prefetch_far(prefetch);
-          NYBBLE_UNROLLED
-          for (int r = 0; r < kRows; ++r) {
-            const Vector<Lane> input = broadcast<Lane>(rows[r] + offset);
-            NYBBLE_UNROLLED
-            for (int v = 0; v < kVectors; ++v) sums[r][v] = Form::add_gemm(sums[r][v], input, columns[v]);
+          int64_t offset = segment->offset;
+          const int64_t end = offset + segment->steps * product.row_step;
+          if constexpr (!prefetches_each_step) {
+            for (int64_t i = 0; i < segment->steps * product.prefetch_step; i += 64)
+              prefetch_far(prefetch + i);
+            prefetch += segment->steps * product.prefetch_step;
           }
-          weights += product.weight_step;
-          prefetch += product.prefetch_step;
-          offset += product.row_step;
-        } while (offset != end);
-      } while (++segment != product.segments + product.segment_count);
+          do {
+            Vector<Lane> columns[kVectors];
+            NYBBLE_UNROLLED
+            for (int v = 0; v < kVectors; ++v) columns[v] = load<Lane>(weights + v * kVectorBytes);
+            if constexpr (prefetches_each_step)
+              prefetch_far(std::exchange(prefetch, prefetch + product.prefetch_step));
+            NYBBLE_UNROLLED
+            for (int r = 0; r < kRows; ++r) {
+              const Vector<Lane> input = broadcast<Lane>(rows[r] + offset);
+              NYBBLE_UNROLLED
+              for (int v = 0; v < kVectors; ++v) sums[r][v] = Form::add_gemm(sums[r][v], input, columns[v]);
+            }
+            weights += product.weight_step;
+            offset += product.row_step;
+          } while (offset != end);
+        } while (++segment != product.segments + product.segment_count);
+      };
+      // A full tile is short of instruction slots, so a few lines are better fetched before its loop.
+      constexpr bool kIsFull = kVectors == kPanelVectors && kRows >= tile_rows_for(kVectors) - 1;
+      if (kIsFull && std::is_same_v<Lane, float> && product.prefetch_step <= 8) {
+        add_steps(std::false_type());
+      } else {
+        add_steps(std::true_type());
+      }
       next_prefetch = prefetch;
       if constexpr (requires { Form::store_tile(sums, product, first); }) {
         Form::store_tile(sums, product, first);
