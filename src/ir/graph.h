@@ -111,7 +111,7 @@ class Graph {
   bool is_output(NodeId id) const { return !output_numbers(id).empty(); }
   const std::vector<int32_t>& output_numbers(NodeId id) const;
   bool is_removed(NodeId id) const { return links_[id].removed; }
-  // For a sweep over many nodes, which calls it some way ahead.
+  // For a sweep over many nodes, with those that it has yet to visit.
   void prefetch(std::span<const NodeId> coming) const;
   // The node that took over the work of a replaced or fused one; else `id` itself.
   NodeId successor(NodeId id) const;

@@ -39,7 +39,9 @@ class Planner {
     tensors_.reserve(2 * section_.nodes.size());
     plan_.steps.reserve(section_.nodes.size());
     for (int32_t number = 0; NodeId id : section_.inputs) bind_input(id, number++);
-    for (NodeId id : section_.nodes) {
+    for (std::span coming = section_.nodes; !coming.empty(); coming = coming.subspan(1)) {
+      graph_.prefetch(coming);
+      const NodeId id = coming.front();
       try {
         tensors_[id] = plan_node(id);
       } catch (const Error& error) {

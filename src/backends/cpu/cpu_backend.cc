@@ -21,7 +21,10 @@ class CpuPartition : public Partition {
   CpuPartition(const Graph& graph, std::span<const NodeId> nodes, const InstructionSet& isa,
                Precision precision, ThreadPool& pool)
       : graph_(graph), isa_(isa), pool_(pool), store_(graph.stored_bytes(), pool) {
-    for (NodeId id : nodes) {
+    binders_.reserve(nodes.size());
+    for (; !nodes.empty(); nodes = nodes.subspan(1)) {
+      graph.prefetch(nodes);
+      const NodeId id = nodes.front();
       Compilation context{graph, graph[id], isa, precision, pool, store_};
       binders_[id] = compile_node(context);
       for (size_t slot = 0; slot < context.taken.size(); ++slot) {
