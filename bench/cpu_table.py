@@ -2,6 +2,11 @@
 
 from __future__ import annotations
 
+import os
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -30,6 +35,7 @@ from harness import (
 class Row:
     name: str  # A case of a built-in suite, or a network.
     suite: str = ""  # Empty for a network.
+    has_busy_core: bool = False  # Another process keeps one core loaded.
 
 
 ROWS = [
@@ -41,7 +47,10 @@ ROWS = [
     Row("resnet50_int8"),
     Row("mobilenet_v2_fp32"),
     Row("mobilenet_v2_int8"),
+    Row("mobilenet_v3_large_fp32"),
     Row("efficientnet_b0_fp32"),
+    Row("resnext50_32x4d_fp32"),
+    Row("mobilenet_v2_fp32", has_busy_core=True),
     Row("int4_1x4096x4096_g32", "int4"),
     Row("int4_1x4096x4096_g32_float", "int4"),
     Row("int4_16x4096x4096_g32", "int4"),
@@ -86,6 +95,16 @@ def saved_case(row: Row, copies: int, options: Options) -> tuple[Path, Feeds]:
     return path, {"x": np.load(path.with_name("x.npy"))}
 
 
+@contextmanager
+def busy_core() -> Iterator[None]:
+    with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as process:
+        try:
+            os.sched_setaffinity(process.pid, [max(os.sched_getaffinity(0))])
+            yield
+        finally:
+            process.kill()
+
+
 def measure_row(row: Row, options: Options, table: Comparison) -> dict[str, Any]:
     checking = ["--backend", "cpu", "--strict", "--warmup", 3, "--iterations", 10]
     copies = 1
@@ -116,7 +135,9 @@ def measure_row(row: Row, options: Options, table: Comparison) -> dict[str, Any]
     for peer, prepare in peers.items():
         if run := table.try_peer(peer, prepare):
             turns[peer] = host_turn(run, copies)
-    table.add(row.name, alternate(turns, options.rounds))
+    with busy_core() if row.has_busy_core else nullcontext():
+        times = alternate(turns, options.rounds)
+    table.add(row.name + ", one core busy" * row.has_busy_core, times)
     return report
 
 

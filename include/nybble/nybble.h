@@ -70,7 +70,7 @@ typedef struct nybble_vulkan_device nybble_vulkan_device;  // See nybble/vulkan.
 
 typedef struct nybble_session_options {
   size_t size;                  // sizeof(nybble_session_options)
-  const char* backend;          // NULL or "auto" takes a real GPU if there is one, else the CPU.
+  const char* backend;          // NULL or "auto" takes the faster of a GPU and the CPU.
   const int32_t* device_index;  // NULL takes the backend's best device.
   const char* variant;          // NULL takes the device's best.
   int32_t threads;              // 0 takes every core that is allowed.

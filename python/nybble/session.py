@@ -135,7 +135,7 @@ def _snapshot(value: Any) -> Any:
 class Session:
     """An ONNX model, compiled for one backend. Several threads may run it at once.
 
-    `backend` is "auto" (a real GPU if there is one, else the CPU), "cpu", "vulkan" or "reference".
+    `backend` is "auto" (the faster of a GPU and the CPU), "cpu", "vulkan" or "reference".
     `threads` of 0 takes every core that is allowed. `strict` turns each `FallbackWarning` into an
     error. `precision="fast"` allows float16, and int8 activations against int4 weights. `device`
     and `variant` pick from what `devices()` lists.

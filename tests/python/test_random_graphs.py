@@ -44,8 +44,11 @@ def test_random_graphs_match_onnxruntime(wild):
         case = CaseModel(body, seed)
         try:
             expected = literal_session(case.model).run(None, case.feeds)
-        except (peer_errors.NotImplemented, peer_errors.Fail):
-            continue  # It lacks some types and forms.
+        except peer_errors.NotImplemented:
+            continue  # It lacks some types.
+        except peer_errors.Fail as error:
+            assert "in the Resize operator" in str(error)  # It scales only the usual axes.
+            continue
         compared += 1
         for got, wanted in zip(
             session_for(case.model).run(None, case.feeds), expected, strict=True

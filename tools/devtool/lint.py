@@ -34,7 +34,8 @@ LAYER_RANKS = {
     "python": 8,
 }
 SYSTEM_HEADER = re.compile(
-    r"^#include <((sys|linux|mach|mach-o)/.*|(dlfcn|fcntl|io|poll|pthread|sched|spawn|unistd|windows)\.h)>",
+    r"^#include <((sys|linux|mach|mach-o)/.*"
+    r"|(dlfcn|fcntl|io|poll|pthread|sched|spawn|unistd|windows)\.h)>",
     re.MULTILINE,
 )
 

@@ -1,4 +1,4 @@
-"""Compiles and links the library and the command for macOS on Arm, with zig. Nothing here runs them."""
+"""Builds the library and the command for macOS on Arm, with zig. Nothing here runs them."""
 
 from __future__ import annotations
 

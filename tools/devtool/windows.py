@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import json
 import shutil
+import statistics
 import subprocess
 from pathlib import Path
 
@@ -119,6 +121,20 @@ def install_wheel(wheel: Path, system: wine.Wine) -> Path:
     return home / "python.exe"
 
 
+def print_speeds(system: wine.Wine, linux: dict[str, str], models: Path) -> None:
+    def microseconds(command: list[str | Path], env: dict[str, str]) -> float:
+        options = ["--backend=cpu", "--warm", "--input=input=cat.npy", "--report=times.json"]
+        words = [*command, "bench", "resnet18.onnx", *options]
+        subprocess.run(words, env=env, cwd=models, capture_output=True, check=True)
+        return float(json.loads((models / "times.json").read_text())["cases"][0]["wall_us"])
+
+    windows = [system.program, FOLDER / "bin/nybble.exe"]
+    ratios = [
+        microseconds([*windows], system.env) / microseconds(["nybble"], linux) for _ in range(7)
+    ]
+    print(f"ResNet-18 takes {statistics.median(ratios):.2f} of its time on Linux.")
+
+
 def test_windows(linux: dict[str, str]) -> None:
     """`linux` is the environment of the native build, which makes the models."""
     wheel = package_for_windows()
@@ -140,3 +156,4 @@ def test_windows(linux: dict[str, str]) -> None:
         tests = wine.windows_path(ROOT / "tests/windows/test_wheel.py")
         words = ["-m", "pytest", "-q", "-p", "no:cacheprovider", "--noconftest", tests]
         run([system.program, install_wheel(wheel, system), *words], system.env, models)
+        print_speeds(system, linux, models)
