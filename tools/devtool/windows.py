@@ -70,7 +70,16 @@ def package_for_windows() -> Path:
         "sdist.inclusion-mode": "manual",
     }
     words = [f"--config-settings={name}={value}" for name, value in options.items()]
-    pip = [PYTHON, "-m", "pip", "wheel", "--quiet", "--no-deps", "--wheel-dir", DIST]
+    pip: list[str | Path] = [
+        PYTHON,
+        "-m",
+        "pip",
+        "wheel",
+        "--quiet",
+        "--no-deps",
+        "--wheel-dir",
+        DIST,
+    ]
     run([*pip, *words, ROOT], env | {"NYBBLE_TOOLCHAIN": "system"})
     return max(DIST.glob("nybble-*-win_amd64.whl"), key=lambda wheel: wheel.stat().st_mtime)
 
@@ -78,10 +87,19 @@ def package_for_windows() -> Path:
 def build_like_msvc(source: Path, installed: Path) -> Path:
     """With MSVC's dialect, layouts and linking, and so with none of MinGW's runtime."""
     program = installed / "bin" / source.with_suffix(".exe").name
-    compiler = [PREFIX / "bin/clang-22", "--driver-mode=cl", "--target=x86_64-pc-windows-msvc"]
+    compiler: list[str | Path] = [
+        PREFIX / "bin/clang-22",
+        "--driver-mode=cl",
+        "--target=x86_64-pc-windows-msvc",
+    ]
     options = ["/c", "/W4", "/WX", "/GS-", "/Zl", "/clang:-ffreestanding", f"/I{installed}/include"]
     run([*compiler, *options, f"/Fo{FOLDER}/msvc.obj", "--", source])
-    linker = [tools() / "bin/lld-link", "/entry:start", "/subsystem:console", f"/out:{program}"]
+    linker: list[str | Path] = [
+        tools() / "bin/lld-link",
+        "/entry:start",
+        "/subsystem:console",
+        f"/out:{program}",
+    ]
     system = tools() / "x86_64-w64-mingw32/sysroot/usr/lib/libkernel32.a"
     run([*linker, FOLDER / "msvc.obj", installed / "lib/nybble.lib", system])
     return program
@@ -93,7 +111,7 @@ def install_wheel(wheel: Path, system: wine.Wine) -> Path:
     shutil.rmtree(home, ignore_errors=True)
     shutil.copytree(python(), home)
     (home / "DLLs/_wmi.pyd").unlink()  # It hangs under Wine.
-    pip = [PYTHON, "-m", "pip", "--quiet"]
+    pip: list[str | Path] = [PYTHON, "-m", "pip", "--quiet"]
     needed = ["numpy", "ml_dtypes", "onnxruntime", "pytest", "colorama"]
     target = ["--platform=win_amd64", "--root-user-action=ignore", "--only-binary=:all:"]
     run(
