@@ -73,7 +73,11 @@ AtomicFile::AtomicFile(fs::path path) : path_(std::move(path)) {
 
 AtomicFile::~AtomicFile() {
   if (stream_ != nullptr) std::fclose(stream_);
-  if (!temporary_.empty()) remove_file(temporary_);
+  if (std::error_code ignored; !temporary_.empty()) {
+    // It has the old file's permissions, and Windows deletes nothing that is read-only.
+    fs::permissions(os::system_path(temporary_), fs::perms::owner_write, fs::perm_options::add, ignored);
+    remove_file(temporary_);
+  }
   release_signals();
 }
 

@@ -56,7 +56,7 @@ struct Verdict {
   std::string reason;
 };
 
-Verdict compare_with_cpu(const onnx::Model& model, const DeviceInfo& gpu, const DeviceInfo& cpu) {
+Verdict compare_with_cpu(const onnx::Model& model, const DeviceInfo& gpu, const DeviceInfo& cpu) try {
   const ModelWork work = typical_work(model);
   const double on_cpu = estimated_us(work, cpu.kind, speeds_of(cpu)),
                on_gpu = estimated_us(work, gpu.kind, speeds_of(gpu));
@@ -64,6 +64,9 @@ Verdict compare_with_cpu(const onnx::Model& model, const DeviceInfo& gpu, const 
           text("a run of {:.3g} GFLOP over {:.3g} MB of weights should take {:.3g} ms on the CPU and {:.3g} "
                "ms on {}",
                work.flops / 1e9, work.weight_bytes / 1e6, on_cpu / 1e3, on_gpu / 1e3, gpu.name)};
+} catch (const Error& error) {
+  if (error.kind() != ErrorKind::Unsupported) throw;
+  return {false, text("the GPU's speed is unknown: {}", error.what())};
 }
 
 }  // namespace

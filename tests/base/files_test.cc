@@ -90,6 +90,15 @@ TEST_P(Files, GiveAnErrorWhenCutShortDuringARead) {
 }
 #endif
 
+TEST(AtomicFiles, LeaveNothingBesideAReadOnlyFile) {
+  const TemporaryFolder folder;
+  write_file(folder / "kept", "old");
+  fs::permissions(folder / "kept", fs::perms::owner_read);
+  AtomicFile(folder / "kept").write("new");
+  EXPECT_EQ(std::distance(fs::directory_iterator(folder.path()), {}), 1);
+  fs::permissions(folder / "kept", fs::perms::owner_all);
+}
+
 TEST(Paths, MayBeLongAndHaveAccents) {
   const TemporaryFolder top;
   const fs::path folder = top / std::string(150, 'a') / "modèles 日本" / std::string(150, 'b');

@@ -58,7 +58,15 @@ void get_properties(VkPhysicalDevice device, VkPhysicalDeviceProperties* propert
   if (std::getenv("PRETEND_GPU") != nullptr) properties->deviceType = VK_PHYSICAL_DEVICE_TYPE_INTEGRATED_GPU;
 }
 
+void get_families(VkPhysicalDevice device, uint32_t* count, VkQueueFamilyProperties* families) {
+  real<PFN_vkGetPhysicalDeviceQueueFamilyProperties>("vkGetPhysicalDeviceQueueFamilyProperties")(
+      device, count, families);
+  if (families != nullptr && std::getenv("HIDE_TIMESTAMPS") != nullptr) families->timestampValidBits = 0;
+}
+
 PFN_vkVoidFunction wrapped(const char* name, PFN_vkVoidFunction original) {
+  if (is(name, "vkGetPhysicalDeviceQueueFamilyProperties"))
+    return reinterpret_cast<PFN_vkVoidFunction>(get_families);
   if (is(name, "vkGetPhysicalDeviceProperties")) return reinterpret_cast<PFN_vkVoidFunction>(get_properties);
 #define WRAP(call)                                                                                    \
   if (is(name, "vk" #call)) {                                                                         \

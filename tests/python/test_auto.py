@@ -89,6 +89,11 @@ def test_the_cpu_takes_what_the_gpu_cannot_load(machine, call):
     assert "Placement: 2 on cpu" in done.stdout
 
 
+def test_a_gpu_that_cannot_be_timed_is_not_taken(tmp_path):
+    said = Machine(tmp_path).inspect(1000, HIDE_TIMESTAMPS="1").stdout
+    assert "auto takes cpu, because the GPU's speed is unknown" in said
+
+
 def test_a_decoder_moves_to_the_cpu_too(machine):
     onnx.save(fused_llama(), path := machine.folder / "decoder.onnx")
     script = f"import nybble; print(nybble.Decoder({str(path)!r}, device=0).step([1, 2]).shape)"

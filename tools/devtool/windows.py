@@ -169,9 +169,9 @@ def test_windows(linux: dict[str, str]) -> None:
             system.run(FOLDER / "bin/nybble.exe", "check", "--backend", backend, "--filter", sample)
         announce("The C API, from a program that is built as MSVC would")
         program = build_like_msvc(ROOT / "tests/windows/msvc.c", FOLDER / "install/nybble")
-        run([system.program, program], system.env, models)
+        system.run(program, cwd=models)
         announce("The installed wheel")
         tests = wine.windows_path(ROOT / "tests/windows/test_wheel.py")
         words = ["-m", "pytest", "-q", "-p", "no:cacheprovider", "--noconftest", tests]
-        run([system.program, install_wheel(wheel, system), *words], system.env, models)
+        system.run(install_wheel(wheel, system), *words, cwd=models)
         print_speeds(system, linux, models)

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from . import debian
 from .environment import PREFIX
-from .shell import CACHE, DevError, run
+from .shell import CACHE, ROOT, DevError, run
 
 
 @dataclass(frozen=True)
@@ -20,8 +20,16 @@ class Wine:
     program: Path
     env: dict[str, str]
 
-    def run(self, *words: str | Path) -> None:
-        run([self.program, *words], self.env)
+    def run(self, *words: str | Path, cwd: Path = ROOT) -> None:
+        """Through pipes, since Python under Wine cannot start on a redirected file."""
+        pipe, command = subprocess.PIPE, [self.program, *words]
+        with subprocess.Popen(
+            command, env=self.env, cwd=cwd, stdin=pipe, stdout=pipe, stderr=subprocess.STDOUT
+        ) as process:
+            for line in process.stdout or ():
+                print(line.decode(errors="replace").rstrip(), flush=True)
+        if process.returncode != 0:
+            raise DevError(f"{Path(words[0]).name} failed with status {process.returncode}")
 
 
 def windows_path(path: Path) -> str:

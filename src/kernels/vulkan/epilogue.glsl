@@ -68,7 +68,7 @@ void store_words(uint bytes, uint index, uint count, uvec4 words) {
 
 // The quantized value less its zero point.
 vec4 to_steps(vec4 y, float inverse_scale, float zero_point) {
-  return clamp(roundEven(y * inverse_scale), -zero_point, 255.0 - zero_point);
+  return round_small(clamp(y * inverse_scale, -zero_point, 255.0 - zero_point));
 }
 
 // Within 3e-5 of the real one, which is less than 16-bit operands lose. A fit of the logit of the normal CDF.

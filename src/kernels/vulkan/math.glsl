@@ -33,6 +33,17 @@ float from_parts(uint mantissa, int exponent) {
   return uintBitsToFloat(uint((exponent - 1) << 23) + mantissa);
 }
 
+// Some drivers' roundEven takes ties away from zero. A sum with a large number has no room for a fraction.
+vec4 round_small(vec4 x) {
+  precise vec4 whole = (x + 12582912.0) - 12582912.0;
+  return whole;
+}
+
+float round_even(float x) {
+  precise float size = (abs(x) + 8388608.0) - 8388608.0;
+  return abs(x) < 8388608.0 ? with_sign_of(size, x) : x;
+}
+
 // Correctly rounded, where the device's own division may be 2.5 units off and so miss a tie. The
 // estimate's remainder is small, so 32-bit arithmetic that wraps gives it exactly.
 float divide(float x, float y) {
@@ -68,7 +79,7 @@ vec4 decay(vec4 x) { return vec4(decay(x.x), decay(x.y), decay(x.z), decay(x.w))
 float exponential(float x) {
   // A subnormal result is put together from its bits. The factor is 2^149 / e^64.
   if (x < -104.0) return 0.0;
-  if (x < -87.3) return uintBitsToFloat(uint(roundEven(exp(x + 64.0) * 1.14451770e+17)));
+  if (x < -87.3) return uintBitsToFloat(uint(round_even(exp(x + 64.0) * 1.14451770e+17)));
   return x > 88.72283 ? INFINITY : decay(x);
 }
 

@@ -120,7 +120,7 @@ uvec2 convert(uint from, uint to, uvec2 a) {
 }
 
 uvec2 quantize(uint type, float x, float scale, float zero_point) {
-  float level = roundEven(divide(x, scale)) + zero_point;
+  float level = round_even(divide(x, scale)) + zero_point;
   return float_to_integer(type, is_nan(level) ? -INFINITY : level);
 }
 

@@ -66,7 +66,7 @@ TEST(Submissions, AreShortOnASlowDeviceAndCanBeCancelled) {
   EXPECT_TRUE(matches_reference(branching_graph(), {{rows(256)}, {rows(7)}}, slow, {.relative = 1e-4}));
 
   Case test;
-  test.output(add_gemm(test.graph, MatMul{}, test.input(F32, {2000, 100}), test.constant(F32, {100, 100})));
+  test.output(add_gemm(test.graph, MatMul{}, test.input(F32, {20'000, 100}), test.constant(F32, {100, 100})));
   const Program program(test.graph, slow, strict());
   const Tensor first = program.run(test.inputs)[0];
   EXPECT_TRUE(is_close(first, test.run(backend_for("baseline"))[0], {.relative = 0}));

@@ -182,8 +182,10 @@ class CommandList::Bound {
     const Api& api = device_.api();
     const VkPipelineLayout layout = device_.pipelines().layout();
     const auto wanted_parts = static_cast<int64_t>(std::ceil(dispatch.seconds / kSubmissionSeconds));
-    const int64_t parts =
-        dispatch.pipeline.runs_in_parts ? std::min({wanted_parts, dispatch.groups, kLargestGroupCount}) : 1;
+    // A part that leaves cores idle would take no less time.
+    const int64_t most_parts =
+        std::clamp<int64_t>(dispatch.groups / device_.capabilities().cores, 1, kLargestGroupCount);
+    const int64_t parts = dispatch.pipeline.runs_in_parts ? std::min(wanted_parts, most_parts) : 1;
     const bool is_one_line = dispatch.groups <= kLargestGroupCount;
     const int64_t lines = is_one_line ? 1 : round_up(ceil_div(dispatch.groups, kLargestGroupCount), parts);
     const int64_t width = ceil_div(dispatch.groups, lines), length = is_one_line ? width : lines;

@@ -35,6 +35,12 @@ HANDLE open_shared(const fs::path& path, DWORD access) {
                        FILE_FLAG_BACKUP_SEMANTICS, nullptr);
 }
 
+// std::filesystem would take a drive's long form for the raw volume.
+bool is_folder(const fs::path& path) {
+  const DWORD attributes = ::GetFileAttributesW(system_path(path).c_str());
+  return attributes != INVALID_FILE_ATTRIBUTES && (attributes & FILE_ATTRIBUTE_DIRECTORY) != 0;
+}
+
 [[noreturn]] void fail_on_last_error(std::string_view action, const fs::path& path) {
   const std::error_code error = last_error();
   const bool is_missing = error.value() == ERROR_FILE_NOT_FOUND || error.value() == ERROR_PATH_NOT_FOUND;
@@ -98,11 +104,11 @@ std::vector<fs::path> folder_entries(const fs::path& folder, std::error_code& er
 
 void create_folders(const fs::path& folder, std::error_code& error) {
   error.clear();
-  if (fs::is_directory(status_of(folder))) return;
+  if (is_folder(folder)) return;
   if (folder.has_parent_path() && folder.has_relative_path()) create_folders(folder.parent_path(), error);
   if (error || ::CreateDirectoryW(system_path(folder).c_str(), nullptr)) return;
   const std::error_code failure = last_error();
-  if (!fs::is_directory(status_of(folder))) error = failure;
+  if (!is_folder(folder)) error = failure;
 }
 
 fs::path folded_case(const fs::path& path) {
@@ -123,7 +129,7 @@ std::optional<FileStamp> stamp_of(const fs::path& path) {
 std::string_view map_file(const fs::path& path, FileStamp& stamp) {
   const Handle file(open_shared(path, GENERIC_READ));
   if (!file.is_valid()) fail_on_last_error("open", path);
-  if (fs::is_directory(status_of(path))) fail_on_file("open", path, EISDIR);
+  if (is_folder(path)) fail_on_file("open", path, EISDIR);
   const std::optional<FileStamp> found =
       ::GetFileType(file) == FILE_TYPE_DISK ? stamp_from(file) : std::nullopt;
   if (!found) fail(ErrorKind::Io, "cannot open {}: not a regular file", path.string());
@@ -154,13 +160,16 @@ std::FILE* create_file(const fs::path& path) { return ::_wfopen(system_path(path
 std::FILE* rewrite_file(const fs::path& path) { return ::_wfopen(system_path(path).c_str(), L"wbN"); }
 bool sync_file(std::FILE* stream) { return ::_commit(::_fileno(stream)) == 0; }
 
+// Virus scanners and the indexer hold a new file for a moment, so it is tried for a second.
 void replace_file(const fs::path& path, const fs::path& replacement) {
-  if (::MoveFileExW(system_path(replacement).c_str(), system_path(path).c_str(),
-                    MOVEFILE_REPLACE_EXISTING | MOVEFILE_WRITE_THROUGH))
-    return;
-  const DWORD code = ::GetLastError();
-  if (code != ERROR_ACCESS_DENIED && code != ERROR_SHARING_VIOLATION && code != ERROR_USER_MAPPED_FILE)
-    fail_on_last_error("write", path);
+  for (int attempt = 0; attempt < 20; ++attempt, ::Sleep(50)) {
+    if (::MoveFileExW(system_path(replacement).c_str(), system_path(path).c_str(),
+                      MOVEFILE_REPLACE_EXISTING | MOVEFILE_WRITE_THROUGH))
+      return;
+    const DWORD code = ::GetLastError();
+    if (code != ERROR_ACCESS_DENIED && code != ERROR_SHARING_VIOLATION && code != ERROR_USER_MAPPED_FILE)
+      fail_on_last_error("write", path);
+  }
   fail(ErrorKind::Io, "cannot replace {}: it is read-only, or a session or another program has it open",
        path.string());
 }

@@ -50,7 +50,7 @@ void main() {
     vec4 run = run_at(first, column);
     if (CACHE_TYPE == DType_I8) {
       output_words[(target + column) / 4] =
-          pack_bytes(uvec4(ivec4(scale > 0.0 ? roundEven(run / scale) : vec4(0))));
+          pack_bytes(uvec4(ivec4(scale > 0.0 ? round_small(run / scale) : vec4(0))));
     } else if (width % 4 == 0) {
       output_pairs[(target + column) / 4] = narrow_four(CACHE_TYPE, run);
     } else {

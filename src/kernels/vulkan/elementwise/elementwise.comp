@@ -88,7 +88,7 @@ float float_result(uint opcode, float a, float b) {
   if (IS(Sign)) return magnitude_bits(a) == 0 || is_nan(a) ? a : with_sign_of(1.0, a);
   if (IS(Floor)) return floor(is_normal(a) || !is_ordinary(a) ? a : with_sign_of(0.5, a));
   if (IS(Ceil)) return ceil(is_normal(a) || !is_ordinary(a) ? a : with_sign_of(0.5, a));
-  if (IS(Round)) return roundEven(a);
+  if (IS(Round)) return round_even(a);
   if (IS(Sqrt)) return square_root(a);
   if (IS(Exp)) return exponential(a);
   if (IS(Log)) return logarithm(a);

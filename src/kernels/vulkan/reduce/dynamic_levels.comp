@@ -29,7 +29,7 @@ void main() {
     results[group_index()] = vec2(-found.x, found.y);
   } else {
     precise float range = found.x + found.y;
-    float scale = range == 0.0 ? 1.0 : divide(range, 255.0), level = roundEven(divide(found.x, scale));
+    float scale = range == 0.0 ? 1.0 : divide(range, 255.0), level = round_even(divide(found.x, scale));
     results[0] = vec2(scale, is_nan(level) ? 0.0 : min(level, 255.0));
   }
 }
