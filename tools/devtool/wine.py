@@ -11,7 +11,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from . import debian
-from .environment import PREFIX
 from .shell import CACHE, ROOT, DevError, run
 
 
@@ -51,7 +50,8 @@ def display(env: dict[str, str]) -> Iterator[str]:
         original = server.with_name("Xvfb").read_bytes()
         server.write_bytes(original.replace(b"\0/usr/bin\0", bytes(10)))
         server.chmod(0o755)
-    command = [str(server), "-displayfd", "1", "-nolisten", "tcp"]
+    # The system's OpenGL would load libraries that are too old for lavapipe.
+    command = [str(server), "-displayfd", "1", "-nolisten", "tcp", "-extension", "GLX"]
     with subprocess.Popen(command, env=env, stdout=subprocess.PIPE, text=True) as process:
         try:
             if not process.stdout or not (number := process.stdout.readline().strip()):
@@ -71,8 +71,6 @@ def wine(toolchain: dict[str, str]) -> Iterator[Wine]:
         "LANG": "C.UTF-8",
         "LC_ALL": "C.UTF-8",
         "LD_LIBRARY_PATH": str(usr / "lib/x86_64-linux-gnu"),
-        # The system's is too old for lavapipe, and OpenGL would load that one first.
-        "LD_PRELOAD": str(PREFIX / "lib/libxcb-dri3.so.0"),
         "PATH": f"{usr / 'bin'}{os.pathsep}{env['PATH']}",
         "WINEDEBUG": "-all",
         # No installers or debugger pop up, and Python takes the C library that it ships.
