@@ -13,7 +13,6 @@ struct CpuFeatures {
   bool avx512_vnni = false;
   bool amx = false;  // With int8 tiles, which this process has been allowed to use.
   bool neon_dot = false;
-  bool neon_i8mm = false;
 };
 
 const CpuFeatures& cpu_features();

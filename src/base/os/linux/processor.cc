@@ -13,11 +13,7 @@ bool request_amx_tiles() {
   return ::syscall(SYS_arch_prctl, kRequestPermission, kTileData) == 0;
 }
 #elif defined(__aarch64__)
-CpuFeatures arm_features() {
-  constexpr uint64_t kI8mm = 1 << 13;  // Older headers lack HWCAP2_I8MM.
-  return {.neon_dot = (::getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0,
-          .neon_i8mm = (::getauxval(AT_HWCAP2) & kI8mm) != 0};
-}
+CpuFeatures arm_features() { return {.neon_dot = (::getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0}; }
 #endif
 
 }  // namespace nybble::os
