@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from . import debian
-from .cross import cross_build
 from .environment import install_conda_packages, set_up_lock
+from .presets import cross_build
 from .shell import announce, run
 
 TOOLS = ["gxx_impl_linux-aarch64=14", "sysroot_linux-aarch64=2.28", "qemu-execve-aarch64=10"]

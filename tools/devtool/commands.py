@@ -9,32 +9,18 @@ from pathlib import Path
 
 from .environment import PREFIX, PYTHON, set_up, variables
 from .fuzz import TARGETS, fuzz
+from .presets import build_folder, build_preset
 from .shell import ROOT, DevError, announce, core_count, run
 
 PRESETS = ("release", "sanitize", "threads")
 CLANG_PRESETS = ("fuzz", "threads")
 
 
-def build_folder(preset: str = "release") -> Path:
-    return ROOT / "build" / preset
-
-
 def build(preset: str = "release", targets: tuple[str, ...] = ("all",)) -> dict[str, str]:
     """Builds `targets` and returns the environment in which the products run."""
-    set_up()
-    folder = build_folder(preset)
-    env = variables(folder)
-    stamp = folder / "configured-with"
-    if not stamp.exists() or stamp.read_text() != str(PREFIX):
-        announce(f"Configuring {preset}")
-        name = "clang++-22" if preset in CLANG_PRESETS else "g++"
-        compiler = f"-DCMAKE_CXX_COMPILER={PREFIX / 'bin' / name}"
-        python = f"-DPython_EXECUTABLE={PYTHON}"
-        run(["cmake", "--fresh", "--log-level=WARNING", "--preset", preset, compiler, python], env)
-        stamp.write_text(str(PREFIX))
-    announce(f"Building {preset}")
-    run(["ninja", "-C", folder, "-k", "3", "-j", str(core_count()), *targets], env)
-    return env
+    compiler = PREFIX / "bin" / ("clang++-22" if preset in CLANG_PRESETS else "g++")
+    settings = {"CMAKE_CXX_COMPILER": compiler, "Python_EXECUTABLE": PYTHON}
+    return variables(build_preset(preset, settings, targets))
 
 
 def test_threads() -> None:

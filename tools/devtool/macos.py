@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from .cross import cross_build
 from .environment import PYTHON, install_conda_packages, set_up, set_up_lock
+from .presets import cross_build
 from .shell import CACHE, announce, run
 
 ZIG = "ziglang==0.16.0"

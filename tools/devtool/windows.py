@@ -9,9 +9,9 @@ import subprocess
 from pathlib import Path
 
 from . import debian, wine
-from .cross import Settings, cross_build
 from .drivers import CHECK_SAMPLE
 from .environment import PREFIX, PYTHON, install_conda_packages, set_up, set_up_lock, variables
+from .presets import Settings, cross_build
 from .shell import ROOT, announce, run
 
 TOOLS = ["gxx_impl_win-64=14.3", "lld=22"]

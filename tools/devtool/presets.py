@@ -1,4 +1,4 @@
-"""Builds for another system or processor."""
+"""Configures and builds CMake's presets."""
 
 from __future__ import annotations
 
@@ -11,14 +11,16 @@ from .shell import ROOT, announce, core_count, run
 Settings = Mapping[str, str | Path]
 
 
-def cross_build(preset: str, settings: Settings, targets: Sequence[str]) -> Path:
+def build_folder(preset: str = "release") -> Path:
+    return ROOT / "build" / preset
+
+
+def build_preset(preset: str, settings: Settings, targets: Sequence[str]) -> Path:
     """Returns the build folder."""
     set_up()
-    folder = ROOT / "build" / preset
+    folder = build_folder(preset)
     env = variables(folder)
-    # The libraries that are used as headers alone serve every system.
-    named = {"CMAKE_PREFIX_PATH": PREFIX, **settings}
-    options = [f"-D{name}={value}" for name, value in named.items()]
+    options = [f"-D{name}={value}" for name, value in settings.items()]
     stamp = folder / "configured-with"
     if not stamp.exists() or stamp.read_text() != " ".join(options):
         announce(f"Configuring {preset}")
@@ -38,3 +40,8 @@ def cross_build(preset: str, settings: Settings, targets: Sequence[str]) -> Path
     announce(f"Building {preset}")
     run(["ninja", "-C", folder, "-k", "3", "-j", str(core_count()), *targets], env)
     return folder
+
+
+def cross_build(preset: str, settings: Settings, targets: Sequence[str]) -> Path:
+    """The libraries that are used as headers alone serve every system."""
+    return build_preset(preset, {"CMAKE_PREFIX_PATH": PREFIX, **settings}, targets)
