@@ -1,32 +1,13 @@
 #include "passes/exact_halves.h"
 
-#include <algorithm>
-#include <bit>
-#include <optional>
-
 #include "base/cancel.h"
+#include "base/exact_narrowing.h"
 #include "ir/builder.h"
 
 namespace nybble {
 namespace {
 
 constexpr int64_t kWorthHalving = 1 << 16;  // Elements.
-
-std::optional<uint16_t> exactly_narrowed(DType dtype, float x) {
-  const auto bits = std::bit_cast<uint32_t>(x);
-  if (dtype == DType::BF16) return bits % (1 << 16) == 0 ? std::optional<uint16_t>(bits >> 16) : std::nullopt;
-  const uint32_t sign = bits >> 16 & 0x8000, size = bits & 0x7FFFFFFF, exponent = size >> 23;
-  if (size == 0) return sign;
-  if (exponent < 103 || exponent > 142) return {};
-  const bool is_normal = exponent > 112;
-  const uint32_t digits = is_normal ? size - (112 << 23) : (size & 0x7FFFFF) | 0x800000;
-  const uint32_t shift = is_normal ? 13 : 126 - exponent;
-  return (digits & ((1U << shift) - 1)) == 0 ? std::optional<uint16_t>(sign | digits >> shift) : std::nullopt;
-}
-
-std::span<const float> floats_of(const Tensor& tensor) {
-  return {tensor.data<float>(), static_cast<size_t>(tensor.size())};
-}
 
 // The same values in 16 bits, or kAbsent.
 NodeId halved(Graph& graph, NodeId id) {
@@ -38,18 +19,10 @@ NodeId halved(Graph& graph, NodeId id) {
   if (wide == nullptr) return kAbsent;
   const Tensor values = wide->load();
   for (const DType dtype : {DType::BF16, DType::F16}) {
-    if (!std::ranges::all_of(floats_of(values),
-                             [&](float x) { return exactly_narrowed(dtype, x).has_value(); }))
-      continue;
+    if (!exactly_as(dtype, values)) continue;
     Constant narrow = *wide;
     narrow.type.dtype = dtype;
-    narrow.load = [load = wide->load, dtype] {
-      const Tensor floats = load();
-      Tensor halves(dtype, floats.shape());
-      std::ranges::transform(floats_of(floats), halves.mutable_data<uint16_t>(),
-                             [&](float x) { return exactly_narrowed(dtype, x).value_or(0); });
-      return halves;
-    };
+    narrow.load = [load = wide->load, dtype] { return exactly_as(dtype, load()).value(); };
     return graph.add(std::move(narrow), {});
   }
   return kAbsent;

@@ -31,6 +31,7 @@ struct Task {
   std::vector<View> operands;
   View output;
   const RowPrologue* prologue = nullptr;  // If the step also does the one before it.
+  const Task* previous = nullptr;         // Of an Append in place, which overwrites none of its operands.
 };
 
 // Where a Gather reports an index out of range: the index, then a nonzero word.

@@ -164,6 +164,10 @@ class VulkanRecording : public Recording {
     throw_if_cancelled();
     Task task = task_of(step);
     task.prologue = prologue;
+    std::optional<Task> previous;
+    if (const auto* append = std::get_if<Append>(step.op);
+        append != nullptr && append->in_place && !is_general && &step != plan_.steps.data())
+      task.previous = &previous.emplace(task_of((&step)[-1]));
     Encoder encoder(compiled_.device, slots_[kScratchSlot], is_general);
     if (std::holds_alternative<Copy>(task.op)) {
       encode_copy(task, encoder);  // Any node's output may need one.

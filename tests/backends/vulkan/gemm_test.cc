@@ -103,7 +103,9 @@ void add_quantized(Case& test, const QuantizedSizes& s) {
   const Shape groups = {s.columns, ceil_div(s.depth, s.group_size)};
   Operands operands = operands_of(test.input(F32, {s.rows, s.depth}),
                                   test.constant(U8, {groups[0], groups[1], s.group_size * s.bits / 8}));
-  operands[kGemmGroupScales] = constant_between(test, F32, groups, -0.5 / (1 << s.bits), 1.0 / (1 << s.bits));
+  const DType scales = s.columns % 8 == 0 ? F16 : F32;
+  operands[kGemmGroupScales] = cast(
+      test.graph, constant_between(test, scales, groups, -0.5 / (1 << s.bits), 1.0 / (1 << s.bits)), F32);
   if (s.zero_points)
     operands[kGemmZeroPoints] = constant_between(test, *s.zero_points, groups, 0, (1 << s.bits) - 1);
   add_output(test, QuantizedMatMul{s.bits, s.group_size}, operands, false);

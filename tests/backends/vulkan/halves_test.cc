@@ -151,7 +151,9 @@ TEST(Flash, LargeHeads) {
                               {test.input(F16, {1, 2, 141, size}), test.input(F16, {1, 1, 271, size}),
                                test.input(F16, {1, 1, 271, size})}));
   }
-  EXPECT_TRUE(expect_every_candidate(test, best_matrices(), rounding_of(F16)).contains("FlashMatrix"));
+  const std::set<std::string> shaders = expect_every_candidate(test, best_matrices(), rounding_of(F16));
+  EXPECT_TRUE(shaders.contains("FlashMatrix"));
+  EXPECT_EQ(shaders.contains("FlashFragments"), capabilities_of("").has_fragments);
 }
 
 TEST(DynamicLevels, FeedAProduct) {

@@ -52,6 +52,32 @@ TEST(Append, KeepsOldRowsThenAddsNewOnesThenZeros) {
   }
 }
 
+TEST(Append, RepeatsTheRotationOfItsRows) {
+  using enum Opcode;
+  const Expression rotation = {{Load, F32, {}, 0}, {Load, F32, {}, 1}, {Mul, F32, {0, 1}}, {Load, F32, {}, 2},
+                               {Load, F32, {}, 3}, {Mul, F32, {3, 4}}, {Add, F32, {2, 5}}};
+  for (const auto [member, cache] : {std::pair{3, F32}, {4, F16}}) {
+    Case test;
+    const int64_t outer = member == 3 ? 2 : 7, inner = member == 3 ? 64 : 2, width = outer * inner;
+    const NodeId x = test.input(F32, {3, 2, 5, outer, inner});
+    const NodeId rotated =
+        test.graph.add(Elementwise{rotation},
+                       {slice(test.graph, x, member, 0, 1), test.input(F32, {3, 2, 1, outer, inner}),
+                        slice(test.graph, x, member, 1, 1), test.input(F32, {1, 2, 1, outer, inner})});
+    const NodeId heads = reshape(test.graph, rotated, {3, 2, 5, width});
+    const NodeId keys = transpose(test.graph, slice(test.graph, heads, 2, 3, 2), {0, 2, 1, 3});
+    const NodeId whole = test.graph.add(
+        Append{9, true}, {keys, test.input(integers(I32, {-1, 4, 8})), test.input(cache, {3, 2, 9, width})});
+    test.output(apply(test.graph, Neg, {whole}));
+    test.output(test.graph.add(Reduce{.reduction = Reduction::Max, .begin = 3, .end = 4}, {heads}));
+    EXPECT_TRUE(test.matches({backend_for("baseline")}, {.relative = 1e-3}));
+    std::vector<ProfiledLaunch> launches;
+    Program(test.graph, backend_for("baseline"), strict()).run(test.inputs, {.profile = &launches});
+    EXPECT_TRUE(std::ranges::any_of(launches,
+                                    [](const auto& entry) { return entry.launch.name == "AppendRotated"; }));
+  }
+}
+
 TEST(Gather, TakesSlicesByEitherIndexType) {
   for (DType index_type : {I32, I64}) {
     Case test;

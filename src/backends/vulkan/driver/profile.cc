@@ -19,7 +19,8 @@ struct Family {
 // The first that matches counts. `./dev test --preset drivers` checks the registers.
 constexpr auto kFamilies = std::to_array<Family>({
     // The tilings' costs were measured on it, with whatever they spill.
-    {{kNvidia}, {.registers = kUnlimited, .sure_flops = 64e9, .limits_unrolling = true}},
+    {{kNvidia},
+     {.registers = kUnlimited, .sure_flops = 64e9, .limits_unrolling = true, .unrolls_products = true}},
     {{kAmd}, {.registers = 256, .sure_flops = 32e9}},
     {{kIntel, "(HSW"}, {.registers = 112, .needs_baseline = true}},
     {{kIntel, "(IVB"}, {.registers = 112, .needs_baseline = true}},

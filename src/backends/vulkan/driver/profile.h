@@ -14,6 +14,7 @@ struct DeviceProfile {
   bool has_matrix_units = true;  // Else its cooperative matrices are emulated, or no faster than plain code.
   bool has_unreported_dot = false;  // Its dot products beat plain code, though it does not say so.
   bool limits_unrolling = false;    // Its compiler leaves a large loop rolled, whatever the shader asks.
+  bool unrolls_products = false;    // It has the registers for that, and gains from it.
   bool needs_baseline = false;      // Its compiler cannot be trusted with more.
 };
 

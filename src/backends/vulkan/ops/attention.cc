@@ -12,24 +12,26 @@ constexpr int64_t kMostParts = 64;
 constexpr int64_t kFewQueries = 8;
 
 struct FlashTiling {
-  enum class Kind { Threads, Matrix, Workgroup };
+  enum class Kind { Threads, Matrix, Workgroup, Fragments };
   Kind kind;
   int64_t rows, keys, channels, threads;
 
   std::string name() const {
-    return text("{}:{}x{}x{}/{}", std::array{"threads", "matrix", "workgroup"}[static_cast<int>(kind)], rows,
-                keys, channels, threads);
+    return text("{}:{}x{}x{}/{}",
+                std::array{"threads", "matrix", "workgroup", "fragments"}[static_cast<int>(kind)], rows, keys,
+                channels, threads);
   }
 };
 
 class AttentionEncoding {
  public:
-  AttentionEncoding(const Task& task, DType operand_type, Encoder& encoder)
+  AttentionEncoding(const Task& task, DType operand_type, FragmentOrder order, Encoder& encoder)
       : task_(task),
         op_(std::get<Attention>(task.op)),
         encoder_(encoder),
         capabilities_(encoder.capabilities()),
         operand_type_(operand_type),
+        order_(order),
         q_(task.operands[kAttentionQ]),
         k_(task.operands[kAttentionK]),
         queries_(q_.shape[2]),
@@ -141,15 +143,20 @@ class AttentionEncoding {
   }
 
   int64_t padded_depth(Kind kind) const {
+    if (kind == Kind::Fragments) return round_up(depth_, 32);
     return std::max<int64_t>(
         round_up(depth_, kind == Kind::Matrix ? std::max<int64_t>(matrix().depth_bytes / 2, 8) : 16), 1);
   }
+  bool unrolls() const { return capabilities_.profile.unrolls_products; }
   MatrixShape matrix() const { return capabilities_.matrix_for(operand_type_).value_or(MatrixShape()); }
 
   int64_t shared_bytes(const FlashTiling& tiling) const {
     if (tiling.kind == Kind::Threads)
       return 16 *
              (std::max((tiling.rows + 64) * 9, tiling.rows * 17 + 4 * tiling.channels) + tiling.threads + 1);
+    if (tiling.kind == Kind::Fragments)
+      return 16 * (tiling.keys * (padded_depth(tiling.kind) / 8 | 4) +
+                   tiling.keys / 4 * (tiling.channels / 2 + 6) + 1);
     const int64_t depth_pitch = padded_depth(tiling.kind) / 8 | 1;
     return 16 * (tiling.rows * (depth_pitch + (tiling.keys / 4 | 1) + (tiling.keys / 8 | 1)) +
                  tiling.keys * std::max(depth_pitch, tiling.channels / 8 | 1) + 1);
@@ -162,10 +169,15 @@ class AttentionEncoding {
       if (shared_bytes(tiling) <= capabilities_.shared_bytes && tiling.threads <= capabilities_.threads)
         tilings.push_back(tiling);
     };
+    if (order_ != FragmentOrder::Unknown && depth_ > 0 && depth_ <= 256) {
+      const int64_t channels = std::min<int64_t>(round_up(width_, 16), 128);
+      for (const auto [rows, keys, threads] : {std::array{64, 64, 128}, {64, 32, 128}, {128, 64, 256}})
+        add_if_fits({Kind::Fragments, rows, keys, channels, threads});
+    }
     const bool is_stored_so = q_.dtype == operand_type_ && k_.dtype == operand_type_ &&
                               (task_.output.dtype == operand_type_ || task_.output.dtype == DType::F32);
-    if (is_half(operand_type_) && capabilities_.workgroup_matrices && is_stored_so && has_runs_of(8) &&
-        depth_ > 0 && depth_ <= 256) {
+    if (tilings.empty() && is_half(operand_type_) && capabilities_.workgroup_matrices && is_stored_so &&
+        has_runs_of(8) && depth_ > 0 && depth_ <= 256) {
       const int64_t channels = std::min<int64_t>(round_up(width_, 32), 128);
       // Blocks of 32 keys take fewer registers, so that a core holds three workgroups in place of two.
       const int64_t groups = q_.size(0, 2) * ceil_div(queries_, 64), cores = capabilities_.cores;
@@ -193,7 +205,7 @@ class AttentionEncoding {
       }
     }
     for (const int64_t channels : {128, 64}) {
-      for (const int64_t rows : {64, 32}) {
+      for (const int64_t rows : unrolls() ? std::array{32, 64} : std::array{64, 32}) {
         const bool has_registers = 37 + rows * (1 + channels / 64) <= capabilities_.profile.registers;
         if (channels < width_ + 64 &&
             (rows * channels == 32 * 64 || (has_registers && !capabilities_.software)))
@@ -205,6 +217,7 @@ class AttentionEncoding {
 
   Shader flash_shader(Kind kind) const {
     const bool is_bfloat = operand_type_ == DType::BF16;
+    if (kind == Kind::Fragments) return Shader::FlashFragments;
     if (kind == Kind::Workgroup) return is_bfloat ? Shader::FlashBfloatWorkgroup : Shader::FlashWorkgroup;
     if (kind == Kind::Matrix) return is_bfloat ? Shader::FlashBfloatMatrix : Shader::FlashMatrix;
     return encoder_.with_subgroups(Shader::FlashThreads, Shader::FlashThreadsSubgroup);
@@ -225,7 +238,9 @@ class AttentionEncoding {
         .IS_PADDED = padded_depth(tiling.kind) != depth_ || width_ % tiling.channels != 0,
         .FRAGMENT_M = matrix().rows,
         .FRAGMENT_N = matrix().columns,
-        .FRAGMENT_K = matrix().depth_bytes / 2};
+        .FRAGMENT_K = matrix().depth_bytes / 2,
+        .SWAPPED = order_ == FragmentOrder::Swapped,
+        .UNROLLS = unrolls()};
     dispatch({flash_shader(tiling.kind), tiling.threads, specialize(constants(task_.output.dtype), own)},
              q_.size(0, 2) * ceil_div(queries_, tiling.rows) * ceil_div(width_, tiling.channels), 1,
              task_.output.range);
@@ -236,6 +251,7 @@ class AttentionEncoding {
   Encoder& encoder_;
   const Capabilities& capabilities_;
   DType operand_type_;
+  FragmentOrder order_;
   const View &q_, &k_;
   int64_t queries_, keys_, depth_, width_;  // The keys are those that one query may see.
 };
@@ -244,8 +260,11 @@ class AttentionEncoding {
 
 Kernel prepare_attention(const Preparation& preparation) {
   for (size_t slot = 0; slot < kAttentionOperandCount; ++slot) preparation.keep(slot);
-  return [operand_type = preparation.operand_type()](const Task& task, Encoder& encoder) {
-    AttentionEncoding(task, operand_type, encoder).encode();
+  const DType operand_type = preparation.operand_type();
+  const FragmentOrder order =
+      operand_type == DType::F16 ? preparation.device.fragment_order() : FragmentOrder::Unknown;
+  return [operand_type, order](const Task& task, Encoder& encoder) {
+    AttentionEncoding(task, operand_type, order, encoder).encode();
   };
 }
 

@@ -40,6 +40,11 @@ Division divide(const Gemm& gemm, int64_t cores) {
   const int64_t filling = std::bit_floor<uint64_t>(resident * cores / division.tiles(gemm));
   const int64_t busy = power_of_two_from(ceil_div(gemm.depth, kRoundDepth));
   division.slices = std::clamp<int64_t>(std::min(filling, busy), 1, division.bands <= 2 ? 16 : 8);
+  // Halves fill the last of a few waves better.
+  const auto waves = [&](int64_t slices) {
+    return ceil_div(slices * division.tiles(gemm), resident * cores);
+  };
+  if (filling == 0 && busy > 1 && 10 * waves(2) <= 18 * waves(1)) division.slices = 2;
   return division;
 }
 
@@ -111,7 +116,7 @@ void encode_fragments(const Gemm& gemm, FragmentOrder order, const Task& task, E
         {gemm.columns % 4 == 0, fixed_bits(task, encoder.capabilities()), order == FragmentOrder::Swapped,
          gemm.bits, static_cast<int64_t>(gemm.zero_point_kind), arranged, division.bands, division.strips,
          division.slices, 1 << gemm.group_shift >= kRoundDepth, gemm.depth % kRoundDepth == 0,
-         gemm.input.dtype == DType::F16}},
+         gemm.input.dtype == DType::F16, gemm.half_scales}},
        division.row_tiles(gemm) * ceil_div(division.column_tiles(gemm), subgroups / division.slices),
        {epilogue_parameters(task), gemm.rows, gemm.columns, gemm.depth, gemm.group_shift,
         (1 << gemm.bits) - 1},

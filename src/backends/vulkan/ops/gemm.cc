@@ -93,7 +93,9 @@ Dispatch tiled_dispatch(const Gemm& gemm, const TilingProblem& problem, const Ti
       .ONE_MATRIX = is_gpu && !encoder.is_general() && problem.matrices == 1,
       .EVEN = is_gpu && gemm.depth * problem.operand_bytes % (16 * tiling.step * tiling.stages) == 0,
       .HAS_LEVELS = integer && gemm.zero_points.buffer != nullptr,
-      .MIXED_DOT = gemm.shader == Shader::GemmInt8Dot && encoder.capabilities().mixed_dot};
+      .MIXED_DOT = gemm.shader == Shader::GemmInt8Dot && encoder.capabilities().mixed_dot,
+      .HALF_SCALES = gemm.half_scales,
+      .UNROLLS = encoder.capabilities().profile.unrolls_products && !problem.unpacks_bytes};
   const int64_t group_channels = gemm.depth / taps_of(gemm);
   const uint32_t padding = integer ? (gemm.input_zero_point & 255) * 0x01010101U : 0;
   const uint32_t flip = gemm.input.dtype == DType::U8 ? 0x80808080U : 0;

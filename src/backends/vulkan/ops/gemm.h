@@ -1,4 +1,4 @@
-// The host's side of gemm.comp.
+// The host's side of gemm.comp and workgroup_gemm.comp.
 #pragma once
 
 #include "backends/vulkan/encoder.h"
@@ -31,6 +31,7 @@ struct Gemm {
   // For quantized weights.
   int64_t bits = 0;
   int64_t group_shift = 0;
+  bool half_scales = false;
   ZeroPoints zero_point_kind = ZeroPoints::Absent;
   Range zero_points;  // Or, of an integer product, the input's levels.
   Textures textures;  // In place of the weights and their scales.

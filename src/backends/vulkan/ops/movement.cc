@@ -4,6 +4,7 @@
 
 #include "backends/vulkan/operators.h"
 #include "backends/vulkan/ops/expression.h"
+#include "backends/vulkan/ops/prologue.h"
 #include "base/arithmetic.h"
 
 namespace nybble::vulkan {
@@ -91,6 +92,7 @@ void encode_concat(const Task& task, Encoder& encoder) {
 }
 
 void encode_append(const Task& task, Encoder& encoder) {
+  if (encode_rotating_append(task, encoder)) return;
   if (task.operands[0].dtype != task.output.dtype) return encode_narrowing_append(task, encoder);
   const bool in_place = std::get<Append>(task.op).in_place;
   const View& fresh = task.operands[0];

@@ -6,6 +6,7 @@
 #include "backends/vulkan/ops/fragments.h"
 #include "backends/vulkan/ops/prologue.h"
 #include "base/arithmetic.h"
+#include "base/exact_narrowing.h"
 
 namespace nybble::vulkan {
 namespace {
@@ -141,7 +142,11 @@ class QuantizedGemm {
                                         : weights_in_panels<8>;
     keep(arrange(device.host_threads(), weights, weights.shape()[1] * op.group_size, panel_columns),
          gemm.weights);
-    keep(group_values_in_panels<float>(device.host_threads(), scales, panel_columns), gemm.column_values);
+    const std::optional<Tensor> halves = as_textures ? std::nullopt : exactly_as(DType::F16, scales);
+    gemm.half_scales = halves.has_value();
+    keep(halves ? group_values_in_panels<uint16_t>(device.host_threads(), *halves, panel_columns)
+                : group_values_in_panels<float>(device.host_threads(), scales, panel_columns),
+         gemm.column_values);
   }
 
   Shader for_storage(Shader buffers, Shader textures) const {
@@ -200,7 +205,7 @@ class QuantizedGemm {
            static_cast<int64_t>(gemm.zero_point_kind), gemm.depth % 8 == 0, in_flight,
            gemm.depth % (slice_depth * threads / 4) == 0, static_cast<int64_t>(prologue.source.dtype),
            static_cast<int64_t>(prologue.kind), static_cast<int64_t>(prologue.factor.dtype),
-           capabilities.mixed_dot}},
+           capabilities.mixed_dot, gemm.half_scales}},
          groups,
          {epilogue_parameters(task), gemm.rows, gemm.columns, gemm.depth, gemm.group_shift,
           (1 << gemm.bits) - 1, prologue.epsilon},

@@ -15,6 +15,7 @@ namespace {
 // any device.
 constexpr auto kThreadTilings = std::to_array<Tiling>({
     {16, 16, 1, 8, 2, 4},
+    {16, 16, 1, 8, 2, 8},
     {16, 8, 1, 8, 2, 4},
     {16, 8, 1, 8, 2, 8},
     {8, 8, 2, 8, 2, 8},
@@ -139,8 +140,9 @@ bool fits(const Tiling& tiling, const Capabilities& capabilities) {
 }
 
 // How many workgroups a core runs at once, if it has 64 KiB of shared memory and 64 Ki registers.
-int64_t resident_groups(const Tiling& tiling, int64_t fetched_units) {
-  const int64_t registers = 48 * tiling.threads() + tiling.rows() * tiling.columns() * tiling.slices +
+int64_t resident_groups(const Tiling& tiling, int64_t fetched_units, bool is_unrolled) {
+  const int64_t registers = (48 + (is_unrolled ? 10 * tiling.tiles_m : 0)) * tiling.threads() +
+                            tiling.rows() * tiling.columns() * tiling.slices +
                             4 * tiling.stages * fetched_units;
   return std::max<int64_t>(65536 / std::max(shared_bytes_of(tiling) + 1024, registers), 1);
 }
@@ -174,7 +176,9 @@ double estimated_time(Tiling tiling, const Capabilities& capabilities, const Til
                        costs.band_latency * tiling.tiles_m +
                        costs.serial_share * work * 128 / tiling.threads();
   const int64_t fetched_units = tiling.step * (input_lines + columns / (problem.quantized ? 2 : 1));
-  const int64_t waves = ceil_div(groups_per_core, resident_groups(tiling, fetched_units));
+  const int64_t waves = ceil_div(
+      groups_per_core,
+      resident_groups(tiling, fetched_units, !problem.matrix && capabilities.profile.unrolls_products));
   return std::hypot(work * groups_per_core, delay * waves);
 }
 

@@ -43,6 +43,8 @@ NYBBLE_CONSTANT(26, bool,
 NYBBLE_CONSTANT(27, uint, FRAGMENT_M)
 NYBBLE_CONSTANT(28, uint, FRAGMENT_N)
 NYBBLE_CONSTANT(29, uint, FRAGMENT_K)
+NYBBLE_CONSTANT(30, bool, SWAPPED)  // For fragments.glsl.
+NYBBLE_CONSTANT(31, bool, UNROLLS)  // There are registers to unroll products and to fetch ahead.
 NYBBLE_END_CONSTANTS
 
 NYBBLE_PARAMETERS(AttentionParameters)

@@ -7,10 +7,7 @@
 #include "math.glsl"
 // Needs those above.
 #include "flash.glsl"
-
-layout(binding = 1) readonly buffer QueryOctets { uvec4 q_octets[]; };
-layout(binding = 2) readonly buffer KeyOctets { uvec4 k_octets[]; };
-layout(binding = 3) readonly buffer ValueOctets { uvec4 v_octets[]; };
+#include "octets.glsl"
 
 #define LeftFragment coopmat<Half, gl_ScopeSubgroup, FRAGMENT_M, FRAGMENT_K, gl_MatrixUseA>
 #define RightFragment coopmat<Half, gl_ScopeSubgroup, FRAGMENT_K, FRAGMENT_N, gl_MatrixUseB>
@@ -29,18 +26,6 @@ shared uvec4
     block_tile[BLOCK_KEYS * (DEPTH_PITCH > VALUE_PITCH ? DEPTH_PITCH : VALUE_PITCH)];  // Keys, then values.
 shared vec4 score_tile[TILE_ROWS * SCORE_PITCH];  // Scores, then how each row shrinks; at the end, sums.
 shared uvec4 weight_tile[TILE_ROWS * WEIGHT_PITCH];
-
-// Eight elements as halves, of which `count` exist.
-#define OCTET_OF(name, type)                                                                            \
-  uvec4 name##_octet(uint first, int count) {                                                           \
-    if (count <= 0) return uvec4(0);                                                                    \
-    if (OCTETS && type == HALF_TYPE) return name##_octets[first / 8];                                   \
-    return uvec4(narrow_four(HALF_TYPE, name##_run(first, count, 0.0)),                                 \
-                 count > 4 ? narrow_four(HALF_TYPE, name##_run(first + 4, count - 4, 0.0)) : uvec2(0)); \
-  }
-OCTET_OF(q, Q_TYPE)
-OCTET_OF(k, KV_TYPE)
-OCTET_OF(v, KV_TYPE)
 
 #define FOR_EACH_OCTET(line, octet, lines, width)                                        \
   UNROLL for (uint n = 0; n < (lines * width / 8 + THREADS - 1) / THREADS;               \

@@ -1,4 +1,4 @@
-// One product of small whole numbers through fragments.glsl, as float32 [8 rows, 16 columns].
+// One product of small whole numbers through fragments.glsl, as float32 [right line, left line].
 #version 450
 #include "common.glsl"
 
@@ -10,17 +10,17 @@ layout(constant_id = 2) const bool SWAPPED = false;
 // Needs those above.
 #include "halves.glsl"
 
-INPUT_TENSOR(1, lines)  // 16 float32 for each column, and then for each row.
+INPUT_TENSOR(1, lines)  // 16 float32 for each left line, and then for each right one.
 
 uvec2 values_of(uint line) { return to_halves(lines_quads[4 * line + lane_across()]); }
 
 void main() {
-  WeightFragment weights = weight_fragment(values_of(2 * lane_down()), values_of(2 * lane_down() + 1));
-  SumFragment sums = coopMatMulAdd(weights, input_fragment(values_of(16 + lane_down())), SumFragment(0));
+  LeftFragment left = left_fragment(interleave(values_of(2 * lane_down()), values_of(2 * lane_down() + 1)));
+  SumFragment sums = coopMatMulAdd(left, right_fragment(values_of(16 + lane_down())), SumFragment(0));
   // A fragment of another length would have elements that nothing has set.
-  bool fits = WeightFragment(0).length() == 8 && InputFragment(0).length() == 4 && sums.length() == 4;
+  bool fits = LeftFragment(0).length() == 8 && RightFragment(0).length() == 4 && sums.length() == 4;
   UNROLL for (uint i = 0; i < 4; ++i) {
     output_words[(2 * lane_across() + i / 2) * 16 + 2 * lane_down() + i % 2] =
-        fits ? floatBitsToUint(sums_of_row(sums, i / 2)[i % 2]) : 0;
+        fits ? floatBitsToUint(sums_of_right(sums, i / 2)[i % 2]) : 0;
   }
 }

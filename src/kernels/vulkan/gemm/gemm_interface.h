@@ -26,10 +26,12 @@ NYBBLE_CONSTANT(18, bool, POINTWISE)
 NYBBLE_CONSTANT(19, bool, ROW_SUMS)  // Some zw is not 0.
 NYBBLE_CONSTANT(20, uint, BITS)      // These two are for QUANTIZED.
 NYBBLE_CONSTANT(21, uint, ZERO_POINTS)
-NYBBLE_CONSTANT(22, bool, ONE_MATRIX)  // One batch and one group.
-NYBBLE_CONSTANT(23, bool, EVEN)        // The depth is a whole number of fetches.
-NYBBLE_CONSTANT(24, bool, HAS_LEVELS)  // The input's scale and zero point are in a buffer.
-NYBBLE_CONSTANT(25, bool, MIXED_DOT)   // The input is multiplied as unsigned bytes.
+NYBBLE_CONSTANT(22, bool, ONE_MATRIX)   // One batch and one group.
+NYBBLE_CONSTANT(23, bool, EVEN)         // The depth is a whole number of fetches.
+NYBBLE_CONSTANT(24, bool, HAS_LEVELS)   // The input's scale and zero point are in a buffer.
+NYBBLE_CONSTANT(25, bool, MIXED_DOT)    // The input is multiplied as unsigned bytes.
+NYBBLE_CONSTANT(26, bool, HALF_SCALES)  // For QUANTIZED.
+NYBBLE_CONSTANT(27, bool, UNROLLS)      // A whole step, where a warp is a thread.
 NYBBLE_END_CONSTANTS
 
 NYBBLE_PARAMETERS(GemmParameters)

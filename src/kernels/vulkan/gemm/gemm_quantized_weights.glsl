@@ -40,7 +40,7 @@ void put_octets(uint quad, uint octet, Octets octets) {
   UNROLL for (uint unit = 0; unit < 2; ++unit) {
     mat4 values;
     UNROLL for (uint k = 0; k < 4; ++k) values[k] =
-        (centred_values(octets, 4 * unit + k) - offsets) * octets.scale;
+        (centred_values(octets, 4 * unit + k) - offsets) * scales_of(octets);
     values = transpose(values);
     UNROLL for (uint c = 0; c < 4; ++c) {
       put_unit(line_of_column(4 * quad + c), 2 * octet + unit, floatBitsToUint(values[c]));

@@ -2,8 +2,10 @@
 
 Sums sums[TILES_M][TILES_N];
 
-uint warp_n() { return thread_index() % WARPS_N; }
-uint warp_m() { return thread_index() / WARPS_N % WARPS_M; }
+// Threads that read the same slot, in pairs, take half the time on NVIDIA's GPUs. So both operands have that.
+const uint PAIR = WARPS_M > 1 ? 2 : 1;
+uint warp_n() { return thread_index() / PAIR % WARPS_N; }
+uint warp_m() { return thread_index() / (PAIR * WARPS_N) * PAIR % WARPS_M + thread_index() % PAIR; }
 uint warp_slice() { return thread_index() / (WARPS_N * WARPS_M); }
 
 // Columns are reordered so that neighbouring threads read neighbouring lines.
@@ -35,17 +37,21 @@ void clear_sums() {
   }
 }
 
-void multiply() {
-  ROLLED for (uint k = 0; k < STEP / SLICES; ++k) {
-    uint start = k * SLICES + warp_slice();
-    uvec4 a[TILES_M];
-    UNROLL for (uint i = 0; i < TILES_M; ++i) a[i] = slots[start + (i * WARPS_M + warp_m()) * PITCH];
-    UNROLL for (uint j = 0; j < TILES_N; ++j) {
-      UNROLL for (uint c = 0; c < 4; ++c) {
-        uvec4 b = slots[start + line_of_column((j * WARPS_N + warp_n()) * 4 + c) * PITCH];
-        UNROLL for (uint i = 0; i < TILES_M; ++i) sums[i][j][c] = add_products(sums[i][j][c], a[i], b);
-      }
+void multiply_unit(uint start) {
+  uvec4 a[TILES_M];
+  UNROLL for (uint i = 0; i < TILES_M; ++i) a[i] = slots[start + (i * WARPS_M + warp_m()) * PITCH];
+  UNROLL for (uint j = 0; j < TILES_N; ++j) {
+    UNROLL for (uint c = 0; c < 4; ++c) {
+      uvec4 b = slots[start + line_of_column((j * WARPS_N + warp_n()) * 4 + c) * PITCH];
+      UNROLL for (uint i = 0; i < TILES_M; ++i) sums[i][j][c] = add_products(sums[i][j][c], a[i], b);
     }
+  }
+}
+
+void multiply() {
+  const uint AT_ONCE = UNROLLS ? STEP / SLICES : 1;
+  ROLLED for (uint first = 0; first < STEP / SLICES; first += AT_ONCE) {
+    UNROLL for (uint k = 0; k < AT_ONCE; ++k) multiply_unit((first + k) * SLICES + warp_slice());
   }
 }
 

@@ -21,6 +21,7 @@ layout(constant_id = 10) const uint SLICES = 1;         // Subgroups that share 
 layout(constant_id = 11) const bool ONE_SCALE = false;  // The blocks of a round are in one group.
 layout(constant_id = 12) const bool EVEN = false;       // The depth is a whole number of rounds.
 layout(constant_id = 13) const bool HALF_SOURCE = false;
+layout(constant_id = 14) const bool HALF_SCALES = false;
 const uint BLOCKS = 2;  // In a round.
 
 layout(push_constant) uniform Parameters {
@@ -62,9 +63,9 @@ void multiply(uint strip, Octets octets, uvec4 x[BANDS]) {
   UNROLL for (uint c = 0; c < 2; ++c) {
     uvec4 even = half_values(octets, 2 * c), odd = half_values(octets, 2 * c + 1);
     UNROLL for (uint k = 0; k < 2; ++k) {
-      WeightFragment w = weight_fragment(k == 0 ? even.xy : even.zw, k == 0 ? odd.xy : odd.zw);
+      LeftFragment w = left_fragment(k == 0 ? interleave(even.xy, odd.xy) : interleave(even.zw, odd.zw));
       UNROLL for (uint b = 0; b < BANDS; ++b) sums[b][strip][c] =
-          coopMatMulAdd(w, input_fragment(k == 0 ? x[b].xy : x[b].zw), sums[b][strip][c]);
+          coopMatMulAdd(w, right_fragment(k == 0 ? x[b].xy : x[b].zw), sums[b][strip][c]);
     }
   }
 }
@@ -103,7 +104,7 @@ void main() {
   UNROLL for (uint b = 0; b < BANDS; ++b) {
     vec4 own[2 * STRIPS];
     UNROLL for (uint j = 0; j < 2 * STRIPS; ++j) {
-      own[j] = vec4(sums_of_row(sums[b][j / 2][0], j % 2), sums_of_row(sums[b][j / 2][1], j % 2));
+      own[j] = vec4(sums_of_right(sums[b][j / 2][0], j % 2), sums_of_right(sums[b][j / 2][1], j % 2));
     }
     if (SLICES > 1) {
       if (b > 0) barrier();

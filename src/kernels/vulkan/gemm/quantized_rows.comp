@@ -24,6 +24,7 @@ layout(constant_id = 10) const uint SOURCE_TYPE = 1;
 layout(constant_id = 11) const uint PROLOGUE = 0;
 layout(constant_id = 12) const uint FACTOR_TYPE = 1;
 layout(constant_id = 13) const bool MIXED_DOT = false;  // The weights are multiplied as unsigned bytes.
+layout(constant_id = 14) const bool HALF_SCALES = false;
 const uint SLICES = THREADS / 4;
 
 layout(push_constant) uniform Parameters {
@@ -158,7 +159,7 @@ void main() {
       UNROLL for (uint r = 0; r < ROWS; ++r) {
         mat2x4 x = r == 0 ? after_prologue(fetched[i].x, fetched[i].factors)
                           : fetch_block_input(first_row + r, done + i * SLICES + slice);
-        sums[r] = fma(block_product(fetched[i].weights, x), fetched[i].weights[0].scale, sums[r]);
+        sums[r] = fma(block_product(fetched[i].weights, x), scales_of(fetched[i].weights[0]), sums[r]);
       }
     }
     if (done + IN_FLIGHT * SLICES < blocks)

@@ -1,7 +1,7 @@
 // Reads weights that stay packed. They lie in panels of 16 columns, and one fetch serves a quad of
 // four columns:
 //   weights      [panel, word along the depth, column]
-//   scales       [panel, group, column], float32
+//   scales       [panel, group, column], float32, or float16 with HALF_SCALES
 //   zero points  [panel, group, column], bytes or float32
 // With TEXTURE, the first two are images instead, with a texel for each quad along x.
 // An octet is eight values along the depth: one word of 4 bits, or two of 8. Values 2i and 2i + 1 of
@@ -15,7 +15,7 @@ layout(binding = 8) uniform utexture2D weights;
 layout(binding = 9) uniform utexture2D scales;
 #else
 layout(binding = 4) readonly buffer Weights { uvec4 weights[]; };
-layout(binding = 5) readonly buffer Scales { vec4 scales[]; };
+INPUT_TENSOR(5, scales)
 #endif
 INPUT_TENSOR(6, zero_points)
 
@@ -24,8 +24,7 @@ const float MIDDLE = BITS == 4 ? 8.0 : 128.0;
 
 struct Octets {  // One of each column of a quad.
   uvec4 low, high;
-  vec4 scale;
-  uvec4 zero_bits;
+  uvec4 scale_bits, zero_bits;
 };
 
 Octets fetch_octets(uint quad, uint octet) {
@@ -35,17 +34,21 @@ Octets fetch_octets(uint quad, uint octet) {
 #ifdef TEXTURE
   result.low = texelFetch(weights, ivec2(quad, octet * OCTET_WORDS), 0);
   result.high = BITS == 8 ? texelFetch(weights, ivec2(quad, 2 * octet + 1), 0) : uvec4(0);
-  result.scale = uintBitsToFloat(texelFetch(scales, ivec2(quad, octet >> (group_shift - 3)), 0));
+  result.scale_bits = texelFetch(scales, ivec2(quad, octet >> (group_shift - 3)), 0);
 #else
   uint word = (quad / 4 * octets + octet) * OCTET_WORDS * 4 + quad % 4;
   result.low = weights[word];
   result.high = BITS == 8 ? weights[word + 4] : uvec4(0);
-  result.scale = scales[group];
+  result.scale_bits = HALF_SCALES ? scales_pairs[group].xyxy : scales_quads[group];
 #endif
   result.zero_bits = uvec4(0);
   if (ZERO_POINTS == ZeroPoints_Bytes) result.zero_bits.x = zero_points_words[group];
   if (ZERO_POINTS == ZeroPoints_Floats) result.zero_bits = zero_points_quads[group];
   return result;
+}
+
+vec4 scales_of(Octets octets) {
+  return HALF_SCALES ? widen_four(DType_F16, octets.scale_bits.xy) : uintBitsToFloat(octets.scale_bits);
 }
 
 // The zero points less MIDDLE.
@@ -83,7 +86,8 @@ uvec4 half_values(Octets octets, uint c) {
     float whole_zero = MIDDLE + (ZERO_POINTS == ZeroPoints_Bytes ? offset : 0.0);
     precise f16vec2 values = unpackFloat2x16(bits | exponents) - float16_t(float(1024 >> place) + whole_zero);
     if (ZERO_POINTS == ZeroPoints_Floats) values -= float16_t(offset);
-    pairs[pair] = packFloat2x16(values * float16_t(octets.scale[c]));
+    pairs[pair] = packFloat2x16(values * (HALF_SCALES ? unpackFloat2x16(octets.scale_bits[c / 2])[c % 2]
+                                                      : float16_t(scales_of(octets)[c])));
   }
   return pairs;
 }
