@@ -18,6 +18,8 @@ struct Target {
   bool has_recurrence = false;
   // Whether float32 products read 16-bit weights at no loss of accuracy.
   bool widens_weights = false;
+  // Whether a product with small weights is as fast if they are not constant.
+  bool varies_weights_freely = false;
 };
 
 }  // namespace nybble

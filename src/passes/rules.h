@@ -61,6 +61,9 @@ NodeId fuse_epilogue(Graph& graph, NodeId id);
 // siblings.cc
 NodeId join_sibling_gemms(Graph& graph, NodeId id, const Target& target);
 
+// gates.cc
+NodeId gate_weights(Graph& graph, NodeId id, const Target& target);
+
 // chains.cc
 NodeId fuse_elementwise(Graph& graph, NodeId id);
 

@@ -1,0 +1,51 @@
+// Squeeze-and-excite scales each channel of an image, and a pointwise convolution follows. Where the image is
+// much larger than the weights, scaling those saves a pass over it.
+#include <algorithm>
+
+#include "ir/builder.h"
+#include "passes/match.h"
+#include "passes/rules.h"
+
+namespace nybble {
+namespace {
+
+bool reads_one_pixel(const WindowAxis& axis) {
+  return axis.size == 1 && axis.stride == 1 && axis.pad_before == 0 && axis.pad_after == 0;
+}
+
+}  // namespace
+
+NodeId gate_weights(Graph& graph, NodeId id, const Target& target) {
+  constexpr int64_t kLeastPixels = 8;  // For each output channel.
+  const Node& node = graph[id];
+  const auto* conv = node.as<Conv>();
+  if (conv == nullptr || !target.varies_weights_freely || conv->groups != 1 ||
+      !std::ranges::all_of(conv->window, reads_one_pixel))
+    return kAbsent;
+  const NodeId gated = node.operands[kGemmInput], weights = node.operands[kGemmWeights];
+  const Dims dims = graph.dims(gated), result = node.type.dims;
+  const Dim pixels = dims[1] * dims[2];
+  const auto factors = arguments_of(graph, gated, Opcode::Mul);
+  if (factors.empty() || !graph.has_one_use(gated) || graph.dtype(gated) != DType::F32 ||
+      graph.dtype(weights) != DType::F32 || !result[3].known() ||
+      pixels.known() < kLeastPixels * *result[3].known())
+    return kAbsent;
+  for (const int side : {0, 1}) {
+    const NodeId image = factors[side], gate = factors[1 - side];
+    if (graph.dims(image) != dims || graph.dims(gate) != Dims{dims[0], 1, 1, dims[3]} ||
+        graph.is_constant(gate))
+      continue;
+    std::vector<NodeId> operands = node.operands;
+    const MatMul product{.transposed_weights = true, .epilogue = conv->epilogue};
+    operands[kGemmInput] = reshape(graph, image, {dims[0], pixels, dims[3]});
+    operands[kGemmWeights] = apply(
+        graph, Opcode::Mul,
+        {reshape(graph, weights, {1, result[3], dims[3]}), reshape(graph, gate, {dims[0], 1, dims[3]})});
+    if (NodeId& residual = operands[kGemmResidual]; residual != kAbsent)
+      residual = reshape(graph, residual, {dims[0], pixels, result[3]});
+    return reshape(graph, graph.add(product, operands), result);
+  }
+  return kAbsent;
+}
+
+}  // namespace nybble
