@@ -7,12 +7,21 @@
 #include "base/files.h"
 #include "ir/routine.h"
 #include "onnx/importer.h"
+#include "runtime/speeds.h"
 
 namespace nybble {
 namespace {
 
 constexpr int64_t kUsualTokens = 128, kUsualSide = 224, kUsualSamples = 16000;
 constexpr double kNodesPerLaunch = 3;  // Before they are fused.
+
+// Of one run.
+struct ModelWork {
+  double flops = 0;
+  double weight_bytes = 0;
+  double transferred_bytes = 0;  // The inputs and outputs.
+  double launches = 0;
+};
 
 int64_t usual_size(const Graph& graph, const Symbol& symbol) {
   if (symbol.kind != Symbol::Kind::AxisOfInput) return kUsualTokens;
@@ -51,26 +60,7 @@ void add_work(const Graph& graph, bool is_body, ModelWork& work) {
   }
 }
 
-struct Verdict {
-  bool takes_gpu;
-  std::string reason;
-};
-
-Verdict compare_with_cpu(const onnx::Model& model, const DeviceInfo& gpu, const DeviceInfo& cpu) try {
-  const ModelWork work = typical_work(model);
-  const double on_cpu = estimated_us(work, cpu.kind, speeds_of(cpu)),
-               on_gpu = estimated_us(work, gpu.kind, speeds_of(gpu));
-  return {on_gpu < on_cpu,
-          text("a run of {:.3g} GFLOP over {:.3g} MB of weights should take {:.3g} ms on the CPU and {:.3g} "
-               "ms on {}",
-               work.flops / 1e9, work.weight_bytes / 1e6, on_cpu / 1e3, on_gpu / 1e3, gpu.name)};
-} catch (const Error& error) {
-  if (error.kind() != ErrorKind::Unsupported) throw;
-  return {false, text("the GPU's speed is unknown: {}", error.what())};
-}
-
-}  // namespace
-
+// Where the model leaves sizes open, it takes one item of a usual length.
 ModelWork typical_work(const onnx::Model& model) {
   ModelWork work;
   try {
@@ -98,6 +88,26 @@ double estimated_us(const ModelWork& work, DeviceKind kind, const Speeds& speeds
          work.weight_bytes / (costs.share_of_bandwidth * speeds.bytes_per_us) + costs.run_us +
          costs.launch_us * work.launches + costs.transfer_us_per_byte * work.transferred_bytes;
 }
+
+struct Verdict {
+  bool takes_gpu;
+  std::string reason;
+};
+
+Verdict compare_with_cpu(const onnx::Model& model, const DeviceInfo& gpu, const DeviceInfo& cpu) try {
+  const ModelWork work = typical_work(model);
+  const double on_cpu = estimated_us(work, cpu.kind, speeds_of(cpu)),
+               on_gpu = estimated_us(work, gpu.kind, speeds_of(gpu));
+  return {on_gpu < on_cpu,
+          text("a run of {:.3g} GFLOP over {:.3g} MB of weights should take {:.3g} ms on the CPU and {:.3g} "
+               "ms on {}",
+               work.flops / 1e9, work.weight_bytes / 1e6, on_cpu / 1e3, on_gpu / 1e3, gpu.name)};
+} catch (const Error& error) {
+  if (error.kind() != ErrorKind::Unsupported) throw;
+  return {false, text("the GPU's speed is unknown: {}", error.what())};
+}
+
+}  // namespace
 
 std::string load_on_backend(const onnx::Model& model, const SessionOptions& options,
                             const std::function<void(std::shared_ptr<Backend>)>& load) {
