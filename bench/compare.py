@@ -15,6 +15,7 @@ from harness import BenchError, Options
 
 ROUNDS = {
     "cpu": 7,
+    "threads": 5,
     "gpu": 2,
     "gpu_models": 2,
     "startup": 5,

@@ -17,7 +17,7 @@
 
 namespace nybble {
 
-// Fast also allows float16 storage and operands, and int8 activations against int4 weights.
+// Fast also allows 16-bit storage and operands, and int8 activations against int4 weights.
 enum class Precision { Exact, Fast };
 
 struct BackendOptions {
@@ -41,6 +41,7 @@ struct DeviceInfo {
   std::vector<std::string> variants;  // The values of BackendOptions::variant that run here, best last.
   std::string variant;                // The one in use.
   int threads = 0;                    // In use on the CPU.
+  DType fast_operands = DType::F16;   // To which it may round a product's operands under Precision::Fast.
   bool is_default = true;             // Among the backend's devices.
 };
 

@@ -21,7 +21,9 @@ CpuFeatures detect_features() {
   features.avx512 = features.avx2 && HAS("avx512f") && HAS("avx512cd") && HAS("avx512vl") &&
                     HAS("avx512dq") && HAS("avx512bw");
   features.avx512_vnni = features.avx512 && HAS("avx512vnni");
-  features.amx = features.avx512_vnni && HAS("amx-tile") && HAS("amx-int8") && os::request_amx_tiles();
+  features.avx512_bf16 = features.avx512_vnni && HAS("avx512bf16");
+  features.amx = features.avx512_bf16 && HAS("amx-tile") && HAS("amx-int8") && HAS("amx-bf16") &&
+                 os::request_amx_tiles();
 #undef HAS
   return features;
 #elif defined(__aarch64__)

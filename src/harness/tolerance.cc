@@ -143,9 +143,11 @@ double unit_roundoff(DType dtype) {
   }
 }
 
-Roundoffs roundoffs_for(Precision precision) {
+Roundoffs roundoffs_for(Precision precision, const DeviceInfo& device) {
   if (precision == Precision::Exact) return {};
-  return {.storage = unit_roundoff(DType::F16), .operands = unit_roundoff(DType::F16), .int8_inputs = true};
+  return {.storage = unit_roundoff(DType::F16),
+          .operands = unit_roundoff(device.fast_operands),
+          .int8_inputs = true};
 }
 
 double stored_error(DType dtype, double value, double error) {

@@ -25,7 +25,7 @@ struct Roundoffs {
   double operands = 0;       // Of the type to which it rounds them before it multiplies.
   bool int8_inputs = false;  // It may quantize the input of any product with grouped weights.
 };
-Roundoffs roundoffs_for(Precision precision);
+Roundoffs roundoffs_for(Precision precision, const DeviceInfo& device);
 
 // Of a value whose longest sum has `length` terms, as a share of those terms' sizes.
 inline double arithmetic_error(double roundoff, double length) {

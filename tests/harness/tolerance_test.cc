@@ -39,7 +39,7 @@ TEST(Tolerances, FollowTheRoundoffsOfStorageAndOperands) {
   EXPECT_EQ(verdicts(product, {}, off_by(1e-6)), kTaken);
   EXPECT_EQ(verdicts(product, {}, off_by(half)), kRefused);
   for (const Roundoffs& narrow :
-       {Roundoffs{.storage = half}, {.operands = half}, roundoffs_for(Precision::Fast)}) {
+       {Roundoffs{.storage = half}, {.operands = half}, roundoffs_for(Precision::Fast, {})}) {
     EXPECT_EQ(verdicts(product, narrow, off_by(half)), kTaken);
     EXPECT_EQ(verdicts(product, narrow, off_by(8 * half)), kRefused);
   }

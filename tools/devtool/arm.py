@@ -14,7 +14,8 @@ TOOLS = ["gxx_impl_linux-aarch64=14", "sysroot_linux-aarch64=2.28", "qemu-execve
 # Each lacks instructions of the next, which must then be neither chosen nor executed.
 PROCESSORS = {
     "cortex-a53": "Products.RandomMatrices",
-    "neoverse-n1": "*",
+    "neoverse-n1": "Products.RandomMatrices:Halves.*",
+    "neoverse-v1": "*",
 }
 
 

@@ -158,7 +158,9 @@ std::unique_ptr<Recording> CpuPartition::record(const Plan& plan) const {
 DeviceInfo describe_device(std::string_view variant) {
   DeviceInfo device{.backend = "cpu", .name = cpu_name(), .threads = usable_cores()};
   for (const InstructionSet& isa : instruction_sets()) device.variants.emplace_back(isa.name);
-  device.variant = instruction_set_named(variant).name;
+  const InstructionSet& isa = instruction_set_named(variant);
+  device.variant = isa.name;
+  if (isa.half_gemm != nullptr) device.fast_operands = isa.half_gemm->operands;
   return device;
 }
 
@@ -174,7 +176,7 @@ class CpuBackend : public Backend {
 
   Target target() const override {
     Target target = Backend::target();
-    target.widens_weights = true;
+    target.widens_weights = target.varies_weights_freely = true;
     return target;
   }
 

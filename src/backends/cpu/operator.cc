@@ -113,6 +113,14 @@ const Entry* entry_for(const Node& node) {
 
 }  // namespace
 
+// Arm's also adds in float16, which a float16 file does not allow.
+const GemmKernels* Compilation::half_kernels() const {
+  if (isa.half_gemm == nullptr || precision == Precision::Fast) return isa.half_gemm;
+  const bool is_bfloat =
+      isa.half_gemm->operands == DType::BF16 && floats_of(node.op)->operands == DType::BF16;
+  return is_bfloat ? isa.half_gemm : nullptr;
+}
+
 Key Compilation::key_for(std::initializer_list<int> slots) {
   Key key(isa.name);
   for (const int slot : slots) {
@@ -120,6 +128,16 @@ Key Compilation::key_for(std::initializer_list<int> slots) {
     key.add(has(slot) ? key_of(graph, node.operands[slot]) : Key());
   }
   return key;
+}
+
+Tensor converted(const Tensor& floats, DType dtype, const InstructionSet& isa) {
+  if (floats.dtype() == dtype) return floats;
+  if (floats.dtype() != DType::F32 && dtype != DType::F32)
+    return converted(converted(floats, DType::F32, isa), dtype, isa);
+  Tensor result(dtype, floats.shape());
+  isa.conversion(floats.dtype(), dtype)(floats.data(), nullptr, nullptr, result.mutable_data(),
+                                        result.size());
+  return result;
 }
 
 Refusal refusal_of(const Graph& graph, const Node& node) {

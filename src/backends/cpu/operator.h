@@ -71,6 +71,8 @@ struct Compilation {
     taken[slot] = true;
     return graph.constant(node.operands[slot]);
   }
+  // The 16-bit kernels, if the precision or the file lets the node round its operands for them.
+  const GemmKernels* half_kernels() const;
   // For WeightStore::shared, to which the caller adds the layout. It takes the operands too.
   Key key_for(std::initializer_list<int> slots);
 };
@@ -85,6 +87,9 @@ constexpr int64_t spread_stride(int64_t bytes) { return (ceil_div(bytes, kCacheL
 
 // Enough that a thread which falls behind can be helped.
 constexpr int64_t tasks_wanted(int threads) { return threads > 1 ? 4 * threads : 1; }
+
+// From one type of float to another.
+Tensor converted(const Tensor& floats, DType dtype, const InstructionSet& isa);
 
 Kernel bind_copy(const Step& step, const LayoutKernels& kernels);
 

@@ -81,7 +81,8 @@ int64_t weight_bytes(const onnx::Model& model) {
 class ModelWorkload : public Workload {
  public:
   ModelWorkload(Subject subject, const ModelOptions& options)
-      : subject_(std::move(subject)), roundoffs_(harness::roundoffs_for(options.session.precision)) {
+      : subject_(std::move(subject)),
+        roundoffs_(harness::roundoffs_for(options.session.precision, options.backend->device())) {
     const Session session(subject_.model, options.backend, options.session);
     subject_.inputs = complete_inputs(subject_.inputs, session, options);
     std::vector<ProfiledLaunch> launches;

@@ -80,8 +80,9 @@ void compare_layers(const onnx::Model& model, const Feeds& feeds, const Row& who
     row.largest_error = difference.largest_error();
     row.mean_error = difference.mean_error();
     row.snr_db = difference.snr_db();
-    const Tolerance tolerance =
-        tolerance_for(graph, {&id, 1}, roundoffs_for(context.options.precision), known, expected);
+    const Tolerance tolerance = tolerance_for(
+        graph, {&id, 1}, roundoffs_for(context.options.precision, context.backend(whole.backend)->device()),
+        known, expected);
     if (const std::string complaint = complaint_about(actual, expected, tolerance); !complaint.empty()) {
       row.result = Result::Mismatch;
       row.message = text("the result {}; the kernel computes {}", complaint, join(names[id], ", "));

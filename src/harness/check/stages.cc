@@ -141,8 +141,9 @@ class Test {
     for (size_t i = 0; i < outputs.size(); ++i) {
       const Tensor unquantized = data.stored_outputs.empty() ? original.output(i) : data.stored_outputs[i];
       const Tensor expected = quantized ? quantized->output(i) : unquantized;
-      Tolerance tolerance =
-          (quantized ? *quantized : original).tolerance(i, roundoffs_for(context_.options.precision));
+      Tolerance tolerance = (quantized ? *quantized : original)
+                                .tolerance(i, roundoffs_for(context_.options.precision,
+                                                            context_.backend(flow_.backend)->device()));
       tolerance.stored = !quantized && !data.stored_outputs.empty();
       std::string complaint = complaint_about(outputs[i], expected, tolerance);
       if (quantized && complaint.empty()) {

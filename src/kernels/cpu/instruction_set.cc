@@ -12,8 +12,11 @@ NYBBLE_DECLARE_TABLES(avx2)
 NYBBLE_DECLARE_TABLES(avx_vnni)
 NYBBLE_DECLARE_TABLES(avx512)
 NYBBLE_DECLARE_TABLES(avx512_vnni)
+NYBBLE_DECLARE_TABLES(avx512_bf16)
 NYBBLE_DECLARE_TABLES(amx)
 NYBBLE_DECLARE_TABLES(neon_dot)
+NYBBLE_DECLARE_TABLES(neon_i8mm)
+NYBBLE_DECLARE_TABLES(neon_half)
 
 // NOLINTBEGIN(bugprone-macro-parentheses): the arguments are namespaces.
 
@@ -33,6 +36,8 @@ std::vector<InstructionSet> detect_sets() {
 #if defined(__aarch64__) && !defined(NYBBLE_BASELINE_ONLY)
   std::vector<InstructionSet> sets = {NYBBLE_SET("neon", baseline, baseline)};
   if (has.neon_dot) sets.push_back(NYBBLE_SET("neon_dot", baseline, neon_dot));
+  if (has.neon_dot && has.neon_i8mm) sets.push_back(NYBBLE_SET("neon_i8mm", baseline, neon_i8mm));
+  for (size_t i = 1; has.neon_half && i < sets.size(); ++i) sets[i].half_gemm = &neon_half::kHalfGemm;
 #else
   std::vector<InstructionSet> sets = {NYBBLE_SET("baseline", baseline, baseline)};
 #endif
@@ -47,7 +52,14 @@ std::vector<InstructionSet> detect_sets() {
     sets.back().clipped_gemm = &avx512::kClippedGemm;
   }
   if (has.avx512_vnni) sets.push_back(NYBBLE_SET("avx512_vnni", avx512, avx512_vnni));
-  if (has.amx) sets.push_back(NYBBLE_SET("amx", avx512, amx));
+  if (has.avx512_bf16) {
+    sets.push_back(NYBBLE_SET("avx512_bf16", avx512, avx512_vnni));
+    sets.back().half_gemm = &avx512_bf16::kHalfGemm;
+  }
+  if (has.amx) {
+    sets.push_back(NYBBLE_SET("amx", avx512, amx));
+    sets.back().half_gemm = &amx::kHalfGemm;
+  }
 #endif
   return sets;
 }

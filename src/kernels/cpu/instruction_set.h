@@ -32,6 +32,7 @@ struct InstructionSet {
   const PeakKernels& float_peaks;
   const PeakKernels& integer_peaks;
   const ClippedKernels* clipped_gemm = nullptr;
+  const GemmKernels* half_gemm = nullptr;
 
   // Both return null if the types have no kernel.
   ElementKernel function(Function function, DType arguments) const;

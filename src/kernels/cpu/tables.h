@@ -22,7 +22,7 @@ struct NormKernels;
   extern const AttentionKernels kAttention;             \
   extern const LinearAttentionKernels kLinearAttention; \
   extern const FinishKernels kFinish;                   \
-  extern const GemmKernels kFloatGemm;                  \
+  extern const GemmKernels kFloatGemm, kHalfGemm;       \
   extern const FloatGroupKernels kFloatGroups;          \
   extern const GemmKernels kIntegerGemm;                \
   extern const PackedGemmKernels kIntegerGroups;        \

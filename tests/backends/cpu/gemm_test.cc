@@ -209,7 +209,7 @@ TEST_F(Products, WideShapesThatSuitWinograd) {
         add_gemm(graph_, Conv{{same, same}, 1, zero_point_of(dtype)}, input(dtype, {1, 24, 27, channels}),
                  constant(DType::I8, {between(65, 80), 3, 3, channels}, -128, 127));
     for (const auto& [variant, kernel] : kernels_for(y))
-      EXPECT_EQ(kernel == "winograd_int8", variant != "amx" && variant != "neon_dot") << variant;
+      EXPECT_EQ(kernel == "winograd_int8", variant != "amx" && !variant.starts_with("neon_")) << variant;
     EXPECT_TRUE(matches(y, {0}));
   }
 }

@@ -27,6 +27,21 @@ class Product {
     raw.zero_points.assign(zero_points.data<int32_t>(), zero_points.data<int32_t>() + zero_points.size());
   }
 
+  // For constant weights. The input stays float32 until it is flattened.
+  void use_halves_if_allowed(const Compilation& context, int64_t depth) {
+    constexpr int64_t kLeastDepth = 32;  // Less would not repay rounding the input.
+    if (context.half_kernels() != nullptr && is_float(raw.dtype) && depth >= kLeastDepth)
+      halves = context.half_kernels();
+  }
+
+  PanelLayout layout(int64_t columns, int64_t segments, int64_t segment_length) const {
+    return {.kernels = halves != nullptr ? halves : form.kernels,
+            .columns = columns,
+            .segments = segments,
+            .segment_length = segment_length,
+            .stored = halves != nullptr ? halves->operands : raw.dtype};
+  }
+
   void pack(Compilation& context, const PanelLayout& layout, int64_t matrices, bool may_clip = true) {
     raw.matrices = matrices;
     if (may_clip && ClippedWeights::suit(isa, raw, layout)) {
@@ -40,9 +55,14 @@ class Product {
     const PanelLayout layout = problem.layout;
     problem.has_weight_zero_points = layout.is_integer() && raw.has_zero_points();
     const TiledGemm product(problem, finisher, threads);
-    Kernel kernel{text("{}_{}", std::string_view(family), layout.is_integer() ? "int8" : "f32"),
+    Kernel kernel{text("{}_{}", std::string_view(family),
+                       layout.is_integer()              ? "int8"
+                       : halves == nullptr              ? "f32"
+                       : halves->operands == DType::F16 ? "f16"
+                                                        : "bf16"),
                   {},
-                  product.scratch_bytes()};
+                  product.scratch_bytes(),
+                  product.shared_bytes()};
     if (clipped) {
       const ClippedGemm faster(std::move(problem), *clipped, finisher, threads);
       return {kernel.name,
@@ -78,6 +98,7 @@ class Product {
   InputForm form;
   RawWeights raw;
   Finisher finisher;
+  const GemmKernels* halves = nullptr;
   std::optional<const std::byte*> packed;
   std::optional<ClippedWeights> clipped;
 };
@@ -88,31 +109,20 @@ bool has_constant_weights(const Compilation& context) {
 
 PanelLayout conv_layout(const Conv& op, const Shape& weights, const Product& product) {
   const int64_t joined_taps = op.window[1].dilation == 1 ? weights[2] : 1;
-  return {.kernels = product.form.kernels,
-          .columns = weights[0] / op.groups,
-          .segments = weights[1] * weights[2] / joined_taps,
-          .segment_length = joined_taps * weights[3],
-          .stored = product.raw.dtype};
+  return product.layout(weights[0] / op.groups, weights[1] * weights[2] / joined_taps,
+                        joined_taps * weights[3]);
 }
 
 PanelLayout matmul_layout(const MatMul& op, const Shape& weights, const Product& product) {
-  const int64_t rows = weights.end()[-2];
-  return {.kernels = product.form.kernels,
-          .columns = op.transposed_weights ? rows : weights.back(),
-          .segments = 1,
-          .segment_length = op.transposed_weights ? weights.back() : rows,
-          .stored = product.raw.dtype};
+  const int64_t rows = weights.end()[-2], columns = weights.back();
+  return op.transposed_weights ? product.layout(rows, 1, columns) : product.layout(columns, 1, rows);
 }
 
 // The largest size among the weights, which is infinite if one is NaN. Levels count as 0.
 float peak_of(const Tensor& weights, const InstructionSet& isa) {
-  const auto peak = isa.float_gemm.winograd->peak;
   if (is_8bit(weights.dtype())) return 0;
-  if (weights.dtype() == DType::F32) return peak({weights.data(), 1, 0, weights.size()});
-  Tensor wide(DType::F32, weights.shape());
-  isa.conversion(weights.dtype(), DType::F32)(weights.data(), nullptr, nullptr, wide.mutable_data(),
-                                              wide.size());
-  return peak({wide.data(), 1, 0, wide.size()});
+  const Tensor wide = converted(weights, DType::F32, isa);
+  return isa.float_gemm.winograd->peak({wide.data(), 1, 0, wide.size()});
 }
 
 int64_t matrices_in(const Shape& shape) { return element_count(std::span(shape).first(shape.size() - 2)); }
@@ -144,6 +154,11 @@ Binder compile_conv(Compilation& context) {
       has_finite_weights = std::isfinite(peak);
       allows_winograd = suits_winograd(op, weights, peak, product.raw, product.form);
     }
+    // Winograd saves more than 16 bits do, unless they have a matrix unit.
+    if (!allows_winograd ||
+        (product.isa.half_gemm != nullptr && product.isa.half_gemm->matrix_unit != nullptr))
+      product.use_halves_if_allowed(context, shape[1] * shape[2] * shape[3]);
+    allows_winograd &= product.halves == nullptr;
     product.pack(context, conv_layout(op, shape, product), op.groups, !allows_winograd);
   }
   return [op, product, allows_winograd, has_finite_weights](const Step& step) {
@@ -166,6 +181,7 @@ Binder compile_matmul(Compilation& context) {
   Product product(context, op.input_zero_point, op.transposed_weights);
   if (has_constant_weights(context)) {
     const Shape shape = *known_shape(context.graph.dims(context.node.operands[kGemmWeights]));
+    product.use_halves_if_allowed(context, shape.end()[op.transposed_weights ? -1 : -2]);
     product.pack(context, matmul_layout(op, shape, product), matrices_in(shape));
   }
   return [op, product](const Step& step) {

@@ -25,8 +25,9 @@ class PanelPacker {
 
   void pack(const std::byte* matrix, std::byte* panel) const {
     // Padding holds the flip, so that it ends up as zero.
-    const bool padded = columns_ != width_ || layout_.segment_length % lane_depth_ != 0;
-    if (padded) std::fill_n(panel, layout_.steps() * step_bytes_, static_cast<std::byte>(flip_));
+    const bool padded = columns_ != width_ || layout_.segment_length % lane_depth_ != 0 ||
+                        layout_.stored_steps() != layout_.steps();
+    if (padded) std::fill_n(panel, layout_.stored_steps() * step_bytes_, static_cast<std::byte>(flip_));
     raw_.by_column ? pack_columns(matrix, panel) : pack_rows(matrix, panel);
     if (flip_ == 0) return;
     for (std::byte& weight : std::span(panel, layout_.steps() * step_bytes_)) weight ^= std::byte{0x80};
@@ -57,9 +58,9 @@ class PanelPacker {
     }
     for (int64_t c = 0; c < columns_; ++c) {
       for (int64_t segment = 0; segment < layout_.segments; ++segment) {
-        std::byte* lane = panel + segment * layout_.segment_steps() * step_bytes_ + c * lane_depth_;
+        std::byte* lane = panel + segment * layout_.segment_steps() * step_bytes_ + c * lane_depth_ * size_;
         for (int64_t left = layout_.segment_length; left > 0; left -= lane_depth_, lane += step_bytes_) {
-          for (int64_t i = 0; i < std::min(left, lane_depth_); ++i) lane[i] = *first++;
+          for (int64_t i = 0; i < std::min(left, lane_depth_) * size_; ++i) lane[i] = *first++;
         }
       }
     }
@@ -73,7 +74,7 @@ class PanelPacker {
         std::memcpy(panel, row, columns_ * size_);
       } else {
         kernels_.transpose(
-            1, {row, layout_.columns, panel, lane_depth_, std::min(lane_depth_, depth() - k), columns_});
+            size_, {row, layout_.columns, panel, lane_depth_, std::min(lane_depth_, depth() - k), columns_});
       }
     }
   }
@@ -106,7 +107,7 @@ void pack_panels(const std::byte* weights, const RawWeights& raw, const PanelLay
     const int64_t matrix = task / panels;
     const int64_t column = task % panels * layout.panel_width;
     std::byte* output = packed + matrix * layout.matrix_bytes();
-    std::byte* panel = output + column * layout.steps() * layout.stored_lane_bytes();
+    std::byte* panel = output + column * layout.stored_steps() * layout.stored_lane_bytes();
     const PanelPacker packer(raw, layout, kernels, column);
     packer.pack(weights + matrix * raw_bytes, panel);
     if (!layout.has_levels()) return;
@@ -120,14 +121,18 @@ const std::byte* shared_panels(Compilation& context, const RawWeights& raw, cons
                 raw.input_zero_point, layout.kernels->lane_depth, layout.stored, layout.columns,
                 layout.segments, layout.panel_width);
   return context.store.shared(key, [&](const WeightStore::Allocate& allocate) {
-    pack_panels(context.take(kGemmWeights).data(), raw, layout, context.isa.layout, context.pool,
+    const Tensor given = context.take(kGemmWeights);
+    const Tensor weights = layout.multiplies_halves() ? converted(given, layout.stored, context.isa) : given;
+    RawWeights stored = raw;
+    stored.dtype = weights.dtype();
+    pack_panels(weights.data(), stored, layout, context.isa.layout, context.pool,
                 allocate(layout.packed_bytes(raw.matrices)));
   });
 }
 
 PackedPanels::PackedPanels(const PanelLayout& layout, const std::byte* packed, const InstructionSet& isa)
-    : layout_(layout), packed_(packed), steps_(layout.steps()), matrix_bytes_(layout.matrix_bytes()) {
-  if (layout.is_integer() || layout.stored == DType::F32) return;
+    : layout_(layout), packed_(packed), steps_(layout.stored_steps()), matrix_bytes_(layout.matrix_bytes()) {
+  if (!layout.widens_floats()) return;
   widen_ = isa.conversion(is_8bit(layout.stored) ? DType::I8 : layout.stored, DType::F32);
   if (is_8bit(layout.stored)) subtract_ = isa.function(Function::Sub, DType::F32);
 }

@@ -32,17 +32,21 @@ struct PanelLayout {
   int64_t segments;
   int64_t segment_length;
   int64_t panel_width = kernels->panel_width();
-  DType stored = DType::F32;  // Of a float product's weights. Narrower ones are widened as they are used.
+  DType stored = DType::F32;  // Of a float product's weights. Float32 kernels widen narrower ones as they go.
 
-  bool is_integer() const { return kernels->lane_depth > 1; }
+  bool is_integer() const { return kernels->operands == DType::I8; }
+  bool multiplies_halves() const { return is_half(kernels->operands); }
+  bool widens_floats() const { return kernels->operands == DType::F32 && stored != DType::F32; }
   int64_t segment_steps() const { return ceil_div(segment_length, kernels->lane_depth); }
   int64_t steps() const { return segments * segment_steps(); }
+  // A matrix unit reads whole squares, and zero input would not stop the next panel's NaN.
+  int64_t stored_steps() const { return round_up(steps(), multiplies_halves() ? MatrixUnit::kSide : 1); }
   int64_t padded_columns() const { return round_up(columns, kernels->lanes); }
   int64_t width_at(int64_t column) const { return std::min(panel_width, padded_columns() - column); }
-  int64_t stored_lane_bytes() const { return is_integer() ? kernels->lane_depth : size_of(stored); }
+  int64_t stored_lane_bytes() const { return kernels->lane_depth * (is_integer() ? 1 : size_of(stored)); }
   bool has_levels() const { return is_integer() || is_8bit(stored); }
   int64_t panels_bytes() const {
-    return round_up(padded_columns() * steps() * stored_lane_bytes(), kCacheLine);
+    return round_up(padded_columns() * stored_steps() * stored_lane_bytes(), kCacheLine);
   }
   int64_t matrix_bytes() const {
     return panels_bytes() + (has_levels() ? 2 * padded_columns() * kLaneBytes : 0);

@@ -8,6 +8,8 @@ namespace {
 constexpr int64_t kMostPixels = 384;
 constexpr int64_t kFewestPixels = 24;  // Fewer would not repay reading the weights.
 constexpr int64_t kMostPatchBytes = 384 << 10;
+constexpr int64_t kMostBfloatTileBytes = 1 << 20;  // Processors with AMX have twice that in each core.
+constexpr int64_t kMostSharedBytes = 4 << 20;
 constexpr int64_t kDepthBlockSteps = 192;
 constexpr int64_t kChunkRows = 48;  // Finished together, while their sums are in the first-level cache.
 constexpr int64_t kMostPanels = 8;  // In a strip.
@@ -27,6 +29,8 @@ class TiledGemm::Worker {
         scratch_(scratch),
         starts_(reinterpret_cast<const std::byte**>(scratch + product.starts_at_)),
         row_sums_(reinterpret_cast<int32_t*>(scratch + product.row_sums_at_)) {}
+
+  void share(const PixelBlock& block) { gather(call_.operands[kGemmInput], block, shared_rows(block)); }
 
   void run(int64_t task) {
     if (const int64_t block = task / product_.strips_; block != prepared_) prepare(block);
@@ -82,8 +86,10 @@ class TiledGemm::Worker {
     offsets_ = weights_.offsets(slice_->matrix);
     const std::byte* input = call_.operands[kGemmInput] + slice_->first_input * problem.form.size;
     following_ = product_.patch_.following(input, block_);
-    product_.patch_.prepare(input, block_, scratch_ + product_.patch_at_, starts_);
-    if (product_.matrix_unit_ != nullptr) flatten();
+    std::byte* flat = product_.shared_bytes_ > 0 ? shared_rows(block_) : scratch_ + product_.flat_at_;
+    if (product_.shared_bytes_ == 0) gather(input, block_, flat);
+    for (int64_t row = 0; product_.is_flat_ && row <= rows_; ++row)
+      starts_[row] = flat + row * product_.flat_stride();
     if (product_.ones_.empty()) return;
     for (const DepthBlock& depth_block : product_.depth_blocks_) {
       multiply_({.rows = starts_,
@@ -100,20 +106,25 @@ class TiledGemm::Worker {
     }
   }
 
-  void flatten() {
+  std::byte* shared_rows(const PixelBlock& block) const {
+    return call_.shared_scratch + block.first_pixel(product_.problem_.shape) * product_.flat_stride();
+  }
+
+  void gather(const std::byte* input, const PixelBlock& block, std::byte* flat) {
+    product_.patch_.prepare(input, block, scratch_ + product_.patch_at_, starts_);
+    if (!product_.is_flat_) return;
     const int64_t stride = product_.flat_stride();
-    const int64_t length = layout_.segment_steps() * kLaneBytes;
+    const int64_t length =
+        (layout_.is_integer() ? layout_.segment_steps() : layout_.segment_length) * kLaneBytes;
     const int64_t used = layout_.steps() * kLaneBytes;
-    std::byte* flat = scratch_ + product_.flat_at_;
-    for (int64_t row = 0; row < rows_ && used % kCacheLine != 0; ++row)
+    for (int64_t row = 0; row < block.pixels() && used % kCacheLine != 0; ++row)
       std::memset(flat + row * stride + used / kCacheLine * kCacheLine, 0, kCacheLine);
-    product_.matrix_unit_->flatten(
-        {starts_, rows_, product_.segment_offsets_.data(), layout_.segments, length}, flat, stride);
-    for (int64_t row = 0; row <= rows_; ++row) starts_[row] = flat + row * stride;
+    kernels_.flatten({starts_, block.pixels(), product_.segment_offsets_.data(), layout_.segments, length},
+                     flat, stride);
   }
 
   // One row uses each weight once, so widening a panel first would only add a pass.
-  bool reads_halves() const { return rows_ == 1 && is_half(layout_.stored); }
+  bool reads_halves() const { return rows_ == 1 && layout_.widens_floats() && is_half(layout_.stored); }
 
   void fetch_panels(const DepthBlock& depth_block) {
     const bool last = &depth_block == &product_.depth_blocks_.back();
@@ -206,7 +217,9 @@ TiledGemm::TiledGemm(GemmProblem problem, const Finisher& finisher, int threads)
     : problem_(std::move(problem)),
       finisher_(finisher),
       matrix_unit_(choose_matrix_unit()),
+      is_flat_(matrix_unit_ != nullptr || problem_.layout.multiplies_halves()),
       strips_(ceil_div(problem_.layout.columns, kStripColumns)),
+      shared_bytes_(choose_shared_bytes(threads)),
       blocks_(choose_blocks(threads)),
       patch_(make_patch(blocks_)),
       segment_offsets_(patch_.segment_offsets()) {
@@ -216,7 +229,7 @@ TiledGemm::TiledGemm(GemmProblem problem, const Finisher& finisher, int threads)
   sums_at_ = scratch_.add(rows * kStripColumns * kLaneBytes);
   starts_at_ = scratch_.add(rows * sizeof(std::byte*));
   patch_at_ = scratch_.add(patch_.bytes());
-  flat_at_ = scratch_.add(rows * flat_stride());
+  flat_at_ = scratch_.add(shared_bytes_ > 0 ? 0 : rows * flat_stride());
   row_sums_at_ = scratch_.add(rows * problem_.layout.kernels->lanes * kLaneBytes);
   lanes_at_ = scratch_.add(round_up(depth_blocks_.front().steps, 8) * kStripColumns * kLaneBytes);
 }
@@ -230,7 +243,17 @@ const MatrixUnit* TiledGemm::choose_matrix_unit() const {
 }
 
 int64_t TiledGemm::flat_stride() const {
-  return matrix_unit_ == nullptr ? 0 : spread_stride(problem_.layout.steps() * kLaneBytes);
+  return is_flat_ ? spread_stride(problem_.layout.steps() * kLaneBytes) : 0;
+}
+
+// It pays where threads would each flatten the same block, for different strips.
+int64_t TiledGemm::choose_shared_bytes(int threads) const {
+  const ConvShape& shape = problem_.shape;
+  const int64_t pixels = shape.images * shape.down.output * shape.across.output;
+  const int64_t bytes = (pixels + MatrixUnit::kSide) * flat_stride();
+  const bool pays = problem_.layout.multiplies_halves() && problem_.slices.size() == 1 && threads > 1 &&
+                    strips_ > 1 && pixels >= kFewestPixels && pixels <= threads * kMostPixels / 2;
+  return pays && bytes <= kMostSharedBytes ? bytes : 0;
 }
 
 Patch TiledGemm::make_patch(const PixelBlocks& blocks) const {
@@ -242,9 +265,11 @@ PixelBlocks TiledGemm::choose_blocks(int threads) const {
     return make_patch(blocks).bytes() + blocks.largest().pixels() * flat_stride();
   };
   // With one depth block, no sums wait in the cache for the next.
-  const bool is_shallow = matrix_unit_ == nullptr && problem_.layout.steps() <= kDepthBlockSteps;
+  const bool is_shallow = !is_flat_ && problem_.layout.steps() <= kDepthBlockSteps;
   int64_t most = is_shallow ? 2 * kMostPixels : kMostPixels;
-  while (most > kFewestPixels && input_bytes({problem_.shape, most}) > kMostPatchBytes) most = most * 3 / 4;
+  const int64_t room =
+      matrix_unit_ != nullptr && problem_.layout.multiplies_halves() ? kMostBfloatTileBytes : kMostPatchBytes;
+  while (most > kFewestPixels && input_bytes({problem_.shape, most}) > room) most = most * 3 / 4;
   return balanced_blocks(problem_.shape, {.most_pixels = most,
                                           .fewest_pixels = kFewestPixels,
                                           .overhead = matrix_unit_ != nullptr ? 32 : 8,
@@ -255,9 +280,9 @@ PixelBlocks TiledGemm::choose_blocks(int threads) const {
 // Depth blocks start where a matrix unit's squares and the lanes of packed 4-bit weights do.
 void TiledGemm::divide_steps() {
   const int64_t limit = round_up(even_part(problem_.layout.steps(), kDepthBlockSteps), MatrixUnit::kSide);
-  const int64_t length = matrix_unit_ != nullptr ? problem_.layout.steps() : problem_.layout.segment_steps();
+  const int64_t length = is_flat_ ? problem_.layout.steps() : problem_.layout.segment_steps();
   depth_blocks_.emplace_back();
-  for (const int64_t offset : matrix_unit_ != nullptr ? std::vector<int64_t>{0} : segment_offsets_) {
+  for (const int64_t offset : is_flat_ ? std::vector<int64_t>{0} : segment_offsets_) {
     for (int64_t done = 0; done < length;) {
       if (depth_blocks_.back().steps == limit) depth_blocks_.push_back({std::ssize(depth_blocks_) * limit});
       DepthBlock& depth_block = depth_blocks_.back();
@@ -275,7 +300,7 @@ std::pair<int64_t, int64_t> TiledGemm::pixels_to_multiply(const DepthBlock& dept
                                                           const PixelBlock& block) const {
   const ConvShape::Axis& down = problem_.shape.down;
   if (depth_block.first_step == 0 || !problem_.may_skip_padding || !down.meets_padding() ||
-      block.images > 1 || problem_.form.zero_point != 0 || matrix_unit_ != nullptr)
+      block.images > 1 || problem_.form.zero_point != 0 || is_flat_)
     return {0, block.pixels()};
   const int64_t tap_steps = problem_.layout.steps() / down.window.size;
   // How many of the block's rows read above `input_row` with the tap that `step` belongs to.
@@ -299,6 +324,13 @@ void TiledGemm::make_ones() {
 }
 
 void TiledGemm::run(const Call& call, const PanelSource& weights) const {
+  if (shared_bytes_ > 0) {
+    const PixelBlocks parts(problem_.shape, std::min<int64_t>(blocks_.largest().pixels(), 8));
+    call.pool.run(parts.count(), [&](Tasks& tasks) {
+      Worker worker(*this, call, weights, call.scratch_for(tasks));
+      while (const auto task = tasks.next()) worker.share(parts[*task]);
+    });
+  }
   call.pool.run(blocks_.count() * std::ssize(problem_.slices) * strips_, [&](Tasks& tasks) {
     Worker worker(*this, call, weights, call.scratch_for(tasks));
     if (matrix_unit_ != nullptr) matrix_unit_->claim();

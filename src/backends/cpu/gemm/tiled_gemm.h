@@ -48,6 +48,7 @@ class TiledGemm {
   TiledGemm(GemmProblem problem, const Finisher& finisher, int threads);
 
   int64_t scratch_bytes() const { return scratch_.size(); }
+  int64_t shared_bytes() const { return shared_bytes_; }            // Only for 16-bit floats.
   bool reads_weights_once() const { return blocks_.count() == 1; }  // For each slice.
   void run(const Call& call, const PanelSource& weights) const;
 
@@ -62,6 +63,7 @@ class TiledGemm {
 
   const MatrixUnit* choose_matrix_unit() const;
   int64_t flat_stride() const;
+  int64_t choose_shared_bytes(int threads) const;
   Patch make_patch(const PixelBlocks& blocks) const;
   PixelBlocks choose_blocks(int threads) const;
   void divide_steps();
@@ -71,8 +73,10 @@ class TiledGemm {
 
   GemmProblem problem_;
   Finisher finisher_;
-  const MatrixUnit* matrix_unit_;  // If in use, a block's input is first laid out flat, a row for each pixel.
+  const MatrixUnit* matrix_unit_;  // If in use.
+  bool is_flat_;                   // Whether a block's input is first laid out with a row for each pixel.
   int64_t strips_;
+  int64_t shared_bytes_;  // If not 0, the threads first flatten all of the input together.
   PixelBlocks blocks_;
   Patch patch_;
   std::vector<int64_t> segment_offsets_;

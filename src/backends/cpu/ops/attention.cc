@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "backends/cpu/ops/cache_rows.h"
+#include "backends/cpu/ops/half_rows.h"
 
 namespace nybble::cpu {
 namespace {
@@ -14,12 +15,13 @@ constexpr int kHeadAxis = 1;
 constexpr int kTokenAxis = 2;
 constexpr int64_t kPieceKeys = 192;
 constexpr int64_t kManyQueries = 256;
+constexpr int64_t kFewestForHalves = 16;  // Queries.
 // Starting above minus infinity keeps tiles that are wholly hidden from giving NaN.
 constexpr Total kEmptyTotal = {-FLT_MAX, 0};
 
 class AttentionRun {
  public:
-  AttentionRun(const Attention& op, const InstructionSet& isa, const Step& step)
+  AttentionRun(const Attention& op, const InstructionSet& isa, const GemmKernels* halves, const Step& step)
       : op_(op),
         kernels_(isa.attention),
         cache_(isa, step.operands[kAttentionK].dtype),
@@ -30,12 +32,19 @@ class AttentionRun {
         depth_(operands_[kAttentionQ].shape[3]),
         key_heads_(operands_[kAttentionK].shape[1]),
         most_keys_(operands_[kAttentionK].shape[2]),
-        width_(step.output.shape[3]) {}
+        width_(step.output.shape[3]) {
+    if (halves != nullptr && halves->operands == DType::BF16 && queries_ >= kFewestForHalves && depth_ > 0)
+      halves_.emplace(*halves, isa.layout, most_keys_, depth_, width_);
+  }
 
-  int64_t thread_scratch() const { return kernel_scratch() + (queries_ > 1 ? 0 : widened_bytes(kPieceKeys)); }
+  const char* name() const { return halves_ ? "attention_bf16" : "attention"; }
+  int64_t thread_scratch() const {
+    return std::max(kernel_scratch() + (queries_ > 1 ? 0 : widened_bytes(kPieceKeys)),
+                    halves_ ? halves_->scratch_bytes() : 0);
+  }
   int64_t shared_scratch() const {
     const int64_t pieces = ceil_div(std::min(most_keys_, op_.left_window + 1 + op_.right_window), kPieceKeys);
-    return queries_ > 1 ? widened_bytes(batches_ * key_heads_ * most_keys_)
+    return queries_ > 1 ? halves_at(batches_, 0)
                         : batches_ * heads_ * pieces * (width_ * sizeof(float) + sizeof(Total));
   }
 
@@ -53,11 +62,17 @@ class AttentionRun {
   // they are gathered too.
   bool copies_rows() const {
     return operands_[kAttentionK].dtype != DType::F32 ||
-           (queries_ >= kManyQueries && operands_[kAttentionV].strides[2] > width_);
+           (!halves_ && queries_ >= kManyQueries && operands_[kAttentionV].strides[2] > width_);
   }
   int64_t kernel_scratch() const { return round_up(kernels_.scratch_bytes(depth_, width_), kCacheLine); }
   int64_t widened_bytes(int64_t keys) const {
     return copies_rows() ? keys * (depth_ + width_) * size_of(DType::F32) : 0;
+  }
+
+  // In the shared scratch, after the widened rows.
+  int64_t halves_at(int64_t batch, int64_t key_head) const {
+    return round_up(widened_bytes(batches_ * key_heads_ * most_keys_), kCacheLine) +
+           (halves_ ? (batch * key_heads_ + key_head) * halves_->bytes() : 0);
   }
 
   void widen(const Call& call, int64_t batch, int64_t key_head, KeyRange range, float* keys,
@@ -138,21 +153,35 @@ class AttentionRun {
       block.k = {keys, depth_};
       block.v = {values, width_};
     }
+    if (halves_) block.halves = halves_->from(call.shared_scratch + halves_at(batch, key_head), key);
     place(block.bias, kAttentionBias);
     place(block.mask, kAttentionMask);
   }
 
-  void by_queries(const Call& call) const {
+  void prepare_head(const Call& call, int64_t batch, int64_t key_head, std::byte* scratch) const {
+    KeyRange range = keys_for(span_of(call, batch), 0, queries_);
+    range = {range.first / 2 * 2, range.count + range.first % 2};
     if (copies_rows()) {
-      call.pool.for_each(batches_ * key_heads_, [&](int64_t task) {
-        const int64_t batch = task / key_heads_, key_head = task % key_heads_;
-        const KeyRange range = keys_for(span_of(call, batch), 0, queries_);
-        const auto [keys, values] = widened_rows(call, batch, key_head, range.first);
-        widen(call, batch, key_head, range, keys, values);
+      const auto [keys, values] = widened_rows(call, batch, key_head, range.first);
+      widen(call, batch, key_head, range, keys, values);
+    }
+    if (!halves_) return;
+    AttentionBlock whole{.keys = range.count};
+    locate(whole, call, batch, key_head * (heads_ / key_heads_), 0, range.first, kTokenAxis);
+    halves_->write(whole, range.first, call.shared_scratch + halves_at(batch, key_head), scratch);
+  }
+
+  void by_queries(const Call& call) const {
+    if (copies_rows() || halves_) {
+      call.pool.run(batches_ * key_heads_, [&](Tasks& tasks) {
+        while (const auto task = tasks.next())
+          prepare_head(call, *task / key_heads_, *task % key_heads_, call.scratch_for(tasks));
       });
     }
+    const MatrixUnit* unit = halves_ ? halves_->matrix_unit() : nullptr;
     const int64_t blocks = ceil_div(queries_, kernels_.max_queries);
     call.pool.run(batches_ * heads_ * blocks, [&](Tasks& tasks) {
+      if (unit != nullptr) unit->claim();
       while (const auto task = tasks.next()) {
         const int64_t query = *task % blocks * kernels_.max_queries;
         const int64_t head = *task / blocks % heads_;
@@ -174,6 +203,7 @@ class AttentionRun {
         for (int64_t row = block.queries; row < rows; ++row)
           std::fill_n(block.output + row * block.output_stride, width_, 0.0F);
       }
+      if (unit != nullptr) unit->release();
     });
   }
 
@@ -244,14 +274,16 @@ class AttentionRun {
   CacheRows cache_;
   std::vector<TensorRef> operands_;
   int64_t batches_, heads_, queries_, depth_, key_heads_, most_keys_, width_;
+  std::optional<HalfRows> halves_;
 };
 
 }  // namespace
 
 Binder compile_attention(Compilation& context) {
-  return [op = *context.node.as<Attention>(), &isa = context.isa](const Step& step) {
-    const AttentionRun run(op, isa, step);
-    return Kernel{"attention", run, run.thread_scratch(), run.shared_scratch()};
+  return [op = *context.node.as<Attention>(), &isa = context.isa,
+          halves = context.half_kernels()](const Step& step) {
+    const AttentionRun run(op, isa, halves, step);
+    return Kernel{run.name(), run, run.thread_scratch(), run.shared_scratch()};
   };
 }
 

@@ -42,6 +42,10 @@ int64_t os::coarse_ms() {
 
 bool os::request_amx_tiles() { return false; }
 
-CpuFeatures os::arm_features() { return {.neon_dot = system_number("hw.optional.arm.FEAT_DotProd") != 0}; }
+CpuFeatures os::arm_features() {
+  return {.neon_dot = system_number("hw.optional.arm.FEAT_DotProd") != 0,
+          .neon_i8mm = system_number("hw.optional.arm.FEAT_I8MM") != 0,
+          .neon_half = system_number("hw.optional.arm.FEAT_FP16") != 0};
+}
 
 }  // namespace nybble

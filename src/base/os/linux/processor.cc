@@ -4,6 +4,8 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include <cstdint>
+
 namespace nybble::os {
 
 #if defined(__x86_64__)
@@ -13,7 +15,13 @@ bool request_amx_tiles() {
   return ::syscall(SYS_arch_prctl, kRequestPermission, kTileData) == 0;
 }
 #elif defined(__aarch64__)
-CpuFeatures arm_features() { return {.neon_dot = (::getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0}; }
+CpuFeatures arm_features() {
+  constexpr uint64_t kI8mm = 1 << 13;  // Older headers lack its name.
+  const uint64_t offered = ::getauxval(AT_HWCAP);
+  return {.neon_dot = (offered & HWCAP_ASIMDDP) != 0,
+          .neon_i8mm = (::getauxval(AT_HWCAP2) & kI8mm) != 0,
+          .neon_half = (offered & HWCAP_ASIMDHP) != 0};
+}
 #endif
 
 }  // namespace nybble::os

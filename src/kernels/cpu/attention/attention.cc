@@ -10,8 +10,14 @@ constexpr int64_t kQueries = kPanelVectors * kLanes;
 constexpr int64_t kKeys = 96;  // In a tile.
 constexpr hn::Rebind<uint8_t, Full<float>> kMaskBytes;
 
+// That so many rows take as pairs of halves, in whole squares of a matrix unit.
+int64_t paired_steps(int64_t rows) {
+  return (rows + 2 * MatrixUnit::kSide - 1) / (2 * MatrixUnit::kSide) * MatrixUnit::kSide;
+}
+
 int64_t scratch_bytes(int64_t depth, int64_t width) {
-  return (depth + width + 2 * kKeys) * kQueries * sizeof(float) + (kKeys + width) * sizeof(void*);
+  return (depth + paired_steps(depth) + width + 2 * kKeys) * kQueries * sizeof(float) +
+         (kKeys + width + 1) * sizeof(void*);
 }
 
 // A scale that shrinks goes on the queries, so that their products overflow only if the scores do.
@@ -44,7 +50,8 @@ class ManyQueries {
         outputs_(queries_ + block.depth * stride_),
         scores_(outputs_ + block.width * stride_),
         grid_(scores_ + kKeys * stride_),
-        key_rows_(reinterpret_cast<const std::byte**>(grid_ + kKeys * stride_)),
+        query_pairs_(grid_ + kKeys * stride_),
+        key_rows_(reinterpret_cast<const std::byte**>(query_pairs_ + paired_steps(block.depth) * stride_)),
         value_columns_(key_rows_ + kKeys) {}
 
   void run() {
@@ -56,8 +63,12 @@ class ManyQueries {
                       {block_.q.first, block_.q.stride, queries_, stride_, block_.queries, block_.depth});
     const Floats scale = splat(query_scale(block_));
     for (float *q = queries_, *end = outputs_; q < end; q += kLanes) store(hn::Mul(load<float>(q), scale), q);
-    for (int64_t e = 0; e < block_.width; ++e)
-      value_columns_[e] = reinterpret_cast<const std::byte*>(block_.v.first + e);
+    const AttentionBlock::Halves& halves = block_.halves;
+    if (uses_halves()) pair_rows(queries_, block_.depth, query_pairs_);
+    for (int64_t e = 0; e <= block_.width; ++e) {
+      value_columns_[e] = uses_halves() ? halves.values + e * halves.value_stride
+                                        : reinterpret_cast<const std::byte*>(block_.v.first + e);
+    }
     for (int64_t first = 0; first < block_.keys; first += kKeys) {
       const int64_t count = std::min(kKeys, block_.keys - first);
       score(first, count);
@@ -87,15 +98,35 @@ class ManyQueries {
             .sums_stride = stride_};
   }
 
+  bool uses_halves() const { return block_.halves.kernels != nullptr; }
+
+  void pair_rows(const float* rows, int64_t count, float* pairs) const {
+    static constexpr std::array<float, kQueries> kZeros{};
+    for (int64_t i = 0; i < count; i += 2) {
+      const std::array<const float*, 2> pair = {rows + i * stride_,
+                                                i + 1 < count ? rows + (i + 1) * stride_ : kZeros.data()};
+      block_.halves.kernels->stack(reinterpret_cast<const std::byte* const*>(pair.data()), stride_, 0,
+                                   reinterpret_cast<std::byte*>(pairs + i / 2 * stride_));
+    }
+    std::fill(pairs + (count + 1) / 2 * stride_, pairs + paired_steps(count) * stride_, 0.0F);
+  }
+
+  void multiply(const PanelGemm& product) const {
+    const GemmKernels& kernels = uses_halves() ? *block_.halves.kernels : kFloatGemm;
+    (kernels.matrix_unit != nullptr ? kernels.matrix_unit->multiply : kernels.multiply)(product);
+  }
+
   void score(int64_t first, int64_t count) {
-    for (int64_t t = 0; t < count; ++t)
-      key_rows_[t] = reinterpret_cast<const std::byte*>(block_.k.first + (first + t) * block_.k.stride);
-    const Segment all{0, block_.depth};
-    PanelGemm product = product_of(queries_, scores_);
+    const auto* keys =
+        uses_halves() ? block_.halves.keys : reinterpret_cast<const std::byte*>(block_.k.first);
+    const int64_t key_stride = uses_halves() ? block_.halves.key_stride : block_.k.stride * kLaneBytes;
+    for (int64_t t = 0; t < std::max<int64_t>(count, 2); ++t) key_rows_[t] = keys + (first + t) * key_stride;
+    const Segment all{0, uses_halves() ? (block_.depth + 1) / 2 : block_.depth};
+    PanelGemm product = product_of(uses_halves() ? query_pairs_ : queries_, scores_);
     product.rows = key_rows_;
     product.row_count = count;
     product.segments = &all;
-    block_.depth > 0 ? kFloatGemm.multiply(product) : std::fill(scores_, grid_, 0.0F);
+    block_.depth > 0 ? multiply(product) : std::fill(scores_, grid_, 0.0F);
     if (!has_later_scaling(block_)) return;
     for (float *scores = scores_, *end = scores + count * stride_; scores < end; scores += kLanes)
       store(scale_and_cap(load<float>(scores), block_), scores);
@@ -174,22 +205,26 @@ class ManyQueries {
       store(hn::Mul(load<float>(row), factor), row);
   }
 
+  // A matrix unit may write past the outputs, over the scores, which are spent by then.
   void mix(int64_t first, int64_t count) {
-    const int64_t step = block_.v.stride * kLaneBytes;
-    const Segment keys{first * step, count};
-    PanelGemm product = product_of(scores_, outputs_);
+    if (uses_halves()) pair_rows(scores_, count, grid_);
+    const int64_t step = uses_halves() ? kLaneBytes : block_.v.stride * kLaneBytes;
+    const Segment keys =
+        uses_halves() ? Segment{first / 2 * step, (count + 1) / 2} : Segment{first * step, count};
+    PanelGemm product = product_of(uses_halves() ? grid_ : scores_, outputs_);
     product.rows = value_columns_;
     product.row_count = block_.width;
     product.segments = &keys;
     product.row_step = step;
     product.start = first > 0 ? outputs_ : nullptr;
     product.start_stride = stride_;
-    kFloatGemm.multiply(product);
+    multiply(product);
   }
 
   const AttentionBlock& block_;
   int64_t vectors_, stride_;
-  float *queries_, *outputs_, *scores_, *grid_;  // Each row of these has a lane for each query.
+  float *queries_, *outputs_, *scores_, *grid_,
+      *query_pairs_;  // Each row of these has a lane for each query.
   const std::byte **key_rows_, **value_columns_;
   std::array<float, kQueries> maxima_{}, sums_{};
 };
@@ -388,7 +423,8 @@ bool has_finite_outputs(const AttentionBlock& block, int64_t first_query, int64_
 }
 
 bool may_need_care(const AttentionBlock& block) {
-  return block.guarded || block.begin + block.queries > 1 || block.end < block.keys ||
+  return block.halves.kernels != nullptr || block.guarded || block.begin + block.queries > 1 ||
+         block.end < block.keys ||
          (block.hides && (block.mask.first != nullptr || block.bias.first != nullptr));
 }
 

@@ -10,13 +10,15 @@
 // end. Totals also let threads take *pieces* of one query's keys, and join their outputs afterwards.
 //
 // With many queries, each vector lane holds a query, and both products run on the GEMM kernel. With few,
-// the lanes run along the depth of a head.
+// the lanes run along the depth of a head. Many queries may also multiply in bfloat16.
 //
 // A hidden key gets a weight of 0, which stops any finite value but not a NaN or an infinity. Testing each
 // would slow the mixing, so a query whose output is not finite is done again, *carefully*, skipping them.
 #pragma once
 
 #include <cstdint>
+
+#include "kernels/cpu/gemm/gemm_kernels.h"
 
 namespace nybble::cpu {
 
@@ -40,7 +42,16 @@ struct AttentionBlock {
     float sum;      // Of exp(score - maximum).
   };
 
+  // The keys and values once more, in 16 bits. Rows are readable, and zero past their ends, as far as a
+  // matrix unit reads. Strides are in bytes.
+  struct Halves {
+    const GemmKernels* kernels = nullptr;  // Whose matrix unit, if any, is claimed.
+    const std::byte *keys, *values;        // The values have a row for each channel.
+    int64_t key_stride, value_stride;
+  };
+
   Rows q, k, v;
+  Halves halves;
   Grid<float> bias;
   Grid<uint8_t> mask;
   float* output;

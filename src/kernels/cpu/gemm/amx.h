@@ -21,9 +21,13 @@ HWY_INLINE void store_tile(void* first, int64_t row_bytes) {
   asm volatile("tilestored %%tmm%c2, (%0,%1,1)" : : "r"(first), "r"(row_bytes), "i"(kTile) : "memory");
 }
 
-template <int kSums, int kInput, int kWeights>
+template <int kSums, int kInput, int kWeights, bool kIsBfloat = false>
 HWY_INLINE void add_tile_product() {
-  asm volatile("tdpbusd %%tmm%c2, %%tmm%c1, %%tmm%c0" : : "i"(kSums), "i"(kInput), "i"(kWeights));
+  if constexpr (kIsBfloat) {
+    asm volatile("tdpbf16ps %%tmm%c2, %%tmm%c1, %%tmm%c0" : : "i"(kSums), "i"(kInput), "i"(kWeights));
+  } else {
+    asm volatile("tdpbusd %%tmm%c2, %%tmm%c1, %%tmm%c0" : : "i"(kSums), "i"(kInput), "i"(kWeights));
+  }
 }
 
 template <int kTile>
@@ -53,7 +57,7 @@ inline void claim_tiles() {
 
 inline void release_tiles() { asm volatile("tilerelease"); }
 
-template <int kDown, int kAcross>
+template <int kDown, int kAcross, bool kIsBfloat = false>
 struct TileBlock {
   // Calls visit<tile of sums>(row, column).
   template <class Visit>
@@ -85,7 +89,7 @@ struct TileBlock {
         constexpr int kWeights = kFirstWeightTile + kSums % 2;
         if (c == 0) load_tile<kInput>(input + r * row_bytes, row_bytes);
         if (r == 0) load_tile<kWeights>(weights + c * kLaneBytes, weight_step);
-        add_tile_product<kSums, kInput, kWeights>();
+        add_tile_product<kSums, kInput, kWeights, kIsBfloat>();
       });
       for (int64_t i = 0; i < prefetch_bytes; i += 64) prefetch_far(prefetch + i);
       prefetch += prefetch_bytes;
@@ -99,21 +103,22 @@ struct TileBlock {
   }
 };
 
-inline void multiply_tiles(const PanelGemm& product) {
+template <bool kIsBfloat>
+void multiply_tiles(const PanelGemm& product) {
   const int64_t row_bytes = product.rows[1] - product.rows[0];
   const std::byte* prefetch = product.prefetch;
   for (int64_t row = 0; row < product.row_count; row += 2 * kTileSide) {
     for (int64_t v = 0; v < product.vectors; v += 2) {
       const bool wide = v + 1 < product.vectors;
       const auto run = row + kTileSide < product.row_count
-                           ? (wide ? TileBlock<2, 2>::run : TileBlock<2, 1>::run)
-                           : (wide ? TileBlock<1, 2>::run : TileBlock<1, 1>::run);
+                           ? (wide ? TileBlock<2, 2, kIsBfloat>::run : TileBlock<2, 1, kIsBfloat>::run)
+                           : (wide ? TileBlock<1, 2, kIsBfloat>::run : TileBlock<1, 1, kIsBfloat>::run);
       run(product, row_bytes, row, v * kTileSide, prefetch);
     }
   }
 }
 
-inline void flatten(const ScatteredRows& input, std::byte* output, int64_t row_bytes) {
+inline void flatten_bytes(const ScatteredRows& input, std::byte* output, int64_t row_bytes) {
   const auto [rows, row_count, offsets, offset_count, length] = input;
   for (int64_t r = 0; r < row_count; ++r) {
     for (int64_t s = 0; s < offset_count; ++s) {
@@ -126,7 +131,8 @@ inline void flatten(const ScatteredRows& input, std::byte* output, int64_t row_b
   }
 }
 
-constexpr MatrixUnit kMatrixUnit = {flatten, claim_tiles, multiply_tiles, release_tiles};
+template <bool kIsBfloat>
+constexpr MatrixUnit kMatrixUnit = {claim_tiles, multiply_tiles<kIsBfloat>, release_tiles};
 
 }  // namespace nybble::cpu::NYBBLE_BUILD
 NYBBLE_END_KERNELS

@@ -6,7 +6,8 @@
 NYBBLE_BEGIN_KERNELS
 namespace nybble::cpu::NYBBLE_BUILD {
 
-#if defined(NYBBLE_AVX_VNNI) || defined(NYBBLE_AVX512_VNNI) || defined(NYBBLE_AMX) || defined(NYBBLE_NEON_DOT)
+#if defined(NYBBLE_AVX_VNNI) || defined(NYBBLE_AVX512_VNNI) || defined(NYBBLE_AMX) || \
+    defined(NYBBLE_NEON_DOT) || defined(NYBBLE_NEON_I8MM)
 constexpr bool kHasByteDot = true;
 #else
 constexpr bool kHasByteDot = false;
@@ -29,7 +30,7 @@ HWY_INLINE Ints add_byte_dot(Ints sums, [[maybe_unused]] Ints a, [[maybe_unused]
   asm("vpdpbusd %2, %1, %0" : "+v"(sums.raw) : "v"(a.raw), "v"(b.raw));
 #elif defined(NYBBLE_AVX_VNNI)
   asm("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sums.raw) : "x"(a.raw), "x"(b.raw));
-#elif defined(NYBBLE_NEON_DOT)
+#elif defined(NYBBLE_NEON_DOT) || defined(NYBBLE_NEON_I8MM)
   sums.raw = vdotq_s32(sums.raw, vreinterpretq_s8_s32(a.raw), vreinterpretq_s8_s32(b.raw));
 #endif
   return sums;

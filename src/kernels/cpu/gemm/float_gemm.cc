@@ -18,34 +18,6 @@ struct FloatForm {
   }
 };
 
-struct FinishingForm : FloatForm {
-  template <int kRows, int kVectors>
-  static HWY_INLINE void store_tile(const Floats (&sums)[kRows][kVectors], const PanelGemm& product,
-                                    int64_t first) {
-    const Finishing with = *product.finishing;
-    const int64_t stride = product.sums_stride, column = product.first_column;
-    float* output = static_cast<float*>(product.sums) + first * stride;
-    const float* residual = product.residual == nullptr ? nullptr : product.residual + first * stride;
-    NYBBLE_UNROLLED
-    for (int v = 0; v < kVectors; ++v) {
-      Floats y[kRows];
-      NYBBLE_UNROLLED
-      for (int r = 0; r < kRows; ++r) y[r] = sums[r][v];
-      finish_floats(y, with, column + v * kLanes, residual == nullptr ? nullptr : residual + v * kLanes,
-                    output + v * kLanes, stride);
-    }
-    // For the tile after next.
-    NYBBLE_UNROLLED
-    for (int r = 2 * kRows; r < 3 * kRows; ++r) {
-      NYBBLE_UNROLLED
-      for (int64_t i = 0; i < kVectors * kLanes; i += 16) {
-        __builtin_prefetch(output + r * stride + i, 1);
-        if (residual != nullptr) __builtin_prefetch(residual + r * stride + i);
-      }
-    }
-  }
-};
-
 template <bool kIsBfloat>
 void multiply_row_by_halves(const PanelGemm& product) {
   constexpr int64_t kChains = 4;  // Of additions, which hide each other's latency.
@@ -184,6 +156,7 @@ constexpr WinogradKernels kCheckedWinograd = [] {
 }  // namespace
 
 constinit const GemmKernels kFloatGemm = {
+    .operands = DType::F32,
     .lanes = kLanes,
     .panel_vectors = kPanelVectors,
     .tile_rows = tile_rows_for(kPanelVectors),
@@ -192,7 +165,7 @@ constinit const GemmKernels kFloatGemm = {
     .multiply = multiply<FloatForm>,
     .multiply_float16 = multiply_row_by_halves<false>,
     .multiply_bfloat16 = multiply_row_by_halves<true>,
-    .multiply_and_finish = multiply<FinishingForm>,
+    .multiply_and_finish = multiply<FinishingForm<FloatForm>>,
     .depthwise = depthwise<FloatForm>,
     .narrow_conv = narrow_kernel,
     .stage = stage,

@@ -1,12 +1,14 @@
 // The inner loops of convolutions and matrix products.
 //
 // Every form of product works in 4-byte lanes. One step multiplies a lane of input, which holds one
-// float, two int16 or four bytes, by a lane of weights and adds the result to a lane of sums.
+// float, two 16-bit numbers or four bytes, by a lane of weights and adds the result to a lane of sums.
 #pragma once
 
 #include <array>
 #include <cstddef>
 #include <cstdint>
+
+#include "base/dtype.h"
 
 namespace nybble::cpu {
 
@@ -126,18 +128,18 @@ struct ScatteredRows {
 struct MatrixUnit {
   static constexpr int64_t kSide = 16;
 
-  void (*flatten)(const ScatteredRows& input, std::byte* output, int64_t row_bytes);
   void (*claim)();
   void (*multiply)(const PanelGemm& product);
   void (*release)();
 };
 
 struct GemmKernels {
-  int64_t lanes;          // In a vector.
-  int64_t panel_vectors;  // In the widest panel.
-  int64_t tile_rows;      // That are held in registers beside the widest panel.
-  int64_t lane_depth;     // Elements in a lane.
-  bool signed_input;      // Whether input bytes are taken as int8. Weight bytes always are.
+  DType operands = DType::I8;  // Float32, float16, bfloat16, or int8 for any integers.
+  int64_t lanes;               // In a vector.
+  int64_t panel_vectors;       // In the widest panel.
+  int64_t tile_rows;           // That are held in registers beside the widest panel.
+  int64_t lane_depth;          // Elements in a lane.
+  bool signed_input;           // Whether input bytes are taken as int8. Weight bytes always are.
   void (*multiply)(const PanelGemm& product);
   // For one row and a panel of 16-bit floats, which are widened in the registers.
   void (*multiply_float16)(const PanelGemm& product) = nullptr;
@@ -145,14 +147,16 @@ struct GemmKernels {
   // Finishes in the registers. Float sums become floats, in whole vectors. Integer sums become bytes, in
   // whole panels, and are only scaled, shifted and clamped.
   void (*multiply_and_finish)(const PanelGemm& product) = nullptr;
-  void (*depthwise)(const DepthwiseConv& product);
+  void (*depthwise)(const DepthwiseConv& product) = nullptr;
   // Only for floats. Null if there is none for such a window.
   NarrowKernel (*narrow_conv)(int64_t group_channels, int64_t width, int64_t stride,
                               int64_t tile_pixels) = nullptr;
   // Both put input in the form that lanes hold, after an exclusive or of each byte with `flip`. `stage`
   // joins runs end to end; `stack` fills each lane from one position of `lane_depth` rows.
-  void (*stage)(const InputRuns& input, uint8_t flip, std::byte* output);
+  void (*stage)(const InputRuns& input, uint8_t flip, std::byte* output) = nullptr;
   void (*stack)(const std::byte* const* rows, int64_t count, uint8_t flip, std::byte* output);
+  // For a matrix unit, and for 16-bit floats, which it rounds from float32. Pads each run to whole lanes.
+  void (*flatten)(const ScatteredRows& input, std::byte* output, int64_t row_bytes) = nullptr;
   // Turns int8 weights into int16. Only where lanes hold two.
   void (*widen)(const std::byte* weights, int64_t count, std::byte* output) = nullptr;
   // start[r][c] = offsets[c] - zero_points[c] * row_sums[r * lanes], for whole vectors of columns.

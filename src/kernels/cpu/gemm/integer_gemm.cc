@@ -7,6 +7,8 @@
 
 #ifdef NYBBLE_AMX
 #include "kernels/cpu/gemm/amx.h"
+#elif defined(NYBBLE_NEON_I8MM)
+#include "kernels/cpu/gemm/i8mm.h"
 #endif
 
 NYBBLE_BEGIN_KERNELS
@@ -28,6 +30,13 @@ struct ByteForm {
 };
 
 using IntegerForm = std::conditional_t<kHasByteDot, ByteForm, PairForm>;
+
+template <class Form, int kVectors>
+#ifdef NYBBLE_NEON_I8MM
+using IntegerTiles = SquareTiles<Form, kVectors>;
+#else
+using IntegerTiles = PanelTiles<Form, kVectors>;
+#endif
 
 struct RequantizingForm : IntegerForm {
   template <int kRows>
@@ -58,7 +67,7 @@ HWY_INLINE Vector<int16_t> load_widened(const std::byte* address) {
 }
 
 // Not where products of int16 cost four or more times as much as those of bytes.
-#if defined(NYBBLE_AMX) || defined(NYBBLE_NEON_DOT)
+#if defined(NYBBLE_AMX) || defined(NYBBLE_NEON_DOT) || defined(NYBBLE_NEON_I8MM)
 constexpr bool kWinogradCanWin = false;
 #else
 constexpr bool kWinogradCanWin = true;
@@ -196,19 +205,22 @@ void offset_rows(const int32_t* offsets, const int32_t* zero_points, const int32
 constinit const GemmKernels kIntegerGemm = {
     .lanes = kLanes,
     .panel_vectors = kPanelVectors,
-    .tile_rows = tile_rows_for(kPanelVectors),
+    .tile_rows = IntegerTiles<IntegerForm, kPanelVectors>::kMostRows,
     .lane_depth = kHasByteDot ? 4 : 2,
     .signed_input = kDotIsSigned,
-    .multiply = multiply<IntegerForm>,
-    .multiply_and_finish = multiply<RequantizingForm, kPanelVectors, kPanelVectors>,
+    .multiply = multiply<IntegerForm, IntegerTiles>,
+    .multiply_and_finish = multiply<RequantizingForm, IntegerTiles, kPanelVectors, kPanelVectors>,
     .depthwise = depthwise<IntegerForm>,
     .stage = stage,
     .stack = stack,
+#ifdef NYBBLE_AMX
+    .flatten = flatten_bytes,
+#endif
     .widen = kHasByteDot ? nullptr : widen,
     .offset_rows = offset_rows,
     .winograd = kWinogradCanWin ? &Winograd<IntegerWinograd>::kKernels : nullptr,
 #ifdef NYBBLE_AMX
-    .matrix_unit = &kMatrixUnit,
+    .matrix_unit = &kMatrixUnit<false>,
 #endif
 };
 

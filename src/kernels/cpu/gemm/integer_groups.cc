@@ -4,6 +4,8 @@
 
 #ifdef NYBBLE_AMX
 #include "kernels/cpu/gemm/amx_groups.h"
+#elif defined(NYBBLE_NEON_I8MM)
+#include "kernels/cpu/gemm/i8mm.h"
 #endif
 
 NYBBLE_BEGIN_KERNELS
@@ -87,6 +89,46 @@ struct GroupTiles {
       }
     }
 
+    static HWY_INLINE void add_block(Sums& sums, const std::byte*& data, const std::byte*& input,
+                                     int64_t stride, int64_t block_size) {
+      const std::byte* end = input + block_size;
+#ifdef NYBBLE_NEON_I8MM
+      // A step's low and high halves are the eight bytes that smmla takes.
+      if constexpr (kBits == 4 && kRows % 2 == 0) {
+        constexpr int kSquares = kRows / 2 * kGroupPanelVectors;
+        Squares squares[kSquares];
+        NYBBLE_UNROLLED
+        for (int i = 0; i < kSquares; ++i)
+          squares[i] = Squares::swapping(sums[i / 2 * 2][i % 2], sums[i / 2 * 2 + 1][i % 2]);
+        do {
+          Squares columns[kGroupPanelVectors];
+          NYBBLE_UNROLLED
+          for (int v = 0; v < kGroupPanelVectors; ++v) {
+            const auto both = load<uint8_t>(data + v * kVectorBytes);
+            columns[v] = Squares::of_steps(hn::BitCast(kI32, hn::And(both, hn::Set(kU8, 15))),
+                                           hn::BitCast(kI32, hn::ShiftRight<4>(both)));
+          }
+          NYBBLE_UNROLLED
+          for (int i = 0; i < kSquares; ++i)
+            squares[i].add(load_two_rows(input + i / 2 * 2 * stride, input + (i / 2 * 2 + 1) * stride),
+                           columns[i % 2]);
+          data += kGroupStepBytes;
+        } while ((input += 8) != end);
+        NYBBLE_UNROLLED
+        for (int i = 0; i < kSquares; ++i) {
+          const Squares rows = Squares::swapping(squares[i].left, squares[i].right);
+          sums[i / 2 * 2][i % 2] = rows.left, sums[i / 2 * 2 + 1][i % 2] = rows.right;
+        }
+        return;
+      }
+#endif
+      do {
+        add_step(sums, data, input, stride);
+        data += kGroupStepBytes;
+        input += 32 / kBits;
+      } while (input != end);
+    }
+
     // Calls visit(row, vector, offset) with what the weights' zero points add to each sum of a block.
     template <class Visit>
     static HWY_INLINE void for_each_offset(const GroupPanel& panel, int64_t group, const InputBlock* blocks,
@@ -133,12 +175,7 @@ struct GroupTiles {
           for_each_offset(panel, group, blocks, [&](int r, int v, Ints offset) NYBBLE_LAMBDA {
             sums[r][v] = kShortSums ? hn::Zero(kI32) : offset;
           });
-          const std::byte* block_end = input + product.block_size;
-          do {
-            add_step(sums, data, input, stride);
-            data += kGroupStepBytes;
-            input += 32 / kBits;
-          } while (input != block_end);
+          add_block(sums, data, input, stride, product.block_size);
           // With 16 registers, this keeps the totals out of those that the loop above needs.
           if constexpr (!kHas32Registers && kRows > 2) asm volatile("" : : "r"(totals) : "memory");
           if constexpr (kShortSums) {

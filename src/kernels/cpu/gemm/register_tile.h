@@ -28,25 +28,48 @@ HWY_INLINE void for_each_tile(int64_t count, Arguments&... arguments) {
   }
 }
 
+template <class Lane, int kRows, int kVectors>
+HWY_INLINE void start_sums(Vector<Lane> (&sums)[kRows][kVectors], const PanelGemm& product, int64_t first) {
+  const auto* start = static_cast<const Lane*>(product.start);
+  NYBBLE_UNROLLED
+  for (int r = 0; r < kRows; ++r) {
+    NYBBLE_UNROLLED
+    for (int v = 0; v < kVectors; ++v) {
+      sums[r][v] = start == nullptr ? hn::Zero(Full<Lane>())
+                                    : load<Lane>(start + (first + r) * product.start_stride + v * kLanes);
+    }
+  }
+}
+
+template <class Form, int kRows, int kVectors>
+HWY_INLINE void store_sums(const Vector<typename Form::Lane> (&sums)[kRows][kVectors],
+                           const PanelGemm& product, int64_t first) {
+  if constexpr (requires { Form::store_tile(sums, product, first); }) {
+    Form::store_tile(sums, product, first);
+  } else {
+    const int64_t stride = product.sums_stride;
+    auto* output = static_cast<Form::Lane*>(product.sums) + first * stride;
+    NYBBLE_UNROLLED
+    for (int r = 0; r < kRows; ++r) {
+      NYBBLE_UNROLLED
+      for (int v = 0; v < kVectors; ++v) store(sums[r][v], output + r * stride + v * kLanes);
+    }
+  }
+}
+
 template <class Form, int kVectors>
 struct PanelTiles {
   using Lane = typename Form::Lane;
+  static constexpr int kMostRows = tile_rows_for(kVectors);
 
   template <int kRows>
   struct Tile {
     static void run(int64_t first, const PanelGemm& product, const std::byte*& next_prefetch) {
       Vector<Lane> sums[kRows][kVectors];
       const std::byte* rows[kRows];
-      const auto* start = static_cast<const Lane*>(product.start);
       NYBBLE_UNROLLED
-      for (int r = 0; r < kRows; ++r) {
-        rows[r] = product.rows[first + r];
-        NYBBLE_UNROLLED
-        for (int v = 0; v < kVectors; ++v) {
-          sums[r][v] = start == nullptr ? hn::Zero(Full<Lane>())
-                                        : load<Lane>(start + (first + r) * product.start_stride + v * kLanes);
-        }
-      }
+      for (int r = 0; r < kRows; ++r) rows[r] = product.rows[first + r];
+      start_sums<Lane>(sums, product, first);
       const std::byte* weights = product.weights;
       const std::byte* prefetch = next_prefetch;
       const auto add_steps = [&](auto prefetches_each_step) NYBBLE_LAMBDA {
@@ -84,30 +107,21 @@ struct PanelTiles {
         add_steps(std::true_type());
       }
       next_prefetch = prefetch;
-      if constexpr (requires { Form::store_tile(sums, product, first); }) {
-        Form::store_tile(sums, product, first);
-      } else {
-        const int64_t stride = product.sums_stride;
-        Lane* output = static_cast<Lane*>(product.sums) + first * stride;
-        NYBBLE_UNROLLED
-        for (int r = 0; r < kRows; ++r) {
-          NYBBLE_UNROLLED
-          for (int v = 0; v < kVectors; ++v) store(sums[r][v], output + r * stride + v * kLanes);
-        }
-      }
+      store_sums<Form>(sums, product, first);
     }
   };
 };
 
 // There must be at least one segment, each of at least one step, and a row step that is not 0.
-template <class Form, int kVectors = kPanelVectors, int kFewestVectors = 1>
+template <class Form, template <class, int> class Tiles = PanelTiles, int kVectors = kPanelVectors,
+          int kFewestVectors = 1>
 void multiply(const PanelGemm& product) {
   if constexpr (kVectors > kFewestVectors) {
-    if (product.vectors < kVectors) return multiply<Form, kVectors - 1>(product);
+    if (product.vectors < kVectors) return multiply<Form, Tiles, kVectors - 1>(product);
   }
   const std::byte* prefetch = product.prefetch != nullptr ? product.prefetch : product.weights;
-  for_each_tile<PanelTiles<Form, kVectors>::template Tile, tile_rows_for(kVectors)>(product.row_count,
-                                                                                    product, prefetch);
+  for_each_tile<Tiles<Form, kVectors>::template Tile, Tiles<Form, kVectors>::kMostRows>(product.row_count,
+                                                                                        product, prefetch);
 }
 
 }  // namespace nybble::cpu::NYBBLE_BUILD
