@@ -13,6 +13,16 @@ bool reads_one_pixel(const WindowAxis& axis) {
   return axis.size == 1 && axis.stride == 1 && axis.pad_before == 0 && axis.pad_after == 0;
 }
 
+// Whether it lies between 0 and 1, as a sigmoid or a hard one does. Scaling by it cannot overflow the
+// weights.
+bool is_share(Graph& graph, NodeId id) {
+  const Node& node = graph[id];
+  if (node.as<Reshape>() || node.as<Copy>()) return is_share(graph, node.operands[0]);
+  if (const Epilogue* epilogue = epilogue_of(node.op))
+    return epilogue->activation == Activation::Clamp && epilogue->clamp_low >= 0 && epilogue->clamp_high <= 1;
+  return !arguments_of(graph, id, Opcode::Sigmoid).empty();
+}
+
 }  // namespace
 
 NodeId gate_weights(Graph& graph, NodeId id, const Target& target) {
@@ -33,7 +43,7 @@ NodeId gate_weights(Graph& graph, NodeId id, const Target& target) {
   for (const int side : {0, 1}) {
     const NodeId image = factors[side], gate = factors[1 - side];
     if (graph.dims(image) != dims || graph.dims(gate) != Dims{dims[0], 1, 1, dims[3]} ||
-        graph.is_constant(gate))
+        !is_share(graph, gate))
       continue;
     std::vector<NodeId> operands = node.operands;
     const MatMul product{.transposed_weights = true, .epilogue = conv->epilogue};

@@ -45,6 +45,31 @@ def test_batch_norm_residual_and_clip_join_the_convolution(backend):
     )
 
 
+@pytest.mark.parametrize(
+    ("gate", "side", "folds"),
+    [("Sigmoid", 9, True), ("HardSigmoid", 9, True), ("Sigmoid", 3, False), ("Exp", 9, False)],
+)
+def test_a_bounded_gate_scales_the_weights_of_a_large_image(gate, side, folds):
+    model = make_model(
+        f"""(float[N,5,{side},{side}] x) => (float y) {{
+            a = Conv(x, first)
+            mean = GlobalAveragePool(a)
+            excited = Conv(mean, excite)
+            gate = {gate}(excited)
+            gated = Mul(gate, a)
+            projected = Conv(gated, project, bias)
+            y = Add(projected, x) }}""",
+        first=normal(19, 5, 1, 1),
+        excite=normal(19, 19, 1, 1) / 9,
+        project=normal(5, 19, 1, 1),
+        bias=normal(5),
+    )
+    product = "MatMul" if folds else "Conv"
+    session = session_for(model, "cpu", strict=True)
+    assert_matches_onnxruntime(model, session, {"x": normal(3, 5, side, side)})
+    assert f"{product}<bias,residual>" in fused_operators(session)
+
+
 def test_tensors_stay_channels_last_between_convolutions(backend):
     model = make_model(
         """(float[1,4,9,9] x) => (float y) {

@@ -30,7 +30,7 @@ spirv_execution_mode(extensions = ["SPV_KHR_float_controls"], capabilities = [44
 #include "enums.glsl"
 
 layout(local_size_x_id = 0) in;
-layout(constant_id = 0) const uint THREADS = 1;  // A power of two.
+layout(constant_id = 0) const uint THREADS = 1;  // A power of two, but for flash_fragments.comp.
 layout(constant_id = 1) const uint SUBGROUP_SIZE = 1;
 
 #define UNROLL [[unroll]]

@@ -3,6 +3,7 @@
 #include <bit>
 
 #include "backends/vulkan/operators.h"
+#include "backends/vulkan/ops/flash_tiling.h"
 #include "kernels/vulkan/attention/attention_interface.h"
 
 namespace nybble::vulkan {
@@ -10,18 +11,6 @@ namespace {
 
 constexpr int64_t kMostParts = 64;
 constexpr int64_t kFewQueries = 8;
-
-struct FlashTiling {
-  enum class Kind { Threads, Matrix, Workgroup, Fragments };
-  Kind kind;
-  int64_t rows, keys, channels, threads;
-
-  std::string name() const {
-    return text("{}:{}x{}x{}/{}",
-                std::array{"threads", "matrix", "workgroup", "fragments"}[static_cast<int>(kind)], rows, keys,
-                channels, threads);
-  }
-};
 
 class AttentionEncoding {
  public:
@@ -142,77 +131,18 @@ class AttentionEncoding {
                        {task_.output.range, results}});
   }
 
-  int64_t padded_depth(Kind kind) const {
-    if (kind == Kind::Fragments) return round_up(depth_, 32);
-    return std::max<int64_t>(
-        round_up(depth_, kind == Kind::Matrix ? std::max<int64_t>(matrix().depth_bytes / 2, 8) : 16), 1);
-  }
-  bool unrolls() const { return capabilities_.profile.unrolls_products; }
-  MatrixShape matrix() const { return capabilities_.matrix_for(operand_type_).value_or(MatrixShape()); }
-
-  int64_t shared_bytes(const FlashTiling& tiling) const {
-    if (tiling.kind == Kind::Threads)
-      return 16 *
-             (std::max((tiling.rows + 64) * 9, tiling.rows * 17 + 4 * tiling.channels) + tiling.threads + 1);
-    if (tiling.kind == Kind::Fragments)
-      return 16 * (tiling.keys * (padded_depth(tiling.kind) / 8 | 4) +
-                   tiling.keys / 4 * (tiling.channels / 2 + 6) + 1);
-    const int64_t depth_pitch = padded_depth(tiling.kind) / 8 | 1;
-    return 16 * (tiling.rows * (depth_pitch + (tiling.keys / 4 | 1) + (tiling.keys / 8 | 1)) +
-                 tiling.keys * std::max(depth_pitch, tiling.channels / 8 | 1) + 1);
-  }
-
-  // The first is the likely best.
-  std::vector<FlashTiling> flash_tilings() const {
-    std::vector<FlashTiling> tilings;
-    auto add_if_fits = [&](const FlashTiling& tiling) {
-      if (shared_bytes(tiling) <= capabilities_.shared_bytes && tiling.threads <= capabilities_.threads)
-        tilings.push_back(tiling);
-    };
-    if (order_ != FragmentOrder::Unknown && depth_ > 0 && depth_ <= 256) {
-      const int64_t channels = std::min<int64_t>(round_up(width_, 16), 128);
-      for (const auto [rows, keys, threads] : {std::array{64, 64, 128}, {64, 32, 128}, {128, 64, 256}})
-        add_if_fits({Kind::Fragments, rows, keys, channels, threads});
-    }
+  FlashProblem flash_problem() const {
     const bool is_stored_so = q_.dtype == operand_type_ && k_.dtype == operand_type_ &&
                               (task_.output.dtype == operand_type_ || task_.output.dtype == DType::F32);
-    if (tilings.empty() && is_half(operand_type_) && capabilities_.workgroup_matrices && is_stored_so &&
-        has_runs_of(8) && depth_ > 0 && depth_ <= 256) {
-      const int64_t channels = std::min<int64_t>(round_up(width_, 32), 128);
-      // Blocks of 32 keys take fewer registers, so that a core holds three workgroups in place of two.
-      const int64_t groups = q_.size(0, 2) * ceil_div(queries_, 64), cores = capabilities_.cores;
-      const bool is_crowded = encoder_.is_general() || (depth_ > 64 ? groups > 2 * cores
-                                                                    : 7 * ceil_div(groups, 3 * cores) <
-                                                                          5 * ceil_div(groups, 2 * cores));
-      for (const auto [rows, keys, threads] : {std::array{64, is_crowded ? 32 : 64, 128},
-                                               {128, 64, 256},
-                                               {128, 64, 128},
-                                               {64, 128, 128},
-                                               {64, is_crowded ? 64 : 32, 128},
-                                               {128, 32, 128},
-                                               {128, 128, 256}})
-        tilings.push_back({Kind::Workgroup, rows, keys, channels, threads});
-    }
-    if (const int64_t side = matrix().rows, lanes = capabilities_.subgroup_size;
-        side > 0 && lanes >= side && depth_ > 0) {
-      const int64_t unit = std::max({matrix().columns, matrix().depth_bytes / 2, 8 * lanes / side});
-      const int64_t channels = round_up(std::min<int64_t>(width_, capabilities_.software ? 16 : 128),
-                                        std::max<int64_t>(matrix().columns, 8));
-      if (capabilities_.software) add_if_fits({Kind::Matrix, 2 * side, unit, channels, 2 * lanes});
-      for (const auto [warps, keys] : {std::array{4, 64}, {4, 32}, {8, 32}, {2, 32}}) {
-        if (!capabilities_.software && keys % unit == 0)
-          add_if_fits({Kind::Matrix, warps * side, keys, channels, warps * lanes});
-      }
-    }
-    for (const int64_t channels : {128, 64}) {
-      for (const int64_t rows : unrolls() ? std::array{32, 64} : std::array{64, 32}) {
-        const bool has_registers = 37 + rows * (1 + channels / 64) <= capabilities_.profile.registers;
-        if (channels < width_ + 64 &&
-            (rows * channels == 32 * 64 || (has_registers && !capabilities_.software)))
-          add_if_fits({Kind::Threads, rows, 64, channels, 128});
-      }
-    }
-    return tilings;
+    return {.matrices = q_.size(0, 2),
+            .queries = queries_,
+            .depth = depth_,
+            .width = width_,
+            .matrix = capabilities_.matrix_for(operand_type_),
+            .has_fragments = order_ != FragmentOrder::Unknown,
+            .is_plain = is_half(operand_type_) && is_stored_so && has_runs_of(8),
+            .is_causal = op_.right_window == 0,
+            .is_general = encoder_.is_general()};
   }
 
   Shader flash_shader(Kind kind) const {
@@ -224,23 +154,25 @@ class AttentionEncoding {
   }
 
   void encode_flash() {
+    const FlashProblem problem = flash_problem();
+    const MatrixShape matrix = problem.matrix.value_or(MatrixShape());
     const FlashTiling tiling =
         encoder_.choose(text("Flash {}x{}x{}x{} {} of {}{}", tuned_size(q_.size(0, 2)), tuned_size(queries_),
                              tuned_size(keys_), depth_, name_of(operand_type_), name_of(k_.dtype),
-                             op_.right_window == 0 ? " causal" : ""),
-                        flash_tilings(), 0);
+                             problem.is_causal ? " causal" : ""),
+                        flash_tilings(capabilities_, problem), 0);
     const FlashConstants own{
         .TILE_ROWS = tiling.rows,
         .BLOCK_KEYS = tiling.keys,
         .TILE_CHANNELS = tiling.channels,
-        .PADDED_DEPTH = padded_depth(tiling.kind),
+        .PADDED_DEPTH = tiling.padded_depth(problem),
         .OCTETS = has_runs_of(8),
-        .IS_PADDED = padded_depth(tiling.kind) != depth_ || width_ % tiling.channels != 0,
-        .FRAGMENT_M = matrix().rows,
-        .FRAGMENT_N = matrix().columns,
-        .FRAGMENT_K = matrix().depth_bytes / 2,
+        .IS_PADDED = tiling.padded_depth(problem) != depth_ || width_ % tiling.channels != 0,
+        .FRAGMENT_M = matrix.rows,
+        .FRAGMENT_N = matrix.columns,
+        .FRAGMENT_K = matrix.depth_bytes / 2,
         .SWAPPED = order_ == FragmentOrder::Swapped,
-        .UNROLLS = unrolls()};
+        .UNROLLS = capabilities_.profile.unrolls_products};
     dispatch({flash_shader(tiling.kind), tiling.threads, specialize(constants(task_.output.dtype), own)},
              q_.size(0, 2) * ceil_div(queries_, tiling.rows) * ceil_div(width_, tiling.channels), 1,
              task_.output.range);

@@ -11,11 +11,12 @@
 namespace nybble::vulkan {
 namespace {
 
-// Each is {warps_m, warps_n, slices, tiles_m, tiles_n, step, stages}, in powers of two. A list's last fits
-// any device.
+// Each is {warps_m, warps_n, slices, tiles_m, tiles_n, step, stages}. All but tiles_m are powers of two;
+// its threes fill the last wave of workgroups where fours do not. A list's last fits any device.
 constexpr auto kThreadTilings = std::to_array<Tiling>({
     {16, 16, 1, 8, 2, 4},
     {16, 16, 1, 8, 2, 8},
+    {16, 16, 1, 6, 2, 8},
     {16, 8, 1, 8, 2, 4},
     {16, 8, 1, 8, 2, 8},
     {8, 8, 2, 8, 2, 8},
@@ -36,6 +37,10 @@ constexpr auto kLeanThreadTilings = std::to_array<Tiling>({
 constexpr auto kMatrixTilings = std::to_array<Tiling>({
     {2, 2, 1, 4, 4, 8},
     {2, 2, 1, 4, 4, 4},
+    {2, 2, 1, 3, 4, 8},
+    {2, 4, 1, 3, 2, 8},
+    {2, 2, 1, 3, 2, 8},
+    {1, 2, 2, 3, 4, 8},
     {4, 1, 1, 4, 4, 4},
     {4, 1, 1, 2, 4, 8},
     {4, 2, 1, 2, 4, 8},
@@ -102,7 +107,8 @@ struct Costs {
   double band_latency;
   double serial_share;  // Of its own work, for 128 threads.
 };
-constexpr Costs kThreadCosts = {0.0302, 0.05, 0.144, 0.302, 0.808, 0.0863, 0.144, 3.91, 110, 135, 332, 0.778};
+constexpr Costs kThreadCosts = {0.0393, 0.192, 0.144, 0.256, 0.808, 0.0146,
+                                0.0811, 7.1,   97.3,  117,   170,   1.17};
 constexpr Costs kMatrixCosts = {0.00127, 0.316, 0.249, 0.0595, 0.149, 0.277,
                                 0.198,   2.45,  281,   111,    768,   0.561};
 constexpr Costs kHalfCosts = {0.0018, 0.877, 0.0756, 0.126, 0, 0.00243, 0.238, 0.00681, 115, 303, 486, 0.768};
@@ -139,12 +145,15 @@ bool fits(const Tiling& tiling, const Capabilities& capabilities) {
          shared_bytes_of(tiling) <= capabilities.shared_bytes;
 }
 
-// How many workgroups a core runs at once, if it has 64 KiB of shared memory and 64 Ki registers.
-int64_t resident_groups(const Tiling& tiling, int64_t fetched_units, bool is_unrolled) {
-  const int64_t registers = (48 + (is_unrolled ? 10 * tiling.tiles_m : 0)) * tiling.threads() +
-                            tiling.rows() * tiling.columns() * tiling.slices +
-                            4 * tiling.stages * fetched_units;
-  return std::max<int64_t>(65536 / std::max(shared_bytes_of(tiling) + 1024, registers), 1);
+// How many workgroups a core runs at once, if it has 64 Ki registers and 128 KiB of shared memory.
+int64_t resident_groups(const Tiling& tiling, int64_t fetched_units, const TilingProblem& problem) {
+  const int64_t others = tiling.is_workgroup ? 48 : problem.matrix ? 64 : 48 + 10 * tiling.tiles_m;
+  const int64_t registers =
+      std::min(others * tiling.threads() + tiling.rows() * tiling.columns() * tiling.slices +
+                   4 * tiling.stages * fetched_units,
+               256 * tiling.threads());
+  const int64_t buffers = tiling.is_workgroup ? 2 : 1;
+  return std::max<int64_t>(65536 / std::max(buffers * (shared_bytes_of(tiling) + 1024) / 2, registers), 1);
 }
 
 const Costs& costs_of(const Tiling& tiling, const Capabilities& capabilities, const TilingProblem& problem) {
@@ -176,9 +185,7 @@ double estimated_time(Tiling tiling, const Capabilities& capabilities, const Til
                        costs.band_latency * tiling.tiles_m +
                        costs.serial_share * work * 128 / tiling.threads();
   const int64_t fetched_units = tiling.step * (input_lines + columns / (problem.quantized ? 2 : 1));
-  const int64_t waves = ceil_div(
-      groups_per_core,
-      resident_groups(tiling, fetched_units, !problem.matrix && capabilities.profile.unrolls_products));
+  const int64_t waves = ceil_div(groups_per_core, resident_groups(tiling, fetched_units, problem));
   return std::hypot(work * groups_per_core, delay * waves);
 }
 

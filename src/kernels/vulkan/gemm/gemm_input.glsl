@@ -17,7 +17,9 @@ uint line_of_load(uint load) {
   if (STEP == 4 && LINES_AT_ONCE >= 8) line = (line & ~7u) | (line & 1) << 2 | (line >> 1 & 3);
   return line + load * LINES_AT_ONCE;
 }
-bool has_line(uint load, uint lines) { return lines >= LINES_AT_ONCE || line_of_load(load) < lines; }
+bool has_line(uint load, uint lines) {
+  return (load + 1) * LINES_AT_ONCE <= lines || line_of_load(load) < lines;
+}
 
 #ifndef INTEGER
 #define PADDING 0u
