@@ -49,7 +49,7 @@ NYBBLE_API void nybble_device_list_destroy(nybble_device_list* list);
 typedef int32_t nybble_precision;
 enum {
   NYBBLE_PRECISION_EXACT = 0,  // Computes what the file says.
-  NYBBLE_PRECISION_FAST = 1,   // Also allows float16, and int8 activations against int4 weights.
+  NYBBLE_PRECISION_FAST = 1,   // Also allows 16-bit floats, and int8 activations against int4 weights.
 };
 
 // `requested` is asked on the calling thread when a call starts, and about every 10 ms after that.

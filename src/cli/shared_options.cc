@@ -36,7 +36,7 @@ void SessionArguments::declare(std::vector<Option>& options) {
           {"--strict", "Fail if a node that computes on tensor data would leave the backend",
            &options_.strict},
           {"--precision",
-           "fast allows float16, and int8 activations against int4 weights",
+           "fast allows 16-bit floats, and int8 activations against int4 weights",
            &precision_,
            false,
            {"exact", "fast"}},

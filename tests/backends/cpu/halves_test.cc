@@ -111,11 +111,15 @@ TEST_F(Halves, WhatIsNotFiniteStaysInItsRowOrColumn) {
   }
 }
 
-TEST_F(Halves, LongSumsLoseLittleMoreThanTheirOperands) {
-  const auto positive = [&](const Shape& shape) { return random_tensor(random_, DType::F32, shape, 0, 30); };
-  expect_match(
-      add_gemm(graph_, MatMul{}, input(positive({9, 5001})), add_constant(graph_, positive({5001, 20}))),
-      1e-3);
+TEST_F(Halves, LongSumsOfAnySizeLoseLittleMoreThanTheirOperands) {
+  for (const auto [x_size, w_size] : {std::pair{30.0, 30.0}, {300.0, 300.0}, {1e-4, 1e-3}, {1e12, 1e-15}}) {
+    const auto near = [&](const Shape& shape, double size) {
+      return random_tensor(random_, DType::F32, shape, size / 2, size);
+    };
+    expect_match(add_gemm(graph_, MatMul{}, input(near({9, 5001}, x_size)),
+                          add_constant(graph_, near({5001, 20}, w_size))),
+                 1e-3);
+  }
 }
 
 TEST_F(Halves, Attention) {

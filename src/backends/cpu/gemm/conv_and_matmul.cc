@@ -10,6 +10,13 @@
 namespace nybble::cpu {
 namespace {
 
+// The largest size among the weights, which is infinite if one is NaN. Levels count as 0.
+float peak_of(const Tensor& weights, const InstructionSet& isa) {
+  if (is_8bit(weights.dtype())) return 0;
+  const Tensor wide = converted(weights, DType::F32, isa);
+  return isa.float_gemm.winograd->peak({wide.data(), 1, 0, wide.size()});
+}
+
 // What Conv and MatMul have in common once a model.
 class Product {
  public:
@@ -28,10 +35,16 @@ class Product {
   }
 
   // For constant weights. The input stays float32 until it is flattened.
-  void use_halves_if_allowed(const Compilation& context, int64_t depth) {
+  void use_halves_if_allowed(Compilation& context, int64_t depth) {
     constexpr int64_t kLeastDepth = 32;  // Less would not repay rounding the input.
-    if (context.half_kernels() != nullptr && is_float(raw.dtype) && depth >= kLeastDepth)
-      halves = context.half_kernels();
+    const GemmKernels* kernels = context.half_kernels();
+    if (kernels == nullptr || !is_float(raw.dtype) || depth < kLeastDepth) return;
+    if (kernels->operands == DType::F16) {
+      const float peak = peak_of(context.take(kGemmWeights), isa);
+      if (!std::isfinite(peak)) return;
+      weight_scale = Float16Ranges::scale_for(peak, Float16Ranges::kWeightExponent);
+    }
+    halves = kernels;
   }
 
   PanelLayout layout(int64_t columns, int64_t segments, int64_t segment_length) const {
@@ -39,7 +52,8 @@ class Product {
             .columns = columns,
             .segments = segments,
             .segment_length = segment_length,
-            .stored = halves != nullptr ? halves->operands : raw.dtype};
+            .stored = halves != nullptr ? halves->operands : raw.dtype,
+            .weight_scale = weight_scale};
   }
 
   void pack(Compilation& context, const PanelLayout& layout, int64_t matrices, bool may_clip = true) {
@@ -99,6 +113,7 @@ class Product {
   RawWeights raw;
   Finisher finisher;
   const GemmKernels* halves = nullptr;
+  float weight_scale = 1;
   std::optional<const std::byte*> packed;
   std::optional<ClippedWeights> clipped;
 };
@@ -116,13 +131,6 @@ PanelLayout conv_layout(const Conv& op, const Shape& weights, const Product& pro
 PanelLayout matmul_layout(const MatMul& op, const Shape& weights, const Product& product) {
   const int64_t rows = weights.end()[-2], columns = weights.back();
   return op.transposed_weights ? product.layout(rows, 1, columns) : product.layout(columns, 1, rows);
-}
-
-// The largest size among the weights, which is infinite if one is NaN. Levels count as 0.
-float peak_of(const Tensor& weights, const InstructionSet& isa) {
-  if (is_8bit(weights.dtype())) return 0;
-  const Tensor wide = converted(weights, DType::F32, isa);
-  return isa.float_gemm.winograd->peak({wide.data(), 1, 0, wide.size()});
 }
 
 int64_t matrices_in(const Shape& shape) { return element_count(std::span(shape).first(shape.size() - 2)); }

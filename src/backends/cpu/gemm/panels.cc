@@ -86,6 +86,13 @@ class PanelPacker {
   uint8_t flip_;
 };
 
+Tensor as_halves(const Tensor& weights, const PanelLayout& layout, const InstructionSet& isa) {
+  if (layout.weight_scale == 1) return converted(weights, layout.stored, isa);
+  Tensor scaled = converted(weights, DType::F32, isa).clone();
+  for (float& weight : std::span(scaled.mutable_data<float>(), scaled.size())) weight *= layout.weight_scale;
+  return converted(scaled, layout.stored, isa);
+}
+
 }  // namespace
 
 int32_t RawWeights::zero_point(int64_t column) const {
@@ -122,7 +129,7 @@ const std::byte* shared_panels(Compilation& context, const RawWeights& raw, cons
                 layout.segments, layout.panel_width);
   return context.store.shared(key, [&](const WeightStore::Allocate& allocate) {
     const Tensor given = context.take(kGemmWeights);
-    const Tensor weights = layout.multiplies_halves() ? converted(given, layout.stored, context.isa) : given;
+    const Tensor weights = layout.multiplies_halves() ? as_halves(given, layout, context.isa) : given;
     RawWeights stored = raw;
     stored.dtype = weights.dtype();
     pack_panels(weights.data(), stored, layout, context.isa.layout, context.pool,

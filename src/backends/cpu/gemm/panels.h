@@ -33,6 +33,7 @@ struct PanelLayout {
   int64_t segment_length;
   int64_t panel_width = kernels->panel_width();
   DType stored = DType::F32;  // Of a float product's weights. Float32 kernels widen narrower ones as they go.
+  float weight_scale = 1;     // See Float16Ranges.
 
   bool is_integer() const { return kernels->operands == DType::I8; }
   bool multiplies_halves() const { return is_half(kernels->operands); }

@@ -119,7 +119,8 @@ class TiledGemm::Worker {
     const int64_t used = layout_.steps() * kLaneBytes;
     for (int64_t row = 0; row < block.pixels() && used % kCacheLine != 0; ++row)
       std::memset(flat + row * stride + used / kCacheLine * kCacheLine, 0, kCacheLine);
-    kernels_.flatten({starts_, block.pixels(), product_.segment_offsets_.data(), layout_.segments, length},
+    kernels_.flatten({starts_, block.pixels(), product_.segment_offsets_.data(), layout_.segments, length,
+                      layout_.weight_scale},
                      flat, stride);
   }
 
@@ -243,7 +244,8 @@ const MatrixUnit* TiledGemm::choose_matrix_unit() const {
 }
 
 int64_t TiledGemm::flat_stride() const {
-  return is_flat_ ? spread_stride(problem_.layout.steps() * kLaneBytes) : 0;
+  const int64_t scale_lanes = problem_.layout.kernels->operands == DType::F16 ? 1 : 0;
+  return is_flat_ ? spread_stride((problem_.layout.steps() + scale_lanes) * kLaneBytes) : 0;
 }
 
 // It pays where threads would each flatten the same block, for different strips.

@@ -111,7 +111,6 @@ Owned<VkPipeline> Pipelines::compile(const PipelineKey& key) const {
   const Api& api = device_.api();
   const ShaderModule& shader = module_of(key.shader);
   const std::vector<uint32_t> code = device_.capabilities().keeps_specials
-
                                          ? keeping_specials(shader.code)
                                          : std::vector(shader.code.begin(), shader.code.end());
   const auto module = device_.create(api.vkCreateShaderModule, api.vkDestroyShaderModule,

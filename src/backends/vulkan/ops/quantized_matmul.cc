@@ -1,5 +1,6 @@
 // QuantizedMatMul. The weights stay packed, in the layout that quantized_weights.glsl describes.
 #include <algorithm>
+#include <cmath>
 
 #include "backends/vulkan/ops/epilogue.h"
 #include "backends/vulkan/ops/expression.h"
@@ -30,6 +31,13 @@ Tensor group_values_in_panels(ThreadPool& pool, const Tensor& values, int64_t pa
   return in_panels<T>(pool, values.shape()[0], groups, panel_columns, [&](int64_t column, int64_t group) {
     return values.data<T>()[column * groups + group];
   });
+}
+
+// A device may take a subnormal float16 for zero.
+std::optional<Tensor> as_normal_halves(const Tensor& scales) {
+  const auto is_too_small = [](float scale) { return scale != 0 && std::abs(scale) < 0x1p-14F; };
+  if (std::any_of(scales.data<float>(), scales.data<float>() + scales.size(), is_too_small)) return {};
+  return exactly_as(DType::F16, scales);
 }
 
 // The texels along x and y of the weights' texture. That of the scales is no larger.
@@ -142,7 +150,7 @@ class QuantizedGemm {
                                         : weights_in_panels<8>;
     keep(arrange(device.host_threads(), weights, weights.shape()[1] * op.group_size, panel_columns),
          gemm.weights);
-    const std::optional<Tensor> halves = as_textures ? std::nullopt : exactly_as(DType::F16, scales);
+    const std::optional<Tensor> halves = as_textures ? std::nullopt : as_normal_halves(scales);
     gemm.half_scales = halves.has_value();
     keep(halves ? group_values_in_panels<uint16_t>(device.host_threads(), *halves, panel_columns)
                 : group_values_in_panels<float>(device.host_threads(), scales, panel_columns),

@@ -119,7 +119,7 @@ void multiply_tiles(const PanelGemm& product) {
 }
 
 inline void flatten_bytes(const ScatteredRows& input, std::byte* output, int64_t row_bytes) {
-  const auto [rows, row_count, offsets, offset_count, length] = input;
+  const auto [rows, row_count, offsets, offset_count, length, weight_scale] = input;
   for (int64_t r = 0; r < row_count; ++r) {
     for (int64_t s = 0; s < offset_count; ++s) {
       const auto* from = reinterpret_cast<const uint8_t*>(rows[r] + offsets[s]);

@@ -4,7 +4,9 @@
 // float, two 16-bit numbers or four bytes, by a lane of weights and adds the result to a lane of sums.
 #pragma once
 
+#include <algorithm>
 #include <array>
+#include <cmath>
 #include <cstddef>
 #include <cstdint>
 
@@ -121,6 +123,22 @@ struct ScatteredRows {
   const int64_t* offsets;
   int64_t offset_count;
   int64_t length;
+  float weight_scale = 1;  // What float16 weights were multiplied by.
+};
+
+// Float16 kernels also add in that type. So weights and input rows are scaled by powers of two, to sizes at
+// which a run of products neither overflows nor vanishes. A flat row starts with a lane that undoes both.
+struct Float16Ranges {
+  static constexpr int kWeightExponent = 4, kInputExponent = 6;  // Sizes stay below these powers of two.
+  static constexpr int64_t kRunSteps = 32;
+
+  // The limit keeps the product of two scales finite.
+  static float scale_for(float peak, int exponent) {
+    constexpr int kLimit = 63;
+    return std::isnormal(peak)
+               ? std::ldexp(1.0F, std::clamp(exponent - 1 - std::ilogb(peak), -kLimit, kLimit))
+               : 1;
+  }
 };
 
 // Multiplies squares of kSide rows and steps, so it reads and writes up to the next multiple of both. Rows

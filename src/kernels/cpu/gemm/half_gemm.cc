@@ -48,7 +48,6 @@ struct HalfForm {
 template <class Form, int kVectors>
 struct HalfTiles {
   static constexpr int kMostRows = tile_rows_for(kVectors);
-  static constexpr int64_t kRunSteps = 32;
 
   template <int kRows>
   struct Tile {
@@ -57,7 +56,7 @@ struct HalfTiles {
       Floats sums[kRows][kVectors];
       const std::byte* rows[kRows];
       NYBBLE_UNROLLED
-      for (int r = 0; r < kRows; ++r) rows[r] = product.rows[first + r];
+      for (int r = 0; r < kRows; ++r) rows[r] = product.rows[first + r] + kLaneBytes;
       start_sums<float>(sums, product, first);
       const std::byte* weights = product.weights;
       const int64_t weight_step = product.weight_step;
@@ -67,7 +66,7 @@ struct HalfTiles {
         Floats halves[kRows][kVectors];
         NYBBLE_UNROLLED
         for (int i = 0; i < kRows * kVectors; ++i) halves[i / kVectors][i % kVectors] = splat(0);
-        const int64_t run_end = std::min(end, offset + kRunSteps * kLaneBytes);
+        const int64_t run_end = std::min(end, offset + Float16Ranges::kRunSteps * kLaneBytes);
         do {
           Floats columns[kVectors];
           NYBBLE_UNROLLED
@@ -85,7 +84,8 @@ struct HalfTiles {
         for (int i = 0; i < kRows * kVectors; ++i) {
           const auto both = vreinterpretq_f16_f32(halves[i / kVectors][i % kVectors].raw);
           Floats& sum = sums[i / kVectors][i % kVectors];
-          sum = hn::Add(sum, Floats(vpaddq_f32(vcvt_f32_f16(vget_low_f16(both)), vcvt_high_f32_f16(both))));
+          const Floats run(vpaddq_f32(vcvt_f32_f16(vget_low_f16(both)), vcvt_high_f32_f16(both)));
+          sum = hn::MulAdd(run, broadcast<float>(rows[i / kVectors] - kLaneBytes), sum);
         }
       }
       store_sums<Form>(sums, product, first);
@@ -94,17 +94,34 @@ struct HalfTiles {
 };
 #endif
 
+// The power of two that brings a row into float16's range.
+float scale_of_row(const ScatteredRows& input, int64_t row) {
+  Floats peaks = splat(0);
+  for (int64_t s = 0; s < input.offset_count; ++s) {
+    const auto* from = reinterpret_cast<const float*>(input.rows[row] + input.offsets[s]);
+    for_each_vector(input.length / kLaneBytes, [&](int64_t i, int64_t part) NYBBLE_LAMBDA {
+      peaks = hn::Max(peaks, hn::Abs(load_up_to(kF32, from + i, part)));
+    });
+  }
+  return Float16Ranges::scale_for(hn::ReduceMax(kF32, peaks), Float16Ranges::kInputExponent);
+}
+
 void flatten(const ScatteredRows& input, std::byte* output, int64_t row_bytes) {
-  const auto [rows, row_count, offsets, offset_count, length] = input;
+  const auto [rows, row_count, offsets, offset_count, length, weight_scale] = input;
   const int64_t count = length / kLaneBytes, lanes = (count + 1) / 2;
   for (int64_t r = 0; r < row_count; ++r) {
-    for (int64_t s = 0; s < offset_count; ++s) {
+    auto* to = reinterpret_cast<float*>(output + r * row_bytes);
+    const float scale = kHalf == DType::F16 ? scale_of_row(input, r) : 1;
+    if (kHalf == DType::F16) *to++ = 1 / scale / weight_scale;
+    for (int64_t s = 0; s < offset_count; ++s, to += lanes) {
       const auto* from = reinterpret_cast<const float*>(rows[r] + offsets[s]);
-      int32_t* to = reinterpret_cast<int32_t*>(output + r * row_bytes) + s * lanes;
+      const auto scaled = [&](int64_t i, int64_t part) NYBBLE_LAMBDA {
+        const Floats x = load_up_to(kF32, from + i, part);
+        return kHalf == DType::F16 ? hn::Mul(x, splat(scale)) : x;
+      };
       for_each_vector<2 * kLanes>(count, [&](int64_t i, int64_t part) NYBBLE_LAMBDA {
-        const Floats high = part > kLanes ? load_up_to(kF32, from + i + kLanes, part - kLanes) : splat(0);
-        store_up_to(hn::BitCast(kI32, to_halves(load_up_to(kF32, from + i, part), high)), to + i / 2,
-                    (part + 1) / 2);
+        const Floats high = part > kLanes ? scaled(i + kLanes, part - kLanes) : splat(0);
+        store_up_to(hn::BitCast(kF32, to_halves(scaled(i, part), high)), to + i / 2, (part + 1) / 2);
       });
     }
   }
