@@ -26,6 +26,36 @@ PeakKernel on_all_threads(Resource resource, const std::shared_ptr<ThreadPool>& 
           }};
 }
 
+// A product kernel on a panel that stays in the first-level cache. Returns its operations.
+int64_t multiply_halves(const cpu::GemmKernels& kernels) {
+  constexpr int64_t kSteps = 64, kRepeats = 64;
+  const cpu::MatrixUnit* unit = kernels.matrix_unit;
+  const int64_t rows = unit != nullptr ? 2 * cpu::MatrixUnit::kSide : 4 * kernels.tile_rows;
+  const int64_t columns = kernels.panel_width(), row_lanes = kSteps + cpu::MatrixUnit::kSide;
+  constexpr uint32_t kTwoHalves = 0x3C013C03;  // Ordinary in either type.
+  struct alignas(64) Lanes {
+    std::array<uint32_t, kSteps * 64> lanes;
+  } input, weights, sums;
+  input.lanes.fill(kTwoHalves), weights.lanes.fill(kTwoHalves);
+  std::vector<const std::byte*> starts;
+  for (int64_t r = 0; r < rows; ++r)
+    starts.push_back(reinterpret_cast<const std::byte*>(&input.lanes[r * row_lanes]));
+  const cpu::Segment all{0, kSteps};
+  const cpu::PanelGemm product{.rows = starts.data(),
+                               .row_count = rows,
+                               .segments = &all,
+                               .segment_count = 1,
+                               .weights = reinterpret_cast<const std::byte*>(&weights),
+                               .weight_step = columns * cpu::kLaneBytes,
+                               .vectors = kernels.panel_vectors,
+                               .sums = &sums,
+                               .sums_stride = columns};
+  if (unit != nullptr) unit->claim();
+  for (int64_t i = 0; i < kRepeats; ++i) (unit != nullptr ? unit->multiply : kernels.multiply)(product);
+  if (unit != nullptr) unit->release();
+  return 2 * kRepeats * rows * columns * kSteps * kernels.lane_depth;
+}
+
 }  // namespace
 
 std::vector<PeakKernel> make_cpu_peaks(const BackendOptions& options, int64_t memory_bytes) {
@@ -37,6 +67,10 @@ std::vector<PeakKernel> make_cpu_peaks(const BackendOptions& options, int64_t me
        {std::pair{Resource::Float32, isa.float_peaks}, {Resource::Int8, isa.integer_peaks}}) {
     kernels.push_back(on_all_threads(resource, pool, kTasksPerThread * device.threads,
                                      [multiply = peaks.multiply](int64_t) { return 2 * multiply(kRounds); }));
+  }
+  if (isa.half_gemm != nullptr) {
+    kernels.push_back(on_all_threads(Resource::Float16, pool, kTasksPerThread * device.threads,
+                                     [halves = isa.half_gemm](int64_t) { return multiply_halves(*halves); }));
   }
 
   const int64_t half = ceil_div(memory_bytes, 2 * kTaskBytes);  // In tasks.

@@ -51,7 +51,6 @@ void Encoder::share_out(const Work& work) {
   for (Command& command : std::span(commands).subspan(layout_count)) {
     auto& dispatch = std::get<Dispatch>(command);
     dispatch.seconds = seconds / (commands.size() - layout_count);
-    dispatch.pipeline.runs_in_parts = dispatch.seconds > kSubmissionSeconds;
   }
 }
 

@@ -32,6 +32,7 @@ struct Task {
   View output;
   const RowPrologue* prologue = nullptr;  // If the step also does the one before it.
   const Task* previous = nullptr;         // Of an Append in place, which overwrites none of its operands.
+  bool heads_first = false;               // Of an Attention that also does the transposition after it.
 };
 
 // Where a Gather reports an index out of range: the index, then a nonzero word.

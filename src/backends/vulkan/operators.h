@@ -67,6 +67,8 @@ void encode_recurrence(const Task& task, Encoder& encoder);
 void encode_routed_matmul(const Task& task, Encoder& encoder);
 void encode_linear_attention(const Task& task, Encoder& encoder);
 Kernel prepare_attention(const Preparation& preparation);
+// One task for both, if the copy only puts the heads of the attention's result first.
+std::optional<Task> with_transposition(const Task& attention, const Task& copy);
 Kernel prepare_gemm(const Preparation& preparation);
 // Why the node's weights cannot be kept as textures, if they should be and cannot.
 std::optional<std::string> texture_refusal(const Capabilities& capabilities, const Graph& graph,

@@ -56,7 +56,7 @@ class VulkanRecording : public Recording {
   std::vector<PipelineKey> general_keys() {
     std::vector<PipelineKey> keys;
     for (const Step& step : plan_.steps) {
-      if (has_general_form(compiled_, step.node)) add_keys(encode(step, true), keys);
+      if (has_general_form(compiled_, step.node)) add_keys(encode(step, task_of(step), true), keys);
     }
     return keys;
   }
@@ -160,10 +160,8 @@ class VulkanRecording : public Recording {
     return task;
   }
 
-  Encoder encode(const Step& step, bool is_general, const RowPrologue* prologue = nullptr) try {
+  Encoder encode(const Step& step, Task task, bool is_general = false) try {
     throw_if_cancelled();
-    Task task = task_of(step);
-    task.prologue = prologue;
     std::optional<Task> previous;
     if (const auto* append = std::get_if<Append>(step.op);
         append != nullptr && append->in_place && !is_general && &step != plan_.steps.data())
@@ -190,28 +188,47 @@ class VulkanRecording : public Recording {
     return false;
   }
 
-  std::optional<RowPrologue> prologue_for_next(size_t number) {
-    if (number + 1 == plan_.steps.size()) return {};
-    const Step &step = plan_.steps[number], &next = plan_.steps[number + 1];
+  // Whether the next step is the only one to read this one's result, as its first operand.
+  bool feeds_only_next(size_t number) const {
+    if (number + 1 == plan_.steps.size()) return false;
     const Graph& graph = compiled_.graph;
-    if (!graph[next.node].as<QuantizedMatMul>() || graph[next.node].operands[kGemmInput] != step.node ||
-        graph[step.node].users.size() != 1 || !graph.output_numbers(step.node).empty())
-      return {};
-    return as_prologue(task_of(step), task_of(next));
+    const NodeId id = plan_.steps[number].node;
+    return graph[id].users.size() == 1 && graph.output_numbers(id).empty() &&
+           graph[id].users[0] == plan_.steps[number + 1].node && graph[graph[id].users[0]].operands[0] == id;
   }
 
-  // Moves `number` on if the next step does this one's work too.
-  Encoder encode_next(size_t& number, bool waits) {
-    if (const std::optional<RowPrologue> prologue = prologue_for_next(number)) {
-      Encoder both = encode(plan_.steps[number + 1], false, &*prologue);
-      if (is_ready(plan_.steps[number + 1], both, waits)) {
+  struct Encoded {
+    Encoder encoder;
+    const Step& step;  // That its launches count as.
+  };
+
+  std::optional<Encoded> encode_pair(const Step& step, const Step& next) {
+    if (std::holds_alternative<QuantizedMatMul>(*next.op)) {
+      Task both = task_of(next);
+      const std::optional<RowPrologue> prologue = as_prologue(task_of(step), both);
+      if (!prologue) return {};
+      both.prologue = &*prologue;
+      return Encoded{encode(next, both), next};
+    }
+    if (std::holds_alternative<Attention>(*step.op) && std::holds_alternative<Copy>(*next.op)) {
+      if (const auto both = with_transposition(task_of(step), task_of(next)))
+        return Encoded{encode(step, *both), step};
+    }
+    return {};
+  }
+
+  // Moves `number` on if it takes two steps as one.
+  Encoded encode_next(size_t& number, bool waits) {
+    const Step& step = plan_.steps[number];
+    if (feeds_only_next(number)) {
+      std::optional<Encoded> both = encode_pair(step, plan_.steps[number + 1]);
+      if (both && is_ready(both->step, both->encoder, waits)) {
         ++number;
-        return both;
+        return std::move(*both);
       }
     }
-    Encoder best = encode(plan_.steps[number], false);
-    if (is_ready(plan_.steps[number], best, waits)) return best;
-    return encode(plan_.steps[number], true);
+    Encoder best = encode(step, task_of(step));
+    return {is_ready(step, best, waits) ? std::move(best) : encode(step, task_of(step), true), step};
   }
 
   void record(bool waits) {
@@ -220,8 +237,7 @@ class VulkanRecording : public Recording {
     std::vector<Command> commands;
     add_transfers(Memory::Upload, commands, launches);
     for (size_t number = 0; number < plan_.steps.size(); ++number) {
-      Encoder encoder = encode_next(number, waits);
-      const Step& step = plan_.steps[number];
+      auto [encoder, step] = encode_next(number, waits);
       scratch_bytes_ = std::max(scratch_bytes_, encoder.scratch_bytes);
       if (encoder.check) checks.emplace_back(step.node, *encoder.check);
       for (size_t i = 0; i < encoder.commands.size(); ++i) {

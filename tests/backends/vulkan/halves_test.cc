@@ -156,6 +156,21 @@ TEST(Flash, LargeHeads) {
   EXPECT_EQ(shaders.contains("FlashFragments"), capabilities_of("").has_fragments);
 }
 
+TEST(Flash, PutsTheHeadsFirstWithoutACopy) {
+  std::vector<DType> types = matrix_types();
+  types.push_back(F32);
+  for (const DType dtype : types) {
+    Case test;
+    const NodeId y = add_attention(test.graph, {.scale = 0.3F},
+                                   {test.input(dtype, {2, 6, 37, 16}), test.input(dtype, {2, 3, 21, 16}),
+                                    test.input(dtype, {2, 3, 21, 24})});
+    test.output(transpose(test.graph, y, {0, 2, 1, 3}));
+    for (const std::string& shader : expect_every_candidate(test, dtype == F32 ? "" : best_matrices(),
+                                                            dtype == F32 ? Tolerance{} : rounding_of(dtype)))
+      EXPECT_TRUE(shader.starts_with("Flash") || shader.ends_with("load")) << shader;
+  }
+}
+
 TEST(DynamicLevels, FeedAProduct) {
   Case test;
   for (const int64_t rows : {3, 301}) {

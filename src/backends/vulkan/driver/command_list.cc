@@ -185,7 +185,7 @@ class CommandList::Bound {
     // A part that leaves cores idle would take no less time.
     const int64_t most_parts =
         std::clamp<int64_t>(dispatch.groups / device_.capabilities().cores, 1, kLargestGroupCount);
-    const int64_t parts = dispatch.pipeline.runs_in_parts ? std::min(wanted_parts, most_parts) : 1;
+    const int64_t parts = std::clamp<int64_t>(wanted_parts, 1, most_parts);
     const bool is_one_line = dispatch.groups <= kLargestGroupCount;
     const int64_t lines = is_one_line ? 1 : round_up(ceil_div(dispatch.groups, kLargestGroupCount), parts);
     const int64_t width = ceil_div(dispatch.groups, lines), length = is_one_line ? width : lines;

@@ -141,7 +141,8 @@ Owned<VkPipeline> Pipelines::compile(const PipelineKey& key) const {
   }
   const auto& on_compiled = device_.adapter().on_compiled;
   if (on_compiled) info.flags |= VK_PIPELINE_CREATE_CAPTURE_STATISTICS_BIT_KHR;
-  if (key.runs_in_parts) info.flags |= VK_PIPELINE_CREATE_DISPATCH_BASE_BIT;
+  // For all, since NVIDIA's driver can take one without it from its cache, in place of one with it.
+  info.flags |= VK_PIPELINE_CREATE_DISPATCH_BASE_BIT;
   const double start_us = steady_clock_us();
   VkPipeline pipeline{};
   check(api.vkCreateComputePipelines(device_.handle(), cache_, 1, &info, nullptr, &pipeline),

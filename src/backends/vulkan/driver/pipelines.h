@@ -21,7 +21,6 @@ struct PipelineKey {
   Shader shader{};
   int64_t threads = 0;
   std::vector<int64_t> constants;  // The shader's specialization constants, from number 2 on.
-  bool runs_in_parts = false;      // Of its workgroups.
 
   auto operator<=>(const PipelineKey&) const = default;
 };

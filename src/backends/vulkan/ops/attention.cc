@@ -172,7 +172,8 @@ class AttentionEncoding {
         .FRAGMENT_N = matrix.columns,
         .FRAGMENT_K = matrix.depth_bytes / 2,
         .SWAPPED = order_ == FragmentOrder::Swapped,
-        .UNROLLS = capabilities_.profile.unrolls_products};
+        .UNROLLS = capabilities_.profile.unrolls_products,
+        .HEADS_FIRST = task_.heads_first};
     dispatch({flash_shader(tiling.kind), tiling.threads, specialize(constants(task_.output.dtype), own)},
              q_.size(0, 2) * ceil_div(queries_, tiling.rows) * ceil_div(width_, tiling.channels), 1,
              task_.output.range);
@@ -189,6 +190,23 @@ class AttentionEncoding {
 };
 
 }  // namespace
+
+std::optional<Task> with_transposition(const Task& attention, const Task& copy) {
+  const View &result = attention.output, &source = copy.operands[0];
+  const Shape &shape = result.shape, &strides = result.strides;
+  const Strided transposed{{shape[0], shape[2], shape[1], shape[3]}, {strides[0], strides[2], strides[1], 1}};
+  auto is_overwritten = [&](const View& operand) {
+    return operand.present() && operand.range.overlaps(copy.output.range);
+  };
+  if (shape[1] < kFewQueries || attention.operands[kAttentionK].shape[2] == 0 ||
+      source.shape != transposed.shape || source.strides != transposed.strides || source.first != 0 ||
+      source.range.offset != result.range.offset || std::ranges::any_of(attention.operands, is_overwritten))
+    return {};
+  Task both = attention;
+  both.output.range = copy.output.range;
+  both.heads_first = true;
+  return both;
+}
 
 Kernel prepare_attention(const Preparation& preparation) {
   for (size_t slot = 0; slot < kAttentionOperandCount; ++slot) preparation.keep(slot);

@@ -41,7 +41,6 @@ constexpr auto kMatrixTilings = std::to_array<Tiling>({
     {2, 4, 1, 3, 2, 8},
     {2, 2, 1, 3, 2, 8},
     {1, 2, 2, 3, 4, 8},
-    {4, 1, 1, 4, 4, 4},
     {4, 1, 1, 2, 4, 8},
     {4, 2, 1, 2, 4, 8},
     {2, 2, 1, 4, 2, 4, 2},
@@ -109,8 +108,9 @@ struct Costs {
 };
 constexpr Costs kThreadCosts = {0.0393, 0.192, 0.144, 0.256, 0.808, 0.0146,
                                 0.0811, 7.1,   97.3,  117,   170,   1.17};
-constexpr Costs kMatrixCosts = {0.00127, 0.316, 0.249, 0.0595, 0.149, 0.277,
-                                0.198,   2.45,  281,   111,    768,   0.561};
+constexpr Costs kInt8Costs = {0.00368, 0.229, 0.249, 0.0784, 0, 0.178, 0.243, 1.82, 262, 122, 380, 1.05};
+constexpr Costs kQuantizedCosts = {0.00127, 0.316, 0.249, 0.0595, 0.149, 0.277,
+                                   0.198,   2.45,  281,   111,    768,   0.561};
 constexpr Costs kHalfCosts = {0.0018, 0.877, 0.0756, 0.126, 0, 0.00243, 0.238, 0.00681, 115, 303, 486, 0.768};
 constexpr Costs kWorkgroupCosts = {0.00735, 0.351,  0.284, 0.439, 0,   0.00303,
                                    0.251,   0.0286, 215,   197,   758, 0.614};
@@ -160,7 +160,8 @@ const Costs& costs_of(const Tiling& tiling, const Capabilities& capabilities, co
   if (capabilities.software) return kSoftwareCosts;
   if (!problem.matrix) return kThreadCosts;
   if (tiling.is_workgroup) return kWorkgroupCosts;
-  return problem.operand_bytes == 2 && !problem.quantized ? kHalfCosts : kMatrixCosts;
+  if (problem.quantized) return kQuantizedCosts;
+  return problem.operand_bytes == 2 ? kHalfCosts : kInt8Costs;
 }
 
 double estimated_time(Tiling tiling, const Capabilities& capabilities, const TilingProblem& problem) {

@@ -9,6 +9,11 @@
 NYBBLE_BEGIN_KERNELS
 namespace nybble::cpu::NYBBLE_BUILD {
 
+HWY_INLINE Ints add_square(Ints sums, Ints rows, Ints columns) {
+  asm("smmla %0.4s, %1.16b, %2.16b" : "+w"(sums.raw) : "w"(rows.raw), "w"(columns.raw));
+  return sums;
+}
+
 // A vector of columns in each of two rows.
 struct Squares {
   Ints left, right;
@@ -23,8 +28,8 @@ struct Squares {
   }
 
   HWY_INLINE void add(Ints rows, const Squares& columns) {
-    asm("smmla %0.4s, %1.16b, %2.16b" : "+w"(left.raw) : "w"(rows.raw), "w"(columns.left.raw));
-    asm("smmla %0.4s, %1.16b, %2.16b" : "+w"(right.raw) : "w"(rows.raw), "w"(columns.right.raw));
+    left = add_square(left, rows, columns.left);
+    right = add_square(right, rows, columns.right);
   }
 };
 

@@ -4,6 +4,8 @@
 
 #ifdef NYBBLE_AMX
 #include "kernels/cpu/gemm/amx.h"
+#elif defined(NYBBLE_NEON_I8MM)
+#include "kernels/cpu/gemm/i8mm.h"
 #endif
 
 NYBBLE_BEGIN_KERNELS
@@ -24,6 +26,14 @@ int64_t multiply(int64_t rounds) {
   }
   release_tiles();
   return rounds * kTileSide * kTileSide * kVectorBytes;
+}
+
+#elif defined(NYBBLE_NEON_I8MM)
+
+int64_t multiply(int64_t rounds) {
+  const Ints factors = hn::Iota(kI32, 0x01020304);
+  run_chains<int32_t>(rounds, [&](Ints sums) NYBBLE_LAMBDA { return add_square(sums, factors, factors); });
+  return rounds * kChains * kLanes * 8;
 }
 
 #else

@@ -43,8 +43,9 @@ NYBBLE_CONSTANT(26, bool,
 NYBBLE_CONSTANT(27, uint, FRAGMENT_M)
 NYBBLE_CONSTANT(28, uint, FRAGMENT_N)
 NYBBLE_CONSTANT(29, uint, FRAGMENT_K)
-NYBBLE_CONSTANT(30, bool, SWAPPED)  // For fragments.glsl.
-NYBBLE_CONSTANT(31, bool, UNROLLS)  // There are registers to unroll products and to fetch ahead.
+NYBBLE_CONSTANT(30, bool, SWAPPED)      // For fragments.glsl.
+NYBBLE_CONSTANT(31, bool, UNROLLS)      // There are registers to unroll products and to fetch ahead.
+NYBBLE_CONSTANT(32, bool, HEADS_FIRST)  // The output is [B,H,S,E].
 NYBBLE_END_CONSTANTS
 
 NYBBLE_PARAMETERS(AttentionParameters)

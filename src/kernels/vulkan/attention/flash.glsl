@@ -94,7 +94,9 @@ float inverse_total(uint query, float total) {
 }
 
 uint output_start(uint query) {
-  return ((batch * queries + query) * key_heads * heads_per_key + head) * value_depth;
+  uint heads = key_heads * heads_per_key;
+  return (HEADS_FIRST ? (batch * heads + head) * queries + query : (batch * queries + query) * heads + head) *
+         value_depth;
 }
 
 void store_results(uint query, uint channel, vec4 results) {

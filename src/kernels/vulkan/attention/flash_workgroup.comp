@@ -126,7 +126,7 @@ void main() {
   sums = sums * inverses;
   coopMatPerElementNV(sums, sums, checked_result);
   tensorLayoutNV<2, CHECKED> tile =
-      sliceTensorLayoutNV(checked_layout(queries, value_depth, key_heads * heads_per_key * value_depth),
+      sliceTensorLayoutNV(checked_layout(queries, value_depth, output_start(1) - output_start(0)),
                           first_query, TILE_ROWS, first_channel, TILE_CHANNELS);
   if (OUTPUT_TYPE == DType_F32) {
     coopMatStoreTensorNV(sums, output_floats, output_start(0) & ~7u, tile);
