@@ -113,14 +113,21 @@ class Storer {
     }
   }
 
+  // Whether a kernel writes it for one reader, perhaps through views.
+  bool is_private_result(NodeId id) const {
+    const Node& node = graph_[id];
+    if (!graph_.has_one_use(id) || node.as<Elementwise>()) return false;
+    return node.as<Copy>() || node.as<Reshape>() ? is_private_result(node.operands[0])
+                                                 : moved_operands(node).empty();
+  }
+
   // Returns whether the node can read that operand narrow.
   bool survey_reader(NodeId id, size_t slot) {
     const Node& node = graph_[id];
     const NodeId operand = node.operands[slot];
     if (const auto* elementwise = node.as<Elementwise>()) {
       if (is_half(node.type.dtype) && first_argument(graph_, id, Cast) == operand &&
-          graph_.has_one_use(operand) && !graph_[operand].as<Elementwise>() &&
-          moved_operands(graph_[operand]).empty())
+          is_private_result(operand))
         demand(operand, node.type.dtype);
       return is_tame(elementwise->expression) && has_room_for_casts(node);
     }

@@ -13,6 +13,7 @@ const std::vector<std::shared_ptr<Backend>>& backends() {
     const std::vector<std::string> variants = variants_of("cpu");
     for (const std::string& variant : variants)
       made.push_back(make_backend("cpu", {.threads = made.size() % 2 == 0 ? 2 : 1, .variant = variant}));
+    made.push_back(make_backend("cpu", {.threads = 8}));
     return made;
   }();
   return all;

@@ -30,6 +30,17 @@ ConvShape tile_shape(ConvShape shape) {
   return shape;
 }
 
+// A panel, or a part of one if a small image would leave threads idle.
+int64_t choose_strip_width(const GemmProblem& problem, int threads) {
+  const int64_t most_blocks =
+      PixelBlocks(tile_shape(problem.shape), kFewestTiles).count() * std::ssize(problem.slices);
+  int64_t width = problem.layout.panel_width;
+  while (width > problem.layout.kernels->lanes &&
+         most_blocks * ceil_div(problem.layout.columns, width / 2) <= threads)
+    width /= 2;
+  return width;
+}
+
 class WinogradRun {
  public:
   WinogradRun(const GemmProblem& problem, const PackedPanels& weights, const Finisher& finisher, int threads)
@@ -40,7 +51,7 @@ class WinogradRun {
         growth_(kernels_.winograd->growth),
         steps_(problem.layout.steps() / kTaps * growth_),
         block_steps_(round_up(even_part(steps_, kBlockLanes / problem.layout.panel_width), growth_)),
-        strip_width_(problem.layout.panel_width),
+        strip_width_(choose_strip_width(problem, threads)),
         strips_(ceil_div(problem.layout.columns, strip_width_)),
         blocks_(choose_blocks(threads)),
         patch_(tile_shape(problem.shape), problem.form, true, blocks_.largest()),
@@ -56,7 +67,8 @@ class WinogradRun {
     lone_patch_at_ = scratch_.add(lone_patch_.bytes());
     input_at_ = scratch_.add(kPlanes * input_stride_);
     pixels_at_ = scratch_.add(blocks_.largest().columns * kTile * kTile * strip_width_ * kLaneBytes);
-    panel_at_ = scratch_.add(weights.widens_floats() ? kTaps * steps_ * strip_width_ * kLaneBytes : 0);
+    panel_at_ =
+        scratch_.add(weights.widens_floats() ? kTaps * steps_ * problem.layout.panel_width * kLaneBytes : 0);
     // The patch is done with before weights and sums are written, and lies under them.
     weights_at_ = scratch_.add(std::max(kPlanes * (weights_stride_ + sums_stride_), patch_.bytes()));
     sums_at_ = weights_at_ + kPlanes * weights_stride_;
@@ -86,7 +98,7 @@ class WinogradRun {
         const int64_t column = *task % strips_ * strip_width_;
         if (std::exchange(prepared, index) != index) transform_input(call, slice, block, scratch);
         if (weights_.widens_floats())
-          weights_.lanes({slice.matrix, column, 0, kTaps * steps_}, scratch + panel_at_);
+          weights_.lanes({slice.matrix, panel_of(column), 0, kTaps * steps_}, scratch + panel_at_);
         for (int64_t step = 0; step < steps_; step += block_steps_)
           multiply(slice, block.pixels(), column, step, scratch);
         finish(call, slice, block, column, scratch);
@@ -173,7 +185,8 @@ class WinogradRun {
     const std::byte* window = nullptr;
     lone_patch_.prepare(call.operands[kGemmInput] + slice.first_input * problem_.form.size, tile,
                         scratch + lone_patch_at_, &window);
-    const int64_t width = problem_.layout.width_at(column);
+    const int64_t width = strip_at(column);
+    const WinogradWeights weights = weights_at(slice, column, 0, scratch);
     const std::array<Segment, 3> taps = {
         {{0, 3 * steps_}, {lone_row_bytes_, 3 * steps_}, {2 * lone_row_bytes_, 3 * steps_}}};
     for (int64_t y = 0; y < kTile; ++y) {
@@ -183,22 +196,29 @@ class WinogradRun {
                          .row_count = kTile,
                          .segments = taps.data(),
                          .segment_count = std::ssize(taps),
-                         .weights = weights_at(slice, column, 0, scratch).first,
-                         .weight_step = width * kLaneBytes,
+                         .weights = weights.first,
+                         .weight_step = weights.step_bytes,
                          .vectors = width / kernels_.lanes,
                          .sums = pixels + y * row_bytes,
                          .sums_stride = width});
     }
   }
 
+  int64_t panel_of(int64_t column) const { return column - column % problem_.layout.panel_width; }
+  int64_t strip_at(int64_t column) const {
+    return std::min(strip_width_, problem_.layout.padded_columns() - column);
+  }
+
   WinogradWeights weights_at(const Slice& slice, int64_t column, int64_t step,
                              const std::byte* scratch) const {
-    const int64_t wide_bytes = problem_.layout.width_at(column) * kLaneBytes;
+    const int64_t panel = panel_of(column), panel_width = problem_.layout.width_at(panel);
+    const int64_t wide_bytes = panel_width * kLaneBytes;
     const std::span<const std::byte> first =
         weights_.widens_floats() ? std::span(scratch + panel_at_ + step * wide_bytes, wide_bytes)
-                                 : weights_.stored({slice.matrix, column, step / growth_, 1});
-    return {first.data(), steps_ / growth_ * std::ssize(first), std::ssize(first),
-            std::min(block_steps_, steps_ - step), problem_.layout.width_at(column) / kernels_.lanes};
+                                 : weights_.stored({slice.matrix, panel, step / growth_, 1});
+    return {first.data() + (column - panel) * std::ssize(first) / panel_width,
+            steps_ / growth_ * std::ssize(first), std::ssize(first), std::min(block_steps_, steps_ - step),
+            strip_at(column) / kernels_.lanes};
   }
 
   void multiply(const Slice& slice, int64_t tiles, int64_t column, int64_t step, std::byte* scratch) const {
@@ -209,7 +229,7 @@ class WinogradRun {
     const WinogradWeights next = !last         ? weights_at(slice, column, step + block_steps_, scratch)
                                  : strips_left ? weights_at(slice, column + strip_width_, 0, scratch)
                                                : weights;
-    const int64_t width = problem_.layout.width_at(column);
+    const int64_t width = strip_at(column);
     const int64_t next_bytes = next.steps / growth_ * next.step_bytes;  // Of one tap.
     const int64_t planes_per_tap = kPlanes / kTaps;
     const int64_t prefetch_step =
@@ -237,7 +257,7 @@ class WinogradRun {
   void finish(const Call& call, const Slice& slice, const PixelBlock& block, int64_t column,
               std::byte* scratch) const {
     const ConvShape& shape = problem_.shape;
-    const int64_t width = problem_.layout.width_at(column);
+    const int64_t width = strip_at(column);
     const int64_t pixel_bytes = width * kLaneBytes;
     const int64_t row_bytes = block.columns * kTile * pixel_bytes;
     const int64_t left = block.column * kTile;
