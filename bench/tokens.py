@@ -16,15 +16,16 @@ import numpy as np
 import nybble
 from harness import host_turn
 
-PROMPTS = (4096, 512)  # The long one first, so that it raises the clocks of a GPU for the peer.
+# The long one comes first, so that it raises the clocks of a GPU for the peer.
+PROMPTS = {"cpu": (256,), "vulkan": (4096, 512)}
 CONTEXT, STEPS, BATCH = 128, 64, 16
 
 
 def own_rates(model: Path, backend: str) -> dict[str, float]:
     decoder = nybble.Decoder(
-        model, backend, max(PROMPTS), strict=True, precision="fast", batch=BATCH
+        model, backend, max(PROMPTS[backend]), strict=True, precision="fast", batch=BATCH
     )
-    tokens = np.random.default_rng(0).integers(0, decoder.vocabulary_size, max(PROMPTS))
+    tokens = np.random.default_rng(0).integers(0, decoder.vocabulary_size, max(PROMPTS[backend]))
 
     def read(count: int) -> None:
         decoder.reset()
@@ -38,11 +39,11 @@ def own_rates(model: Path, backend: str) -> dict[str, float]:
         list(generation)
 
     def rate(work: partial[None], count: int) -> float:
-        for _ in range(9):  # By then a shape has its own pipelines.
+        for _ in range(0 if backend == "cpu" else 9):  # By then a shape has its own pipelines.
             work()
         return 1e6 / host_turn(work, count, least_runs=3, backend=backend)()
 
-    rates = {f"prompt of {count}": rate(partial(read, count), count) for count in PROMPTS}
+    rates = {f"prompt of {count}": rate(partial(read, count), count) for count in PROMPTS[backend]}
     decoder.reset()
     decoder.step_batch(dict.fromkeys(range(BATCH), tokens[:CONTEXT]))
     rates["decoding"] = rate(partial(write, 1), STEPS)
@@ -58,16 +59,18 @@ def peer_rates(gguf: Path, backend: str) -> dict[str, float]:
         report = json.loads(subprocess.check_output(list(map(str, command))))
         return [float(np.median(test["samples_ts"])) for test in report]
 
-    prompts = tests("-p", ",".join(map(str, PROMPTS)), "-n", 0, "-ub", 2048)
-    rates = {f"prompt of {count}": rate for count, rate in zip(PROMPTS, prompts, strict=True)}
-    return rates | {"decoding": tests("-p", PROMPTS[0], "-n", STEPS, "-d", CONTEXT)[1]}
+    prompts = tests("-p", ",".join(map(str, PROMPTS[backend])), "-n", 0, "-ub", 2048)
+    rates = {
+        f"prompt of {count}": rate for count, rate in zip(PROMPTS[backend], prompts, strict=True)
+    }
+    return rates | {"decoding": tests("-p", PROMPTS[backend][0], "-n", STEPS, "-d", CONTEXT)[1]}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", type=Path)
     parser.add_argument("--gguf", type=Path)
-    parser.add_argument("--backend", default="cpu")
+    parser.add_argument("--backend", default="cpu", choices=PROMPTS)
     arguments = parser.parse_args()
     peers = peer_rates(arguments.gguf, arguments.backend) if arguments.gguf else {}
     print("| Work | nybble | llama.cpp | Ratio |\n|---|--:|--:|--:|")
