@@ -51,11 +51,13 @@ std::vector<InstructionSet> detect_sets() {
     sets.push_back(NYBBLE_SET("avx512", avx512, avx512));
     sets.back().clipped_gemm = &avx512::kClippedGemm;
   }
-  if (has.avx512_vnni) sets.push_back(NYBBLE_SET("avx512_vnni", avx512, avx512_vnni));
-  if (has.avx512_bf16) {
+  const auto add_bf16 = [&] {
     sets.push_back(NYBBLE_SET("avx512_bf16", avx512, avx512_vnni));
     sets.back().half_gemm = &avx512_bf16::kHalfGemm;
-  }
+  };
+  if (has.avx512_bf16 && has.has_slow_bf16) add_bf16();
+  if (has.avx512_vnni) sets.push_back(NYBBLE_SET("avx512_vnni", avx512, avx512_vnni));
+  if (has.avx512_bf16 && !has.has_slow_bf16) add_bf16();
   if (has.amx) {
     sets.push_back(NYBBLE_SET("amx", avx512, amx));
     sets.back().half_gemm = &amx::kHalfGemm;
