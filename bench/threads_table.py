@@ -7,7 +7,17 @@ from functools import partial
 import host_peers
 import nybble
 from gpu_models_table import Row, feeds_of, file_of
-from harness import BenchError, Options, Table, alternate, host_turn, note, nybble_bench, same_work
+from harness import (
+    BenchError,
+    Options,
+    Run,
+    Table,
+    alternate,
+    host_turn,
+    note,
+    nybble_bench,
+    same_work,
+)
 from models_table import error_of
 
 ROWS = [
@@ -26,7 +36,7 @@ def measure_row(row: Row, threads: int, rounds: int) -> list[str]:
     fast = partial(nybble.Session(file, "cpu", threads, True, "fast").run, None, feeds)
     if not (error := error_of(fast(), exact())) <= LARGEST_FAST_ERROR:
         raise BenchError(f"{row.name}: under fast, its error is {error:.1e}")
-    runs = {
+    runs: dict[str, Run] = {
         "peer": same_work(host_peers.onnx_runtime(file, feeds, threads), exact()[0]),
         "exact": exact,
     }
