@@ -18,6 +18,7 @@ constexpr int kTileRows = kHas32Registers ? 8 : 4;
 // products of at most 15 * 127, so neither the multiplication nor the additions can overflow. With one, the
 // limit keeps a block's input sum within int16.
 constexpr int64_t kLargestBlock = kHasByteDot ? 256 : 32;
+constexpr int64_t kUsualBlock = 32;
 
 HWY_INLINE Ints add_halves(Ints sums, Vector<int16_t> halves) {
   return hn::Add(sums, pair_dot(hn::BitCast(kI32, halves), hn::Set(kI32, 0x10001)));
@@ -154,11 +155,22 @@ struct GroupTiles {
       }
     }
 
+    // One row does so little for each block that loops and choices would be a third of its instructions.
     static void run(int64_t first, const GroupGemm& product, const std::byte*& next_prefetch) {
+      if constexpr (kRows == 1 && kBits == 4) {
+        if (product.rows == 1 && product.block_size == kUsualBlock)
+          return run_blocks<true>(0, product, next_prefetch);
+      }
+      run_blocks<false>(first, product, next_prefetch);
+    }
+
+    template <bool kIsUsual>
+    static HWY_INLINE void run_blocks(int64_t first, const GroupGemm& product,
+                                      const std::byte*& next_prefetch) {
       const GroupPanel panel = product.panel;
       const std::byte* data = panel.data;
       const std::byte* prefetch = next_prefetch;
-      const int64_t stride = product.input_stride;
+      const int64_t stride = product.input_stride, distance = prefetch - data;
       const std::byte* input = product.input + first * stride;
       const InputBlock* blocks = product.blocks + first;
       Floats totals[kRows][kGroupPanelVectors];
@@ -170,12 +182,25 @@ struct GroupTiles {
         data += scales_bytes(panel);
         const std::byte* group_end = input + panel.group_size;
         do {
-          prefetch_lines(prefetch, product.prefetch_lines);
+          if constexpr (kIsUsual) {
+            // A block, with room for its scales.
+            NYBBLE_UNROLLED
+            for (int64_t i = 0; i < (kUsualBlock / 8 + 1) * kGroupStepBytes; i += 64)
+              prefetch_far(data + distance + i);
+          } else {
+            prefetch_lines(prefetch, product.prefetch_lines);
+          }
           Sums sums;
           for_each_offset(panel, group, blocks, [&](int r, int v, Ints offset) NYBBLE_LAMBDA {
             sums[r][v] = kShortSums ? hn::Zero(kI32) : offset;
           });
-          add_block(sums, data, input, stride, product.block_size);
+          if constexpr (kIsUsual) {
+            NYBBLE_UNROLLED
+            for (int i = 0; i < kUsualBlock / 8; ++i, data += kGroupStepBytes, input += 8)
+              add_step(sums, data, input, 0);
+          } else {
+            add_block(sums, data, input, stride, product.block_size);
+          }
           // With 16 registers, this keeps the totals out of those that the loop above needs.
           if constexpr (!kHas32Registers && kRows > 2) asm volatile("" : : "r"(totals) : "memory");
           if constexpr (kShortSums) {
