@@ -14,6 +14,11 @@ HWY_INLINE Floats spread_channel(const float* pixel, int64_t channel) {
     return load<float>(pixel);
   } else if constexpr (kGroup == kLanes) {
     return splat(pixel[channel]);
+  } else if constexpr (kGroup == 8) {
+    const Ints firsts = hn::And(hn::Iota(kI32, 0), hn::Set(kI32, -kGroup));
+    return hn::TableLookupLanes(
+        load<float>(pixel),
+        hn::IndicesFromVec(kF32, hn::Add(firsts, hn::Set(kI32, static_cast<int32_t>(channel)))));
   } else {
     const Floats x = load<float>(pixel);
     return channel == 0   ? hn::Broadcast<0>(x)
@@ -85,6 +90,9 @@ inline NarrowKernel narrow_kernel(int64_t group_channels, int64_t width, int64_t
   if (group_channels == 1 && width == 5) return narrow_kernel_of<1, 5>(stride, tile_pixels);
   if (group_channels == 1 && width == 7) return narrow_kernel_of<1, 7>(stride, tile_pixels);
   if (group_channels == 4 && width == 3) return narrow_kernel_of<4, 3>(stride, tile_pixels);
+  if constexpr (kLanes > 8) {
+    if (group_channels == 8 && width == 3) return narrow_kernel_of<8, 3>(stride, tile_pixels);
+  }
   if (group_channels == kLanes && width == 3) return narrow_kernel_of<kLanes, 3>(stride, tile_pixels);
   return nullptr;
 }
