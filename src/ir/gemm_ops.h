@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <optional>
 #include <string_view>
+#include <vector>
 
 #include "ir/floats.h"
 #include "ir/window.h"
@@ -68,6 +69,17 @@ struct Conv {
   int32_t input_zero_point = 0;
   Epilogue epilogue;
   FloatTypes floats;
+};
+
+// Convolutions that run as one, so that the wide tensors between them stay in the cache: one without groups,
+// a depthwise one, and for floats perhaps a pointwise one. The operands are those of each in turn, with
+// constant weights, and an input only for the first. passes/conv_chains.cc says what else they must be.
+struct ConvChain {
+  static constexpr std::string_view kName = "ConvChain";
+  enum Link : uint8_t { kExpand, kDepthwise, kProject };
+  std::vector<Conv> links;
+
+  static constexpr int slot(int link, GemmOperand operand) { return link * kGemmOperandCount + operand; }
 };
 
 // Input [...,M,K] by weights [...,K,N], or [...,N,K] if transposed. The weights have rank 2, or the

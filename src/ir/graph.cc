@@ -20,7 +20,8 @@ constexpr int32_t kLongestChain = 32;
 Stage stage_of(const Graph& graph, const Node& node) {
   // The host evaluator is too slow for products, so they go to a backend whatever their operands.
   if (node.as<Input>() || node.as<Attention>() || epilogue_of(node.op) != nullptr) return Stage::Run;
-  if (node.as<Fourier>() || node.as<RoutedMatMul>() || node.as<Recurrence>()) return Stage::Run;
+  if (node.as<Fourier>() || node.as<RoutedMatMul>() || node.as<Recurrence>() || node.as<ConvChain>())
+    return Stage::Run;
   if (node.as<HostFunction>() && node.as<HostFunction>()->is_random) return Stage::Run;
   if (node.as<Control>() || node.as<Append>()) return Stage::Run;
   if (node.as<Reshape>() && node.as<Reshape>()->each_run) return Stage::Run;

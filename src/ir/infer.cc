@@ -155,6 +155,15 @@ class Inference {
     return finish_product(std::move(result), op.epilogue);
   }
 
+  // Its links were nodes, and were checked as such.
+  TensorType operator()(const ConvChain& op) const {
+    TensorType result = type(kGemmInput);
+    for (const Conv& link : op.links) result = slide(std::move(result), link.window);
+    result.dims[3] = type(ConvChain::slot(static_cast<int>(op.links.size()) - 1, kGemmWeights)).dims[0];
+    if (const auto& output = op.links.back().epilogue.output) result.dtype = output->dtype;
+    return result;
+  }
+
   TensorType operator()(const MatMul& op) const {
     TensorType result = type(0);
     const TensorType& weights = type(kGemmWeights);

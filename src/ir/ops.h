@@ -302,7 +302,7 @@ using Op = std::variant<Input, Constant, ShapeValue, Iota, Reshape, Copy, Concat
                         Pool, Conv, MatMul, QuantizedMatMul, Softmax, Norm, Attention, DequantizeLinear,
                         QuantizeLinear, Scatter, Scan, TopK, HostFunction, Append, GroupNorm, BatchNorm,
                         Control, ControlResult, Interpolate, LinearAttention, PoolArgMax, RoiAlign, Fourier,
-                        RoutedMatMul, DynamicLevels, Sample, Recurrence>;
+                        RoutedMatMul, DynamicLevels, Sample, Recurrence, ConvChain>;
 
 std::string_view name_of(const Op& op);
 

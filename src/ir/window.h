@@ -20,6 +20,7 @@ struct WindowAxis {
   bool ceil_mode = false;  // The last window may then reach past pad_after.
 
   int64_t reach() const { return (size - 1) * dilation + 1; }
+  bool reads_one_pixel() const { return size == 1 && stride == 1 && pad_before == 0 && pad_after == 0; }
   Dim output_size(const Dim& input_size) const;
   std::pair<Dim, Dim> pads(const Dim& input_size) const;  // Before and after.
   // The same axis with explicit pads. Output o reads input o*stride - pad_before + k*dilation.

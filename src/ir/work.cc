@@ -18,6 +18,18 @@ bool only_converts(const Expression& expression) {
   });
 }
 
+int64_t flops_of(const ConvChain& chain, std::span<const SizedType> operands) {
+  Shape image = operands[kGemmInput].shape;
+  int64_t flops = 0;
+  for (int link = 0; link < std::ssize(chain.links); ++link) {
+    for (const int axis : {0, 1})
+      image[axis + 1] = *chain.links[link].window[axis].output_size(image[axis + 1]).known();
+    flops += 2 * image[0] * image[1] * image[2] *
+             element_count(operands[ConvChain::slot(link, kGemmWeights)].shape);
+  }
+  return flops;
+}
+
 }  // namespace
 
 std::string_view name_of(Role role) {
@@ -60,6 +72,9 @@ Work work_of(const Op& op, std::span<const SizedType> operands, const SizedType&
     work.flops = 2 * outputs * (is_conv ? weights[1] * weights[2] * weights[3] : operands[0].shape.back());
     const auto* quantized = std::get_if<QuantizedMatMul>(&op);
     work.integer = quantized != nullptr ? quantized->allow_int8_input : is_8bit(operands[0].dtype);
+  } else if (const auto* chain = std::get_if<ConvChain>(&op)) {
+    work.flops = flops_of(*chain, operands);
+    work.integer = is_8bit(operands[kGemmInput].dtype);
   } else if (std::holds_alternative<RoutedMatMul>(op)) {
     const int64_t experts = operands[kRoutedWeights].shape[0];
     work.flops = 2 * outputs * operands[kRoutedInput].shape[1];

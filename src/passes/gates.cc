@@ -9,10 +9,6 @@
 namespace nybble {
 namespace {
 
-bool reads_one_pixel(const WindowAxis& axis) {
-  return axis.size == 1 && axis.stride == 1 && axis.pad_before == 0 && axis.pad_after == 0;
-}
-
 // Whether it lies between 0 and 1, as a sigmoid or a hard one does. Scaling by it cannot overflow the
 // weights.
 bool is_share(Graph& graph, NodeId id) {
@@ -30,7 +26,7 @@ NodeId gate_weights(Graph& graph, NodeId id, const Target& target) {
   const Node& node = graph[id];
   const auto* conv = node.as<Conv>();
   if (conv == nullptr || !target.varies_weights_freely || conv->groups != 1 ||
-      !std::ranges::all_of(conv->window, reads_one_pixel))
+      !std::ranges::all_of(conv->window, &WindowAxis::reads_one_pixel))
     return kAbsent;
   const NodeId gated = node.operands[kGemmInput], weights = node.operands[kGemmWeights];
   const Dims dims = graph.dims(gated), result = node.type.dims;

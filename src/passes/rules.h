@@ -64,6 +64,9 @@ NodeId join_sibling_gemms(Graph& graph, NodeId id, const Target& target);
 // gates.cc
 NodeId gate_weights(Graph& graph, NodeId id, const Target& target);
 
+// conv_chains.cc
+NodeId chain_convolutions(Graph& graph, NodeId id, const Target& target);
+
 // chains.cc
 NodeId fuse_elementwise(Graph& graph, NodeId id);
 

@@ -105,10 +105,16 @@ Tensor guarded_copy(const Tensor& tensor) {
 testing::AssertionResult matches_reference(const Graph& graph,
                                            const std::vector<std::vector<Tensor>>& input_sets,
                                            const std::shared_ptr<Backend>& backend, Tolerance tolerance) {
+  return matches_reference(graph, graph, input_sets, backend, tolerance);
+}
+
+testing::AssertionResult matches_reference(const Graph& graph, const Graph& rewritten,
+                                           const std::vector<std::vector<Tensor>>& input_sets,
+                                           const std::shared_ptr<Backend>& backend, Tolerance tolerance) {
   SessionOptions options;
   options.strict = true;
   const Program oracle(graph, make_backend("reference", {}), options);
-  const Program program(graph, backend, options);
+  const Program program(rewritten, backend, options);
   std::vector<std::vector<Tensor>> expected;
   for (const std::vector<Tensor>& inputs : input_sets) expected.push_back(oracle.run(inputs));
 
@@ -127,7 +133,7 @@ testing::AssertionResult matches_reference(const Graph& graph,
       if (!result)
         return result << " (output " << i << ", run " << run << ", variant " << backend->device().variant
                       << ")\n"
-                      << to_string(graph);
+                      << to_string(rewritten);
     }
   }
   return testing::AssertionSuccess();

@@ -40,6 +40,10 @@ Tensor guarded_copy(const Tensor& tensor);
 testing::AssertionResult matches_reference(const Graph& graph,
                                            const std::vector<std::vector<Tensor>>& input_sets,
                                            const std::shared_ptr<Backend>& backend, Tolerance tolerance = {});
+// The same, where the backend runs a rewritten form of the graph.
+testing::AssertionResult matches_reference(const Graph& graph, const Graph& rewritten,
+                                           const std::vector<std::vector<Tensor>>& input_sets,
+                                           const std::shared_ptr<Backend>& backend, Tolerance tolerance = {});
 
 // "cpu", and "vulkan" if it is built.
 std::vector<std::string> backends_with_kernels();

@@ -176,7 +176,8 @@ class CpuBackend : public Backend {
 
   Target target() const override {
     Target target = Backend::target();
-    target.widens_weights = target.varies_weights_freely = true;
+    target.widens_weights = target.varies_weights_freely = target.chains_floats = true;
+    target.chains_integers = isa_.integer_gemm.expand != nullptr;
     return target;
   }
 

@@ -97,6 +97,7 @@ constexpr std::array kOperators = {
     Entry{GroupNorm::kName, refuse_channel_norm, compile_channel_norm},
     Entry{BatchNorm::kName, refuse_channel_norm, compile_channel_norm},
     Entry{Conv::kName, refuse_gemm, compile_conv},
+    Entry{ConvChain::kName, any_type, compile_conv_chain},
     Entry{MatMul::kName, refuse_gemm, compile_matmul},
     Entry{QuantizedMatMul::kName, refuse_gemm, compile_quantized_matmul},
     Entry{RoutedMatMul::kName, any_type, compile_routed_matmul},

@@ -109,6 +109,7 @@ Binder compile_norm(Compilation& context);
 Binder compile_attention(Compilation& context);
 Binder compile_linear_attention(Compilation& context);
 Binder compile_conv(Compilation& context);
+Binder compile_conv_chain(Compilation& context);
 Binder compile_matmul(Compilation& context);
 Binder compile_quantized_matmul(Compilation& context);
 Binder compile_routed_matmul(Compilation& context);

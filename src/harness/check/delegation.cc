@@ -24,7 +24,8 @@ std::string why_not_quantized(const Graph& graph, const std::vector<quantize::La
     if (!layer.kept_because.empty()) return text("'{}' stays in float: {}", layer.name, layer.kept_because);
     for (NodeId id : graph.live_nodes()) {
       const Node& node = graph[id];
-      const bool is_gemm = node.as<Conv>() || node.as<MatMul>() || node.as<Attention>();
+      const bool is_gemm =
+          node.as<Conv>() || node.as<ConvChain>() || node.as<MatMul>() || node.as<Attention>();
       if (is_gemm && is_float(graph.dtype(node.operands[0])) && std::ranges::count(names[id], layer.name) > 0)
         return text("'{}' is stored quantized, but computed in float", layer.name);
     }

@@ -1,6 +1,7 @@
 #include "backends/cpu/cpu_check.h"
 
 #include "backends/registry.h"
+#include "passes/passes.h"
 #include "runtime/program.h"
 
 namespace nybble {
@@ -46,6 +47,23 @@ testing::AssertionResult CpuTest::matches(NodeId output, Tolerance tolerance) {
   const std::vector<Tensor> inputs = std::exchange(inputs_, {});
   for (const auto& backend : backends()) {
     const testing::AssertionResult result = matches_reference(graph, {inputs}, backend, tolerance);
+    if (!result) return result;
+  }
+  return testing::AssertionSuccess();
+}
+
+testing::AssertionResult CpuTest::matches_in_chains(NodeId output, int64_t chains, Tolerance tolerance) {
+  graph_.add_output("y", output);
+  const Graph graph = std::exchange(graph_, make_graph());
+  const std::vector<Tensor> inputs = std::exchange(inputs_, {});
+  for (const auto& backend : backends()) {
+    Graph fused = graph;
+    optimize(fused, backend->target());
+    const int64_t formed = std::ranges::count_if(
+        fused.live_nodes(), [&](NodeId id) { return fused[id].as<ConvChain>() != nullptr; });
+    const bool can_chain = inputs[0].dtype() == DType::F32 || !backend->device().variant.starts_with("neon");
+    if (formed != (can_chain ? chains : 0)) return testing::AssertionFailure() << to_string(fused);
+    const testing::AssertionResult result = matches_reference(graph, fused, {inputs}, backend, tolerance);
     if (!result) return result;
   }
   return testing::AssertionSuccess();

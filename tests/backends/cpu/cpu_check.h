@@ -24,6 +24,9 @@ class CpuTest : public testing::Test {
 
   // Starts a new graph afterwards.
   testing::AssertionResult matches(NodeId output, Tolerance tolerance = {});
+  // The same, once the passes have rewritten it for each set. They must form so many ConvChains where they
+  // can.
+  testing::AssertionResult matches_in_chains(NodeId output, int64_t chains, Tolerance tolerance = {});
   // The result of each instruction set, for tests that know the answer. Also starts a new graph.
   std::vector<Tensor> results(NodeId output);
   // The name of the last launch on each instruction set. Keeps the graph.

@@ -103,6 +103,7 @@ TEST_F(Elements, FunctionsAreAccurate) {
     check_accuracy(Opcode::Tanh, [](double x) { return std::tanh(x); }, -reach, reach, 0);
     check_accuracy(Opcode::Erf, [](double x) { return std::erf(x); }, -reach, reach, 0);
     check_accuracy(Opcode::Sigmoid, [](double x) { return 1 / (1 + std::exp(-x)); }, -reach, reach, 2e-38);
+    check_accuracy(Opcode::Silu, [](double x) { return x / (1 + std::exp(-x)); }, -reach, reach, 2e-36);
     check_accuracy(
         Opcode::Gelu, [](double x) { return x / 2 * std::erfc(-x / std::sqrt(2.0)); }, -reach, reach, 1e-7);
   }

@@ -17,12 +17,15 @@ bool can_read_in_place(const ConvShape& shape, const InputForm& form, bool joins
 }  // namespace
 
 ConvShape ConvShape::of(const Conv& op, const Step& step) {
-  const Shape& input = step.operands[kGemmInput].shape;
-  const Shape& output = step.output.shape;
+  return of(op, step.operands[kGemmInput].shape, step.output.shape[3]);
+}
+
+ConvShape ConvShape::of(const Conv& op, const Shape& input, int64_t output_channels) {
   const auto axis = [&](int i) {
-    return Axis{input[i + 1], output[i + 1], op.window[i].resolved(input[i + 1])};
+    return Axis{input[i + 1], *op.window[i].output_size(input[i + 1]).known(),
+                op.window[i].resolved(input[i + 1])};
   };
-  return {input[0], axis(0), axis(1), input[3], input[3] / op.groups, output[3]};
+  return {input[0], axis(0), axis(1), input[3], input[3] / op.groups, output_channels};
 }
 
 ConvShape ConvShape::of_matrix(int64_t rows, int64_t depth, int64_t columns) {

@@ -20,7 +20,10 @@ struct ConvShape {
   };
 
   static ConvShape of(const Conv& op, const Step& step);
+  static ConvShape of(const Conv& op, const Shape& input, int64_t output_channels);
   static ConvShape of_matrix(int64_t rows, int64_t depth, int64_t columns);
+
+  int64_t pixels() const { return images * down.output * across.output; }  // Of the output.
 
   int64_t images = 1;
   Axis down, across;
@@ -46,6 +49,7 @@ struct InputForm {
 struct PixelBlock {
   int64_t image, images, row, rows, column, columns;
 
+  bool operator==(const PixelBlock&) const = default;
   int64_t pixels() const { return images * rows * columns; }
   int64_t first_pixel(const ConvShape& shape) const {
     return (image * shape.down.output + row) * shape.across.output + column;

@@ -27,12 +27,9 @@ class Product {
              context.dtype(kGemmInput), input_zero_point),
         raw{.dtype = context.dtype(kGemmWeights),
             .by_column = by_column,
+            .zero_points = take_zero_points(context),
             .input_zero_point = form.zero_point},
-        finisher(context) {
-    if (!context.has(kGemmZeroPoints)) return;
-    const Tensor zero_points = context.take(kGemmZeroPoints);
-    raw.zero_points.assign(zero_points.data<int32_t>(), zero_points.data<int32_t>() + zero_points.size());
-  }
+        finisher(context) {}
 
   // For constant weights. The input stays float32 until it is flattened.
   void use_halves_if_allowed(Compilation& context, int64_t depth) {
@@ -68,6 +65,8 @@ class Product {
   Kernel bind(const char* family, GemmProblem problem, int64_t matrices) const {
     const PanelLayout layout = problem.layout;
     problem.has_weight_zero_points = layout.is_integer() && raw.has_zero_points();
+    problem.reads_panels_in_place =
+        packed && layout.kernels->operands == DType::F32 && !layout.widens_floats();
     const TiledGemm product(problem, finisher, threads);
     Kernel kernel{text("{}_{}", std::string_view(family),
                        layout.is_integer()              ? "int8"

@@ -21,6 +21,7 @@ class Finisher {
   void operator()(const Call& call, const OutputBlock& block) const;
   // Null unless it is simple enough for multiply_and_finish. `activate` must then follow.
   const Finishing* in_registers() const { return fits_registers_ ? &first_ : nullptr; }
+  const Finishing& first_step() const { return first_; }  // The only one, unless an activation follows.
   void activate(std::byte* output, int64_t rows, int64_t columns, int64_t stride) const;
 
  private:

@@ -106,6 +106,12 @@ bool RawWeights::has_zero_points() const {
   return zero_point(0) != 0;
 }
 
+std::vector<int32_t> take_zero_points(Compilation& context) {
+  if (!context.has(kGemmZeroPoints)) return {};
+  const Tensor zero_points = context.take(kGemmZeroPoints);
+  return {zero_points.data<int32_t>(), zero_points.data<int32_t>() + zero_points.size()};
+}
+
 void pack_panels(const std::byte* weights, const RawWeights& raw, const PanelLayout& layout,
                  const LayoutKernels& kernels, ThreadPool& pool, std::byte* packed) {
   const int64_t panels = ceil_div(layout.columns, layout.panel_width);

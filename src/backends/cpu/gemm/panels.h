@@ -72,6 +72,9 @@ struct RawWeights {
   bool has_zero_points() const;
 };
 
+// Of a product's weights. There are none if the node has none.
+std::vector<int32_t> take_zero_points(Compilation& context);
+
 void pack_panels(const std::byte* weights, const RawWeights& raw, const PanelLayout& layout,
                  const LayoutKernels& kernels, ThreadPool& pool, std::byte* packed);
 

@@ -6,6 +6,7 @@ namespace nybble::cpu {
 namespace {
 
 constexpr int64_t kMostPixels = 384;
+constexpr int64_t kMostNarrowStripPixels = 1024;
 constexpr int64_t kFewestPixels = 24;  // Fewer would not repay reading the weights.
 constexpr int64_t kMostPatchBytes = 384 << 10;
 constexpr int64_t kMostBfloatTileBytes = 1 << 20;  // Processors with AMX have twice that in each core.
@@ -34,11 +35,12 @@ class TiledGemm::Worker {
 
   void run(int64_t task) {
     if (const int64_t block = task / product_.strips_; block != prepared_) prepare(block);
-    column_ = task % product_.strips_ * kStripColumns;
-    width_ = std::min(kStripColumns, layout_.padded_columns() - column_);
+    const int64_t strip = product_.strip_columns_;
+    column_ = task % product_.strips_ * strip;
+    width_ = std::min(strip, layout_.padded_columns() - column_);
     const std::vector<DepthBlock>& depth_blocks = product_.depth_blocks_;
     const int64_t chunk = round_up(ceil_div(rows_, std::max<int64_t>(rows_ / kChunkRows, 1)), tile_rows_);
-    const int64_t columns = std::min(kStripColumns, layout_.columns - column_);
+    const int64_t columns = std::min(strip, layout_.columns - column_);
     const int64_t stride = product_.problem_.shape.output_channels;
     const bool fits_registers = product_.finisher_.in_registers() != nullptr &&
                                 product_.matrix_unit_ == nullptr && !reads_halves() &&
@@ -137,7 +139,7 @@ class TiledGemm::Worker {
       const PanelRange range{slice_->matrix, column_ + c, depth_block.first_step, depth_block.steps};
       *panel = {reads_halves() ? weights_.stored(range).data() : weights_.lanes(range, scratch),
                 std::min(layout_.panel_width, width_ - c) / kernels_.lanes};
-      const int64_t next_column = column_ + c + (last ? kStripColumns : 0);
+      const int64_t next_column = column_ + c + (last ? product_.strip_columns_ : 0);
       // After the last weights, it is the next block's input that is needed.
       const int64_t share = std::ssize(following_) / ceil_div(width_, layout_.panel_width);
       const auto upcoming = next_column < layout_.columns
@@ -219,7 +221,8 @@ TiledGemm::TiledGemm(GemmProblem problem, const Finisher& finisher, int threads)
       finisher_(finisher),
       matrix_unit_(choose_matrix_unit()),
       is_flat_(matrix_unit_ != nullptr || problem_.layout.multiplies_halves()),
-      strips_(ceil_div(problem_.layout.columns, kStripColumns)),
+      strip_columns_(choose_strip_columns()),
+      strips_(ceil_div(problem_.layout.columns, strip_columns_)),
       shared_bytes_(choose_shared_bytes(threads)),
       blocks_(choose_blocks(threads)),
       patch_(make_patch(blocks_)),
@@ -232,15 +235,22 @@ TiledGemm::TiledGemm(GemmProblem problem, const Finisher& finisher, int threads)
   patch_at_ = scratch_.add(patch_.bytes());
   flat_at_ = scratch_.add(shared_bytes_ > 0 ? 0 : rows * flat_stride());
   row_sums_at_ = scratch_.add(rows * problem_.layout.kernels->lanes * kLaneBytes);
-  lanes_at_ = scratch_.add(round_up(depth_blocks_.front().steps, 8) * kStripColumns * kLaneBytes);
+  const int64_t made_steps = problem_.reads_panels_in_place ? 0 : depth_blocks_.front().steps;
+  lanes_at_ = scratch_.add(round_up(made_steps, 8) * kStripColumns * kLaneBytes);
 }
 
 // With most of a square empty, registers are faster.
 const MatrixUnit* TiledGemm::choose_matrix_unit() const {
-  const ConvShape& shape = problem_.shape;
-  const bool fills = shape.images * shape.down.output * shape.across.output >= MatrixUnit::kSide / 2 &&
-                     problem_.layout.steps() >= MatrixUnit::kSide / 2;
+  const bool fills =
+      problem_.shape.pixels() >= MatrixUnit::kSide / 2 && problem_.layout.steps() >= MatrixUnit::kSide / 2;
   return fills ? problem_.layout.kernels->matrix_unit : nullptr;
+}
+
+// Few rows make few blocks, so the threads need more strips to finish together.
+int64_t TiledGemm::choose_strip_columns() const {
+  const bool is_narrow =
+      problem_.layout.kernels->operands == DType::F32 && problem_.shape.pixels() <= kMostNarrowStripPixels;
+  return is_narrow ? std::max(problem_.layout.panel_width, kCacheLine / kLaneBytes) : kStripColumns;
 }
 
 int64_t TiledGemm::flat_stride() const {
@@ -250,8 +260,7 @@ int64_t TiledGemm::flat_stride() const {
 
 // It pays where threads would each flatten the same block, for different strips.
 int64_t TiledGemm::choose_shared_bytes(int threads) const {
-  const ConvShape& shape = problem_.shape;
-  const int64_t pixels = shape.images * shape.down.output * shape.across.output;
+  const int64_t pixels = problem_.shape.pixels();
   const int64_t bytes = (pixels + MatrixUnit::kSide) * flat_stride();
   const bool pays = problem_.layout.multiplies_halves() && problem_.slices.size() == 1 && threads > 1 &&
                     strips_ > 1 && pixels >= kFewestPixels && pixels <= threads * kMostPixels / 2;
@@ -281,7 +290,10 @@ PixelBlocks TiledGemm::choose_blocks(int threads) const {
 
 // Depth blocks start where a matrix unit's squares and the lanes of packed 4-bit weights do.
 void TiledGemm::divide_steps() {
-  const int64_t limit = round_up(even_part(problem_.layout.steps(), kDepthBlockSteps), MatrixUnit::kSide);
+  // One row reads each weight once, and does so fastest in one stream.
+  const bool streams = problem_.reads_panels_in_place && problem_.shape.pixels() == 1;
+  const int64_t most_steps = streams ? problem_.layout.steps() : kDepthBlockSteps;
+  const int64_t limit = round_up(even_part(problem_.layout.steps(), most_steps), MatrixUnit::kSide);
   const int64_t length = is_flat_ ? problem_.layout.steps() : problem_.layout.segment_steps();
   depth_blocks_.emplace_back();
   for (const int64_t offset : is_flat_ ? std::vector<int64_t>{0} : segment_offsets_) {
@@ -325,6 +337,11 @@ void TiledGemm::make_ones() {
   }
 }
 
+void TiledGemm::run_alone(const Call& call, const PanelSource& weights, std::byte* scratch) const {
+  Worker worker(*this, call, weights, scratch);
+  for (int64_t task = 0; task < task_count(); ++task) worker.run(task);
+}
+
 void TiledGemm::run(const Call& call, const PanelSource& weights) const {
   if (shared_bytes_ > 0) {
     const PixelBlocks parts(problem_.shape, std::min<int64_t>(blocks_.largest().pixels(), 8));
@@ -333,7 +350,7 @@ void TiledGemm::run(const Call& call, const PanelSource& weights) const {
       while (const auto task = tasks.next()) worker.share(parts[*task]);
     });
   }
-  call.pool.run(blocks_.count() * std::ssize(problem_.slices) * strips_, [&](Tasks& tasks) {
+  call.pool.run(task_count(), [&](Tasks& tasks) {
     Worker worker(*this, call, weights, call.scratch_for(tasks));
     if (matrix_unit_ != nullptr) matrix_unit_->claim();
     while (const auto task = tasks.next()) worker.run(*task);

@@ -7,7 +7,8 @@
 // From the outside in:
 //   - a *slice* is one group of a convolution, or one matrix of a batch;
 //   - a *block* is some rows whose input stays in the second-level cache;
-//   - a *strip* is 64 columns. A thread's *task* is one strip of one block;
+//   - a *strip* is 64 columns, or one panel of floats if the rows are few. A thread's *task* is one strip of
+//   one block;
 //   - a *depth block* is some steps, whose weights stay in the first-level cache while all the rows pass;
 //   - a *panel* is the few vectors of columns that are packed side by side;
 //   - a *register tile* is some rows by one panel, whose sums the kernel holds in registers.
@@ -38,6 +39,7 @@ struct GemmProblem {
   PanelLayout layout;
   std::vector<Slice> slices = {Slice{}};
   bool has_weight_zero_points = false;
+  bool reads_panels_in_place = false;
   bool may_skip_padding = false;  // Its zeros make NaN of a weight that is not finite.
 
   bool joins_taps() const { return layout.segments == shape.down.window.size; }
@@ -51,6 +53,8 @@ class TiledGemm {
   int64_t shared_bytes() const { return shared_bytes_; }            // Only for 16-bit floats.
   bool reads_weights_once() const { return blocks_.count() == 1; }  // For each slice.
   void run(const Call& call, const PanelSource& weights) const;
+  // From within another job's task.
+  void run_alone(const Call& call, const PanelSource& weights, std::byte* scratch) const;
 
  private:
   // Steps whose weights stay in cache while all of a block's rows pass.
@@ -61,7 +65,9 @@ class TiledGemm {
   };
   class Worker;
 
+  int64_t task_count() const { return blocks_.count() * std::ssize(problem_.slices) * strips_; }
   const MatrixUnit* choose_matrix_unit() const;
+  int64_t choose_strip_columns() const;
   int64_t flat_stride() const;
   int64_t choose_shared_bytes(int threads) const;
   Patch make_patch(const PixelBlocks& blocks) const;
@@ -75,7 +81,7 @@ class TiledGemm {
   Finisher finisher_;
   const MatrixUnit* matrix_unit_;  // If in use.
   bool is_flat_;                   // Whether a block's input is first laid out with a row for each pixel.
-  int64_t strips_;
+  int64_t strip_columns_, strips_;
   int64_t shared_bytes_;  // If not 0, the threads first flatten all of the input together.
   PixelBlocks blocks_;
   Patch patch_;

@@ -35,7 +35,6 @@ HWY_INLINE Floats round(Floats x) { return hn::Round(x); }
 HWY_INLINE Floats sqrt(Floats x) { return hn::Sqrt(x); }
 HWY_INLINE Floats sin(Floats x) { return hn::Sin(kF32, x); }
 HWY_INLINE Floats cos(Floats x) { return hn::Cos(kF32, x); }
-HWY_INLINE Floats silu(Floats x) { return hn::Mul(x, sigmoid(x)); }
 HWY_INLINE Floats add(Floats a, Floats b) { return hn::Add(a, b); }
 HWY_INLINE Floats sub(Floats a, Floats b) { return hn::Sub(a, b); }
 HWY_INLINE Floats mul(Floats a, Floats b) { return hn::Mul(a, b); }
@@ -45,10 +44,6 @@ HWY_INLINE Floats real(Floats x, Floats scale, Floats zero) { return hn::Mul(hn:
 HWY_INLINE Floats level(Floats x, Floats scale, Floats zero) {
   const Floats y = hn::Add(hn::Round(hn::Div(x, scale)), zero);
   return hn::IfThenElse(hn::IsNaN(y), splat(-kInfinity), y);
-}
-
-HWY_INLINE Floats hard_swish(Floats x) {
-  return hn::Mul(x, hn::Clamp(hn::MulAdd(x, splat(1.0F / 6), splat(0.5F)), splat(0), splat(1)));
 }
 
 HWY_INLINE Floats log(Floats x) {

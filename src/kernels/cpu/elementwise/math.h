@@ -50,9 +50,27 @@ HWY_INLINE Floats exp(Floats x) {
   return hn::Mul(hn::Mul(exp_of_remainder(x, n), power_of_two(half)), power_of_two(rest));
 }
 
-HWY_INLINE Floats sigmoid(Floats x) {
-  const Floats small = exp_of_negative(hn::Neg(hn::Abs(x)));
-  return hn::Div(hn::IfNegativeThenElse(x, small, splat(1)), hn::Add(small, splat(1)));
+// 1 + exp(-x), which is infinite below -88.3.
+HWY_INLINE Floats sigmoid_denominator(Floats x) {
+  x = at_most(at_least(x, splat(-88.7F)), splat(88));
+  const Floats rounder = splat(kRounder + 127);  // The exponent's bias.
+  const Floats rounded = hn::MulAdd(x, splat(-std::numbers::log2e_v<float>), rounder);
+  const Floats n = hn::Sub(rounded, rounder);
+  // A fused product needs no second term for the low bits of the logarithm.
+  const Floats r = HWY_NATIVE_FMA
+                       ? hn::MulAdd(n, splat(std::numbers::ln2_v<float>), x)
+                       : hn::MulAdd(n, splat(-2.12194440e-4F), hn::MulAdd(n, splat(0.693359375F), x));
+  const Floats power = hn::BitCast(kF32, hn::ShiftLeft<23>(hn::BitCast(kI32, rounded)));
+  return hn::MulAdd(
+      polynomial(r, 1.0F, -0.999999702F, 0.499991477F, -0.166676372F, 0.0418980978F, -0.00829028524F), power,
+      splat(1));
+}
+
+HWY_INLINE Floats sigmoid(Floats x) { return hn::Div(splat(1), sigmoid_denominator(x)); }
+HWY_INLINE Floats silu(Floats x) { return hn::Div(x, sigmoid_denominator(x)); }
+
+HWY_INLINE Floats hard_swish(Floats x) {
+  return hn::Mul(x, hn::Clamp(hn::MulAdd(x, splat(1.0F / 6), splat(0.5F)), splat(0), splat(1)));
 }
 
 HWY_INLINE Floats tanh(Floats x) {
@@ -93,7 +111,7 @@ HWY_INLINE Floats gelu(Floats x) {
 
 HWY_INLINE Floats gelu_tanh(Floats x) {
   constexpr float kFactor = 2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
-  return hn::Mul(x, sigmoid(hn::Mul(x, polynomial(hn::Mul(x, x), kFactor, kFactor * 0.044715F))));
+  return hn::Div(x, sigmoid_denominator(hn::Mul(x, polynomial(hn::Mul(x, x), kFactor, kFactor * 0.044715F))));
 }
 
 }  // namespace nybble::cpu::NYBBLE_BUILD

@@ -3,6 +3,7 @@
 
 #include "kernels/cpu/conv/depthwise.h"
 #include "kernels/cpu/conv/narrow.h"
+#include "kernels/cpu/conv/plane_filter.h"
 #include "kernels/cpu/conv/winograd.h"
 #include "kernels/cpu/elementwise/halves.h"
 #include "kernels/cpu/gemm/register_tile.h"
@@ -168,6 +169,8 @@ constinit const GemmKernels kFloatGemm = {
     .multiply_and_finish = multiply<FinishingForm<FloatForm>>,
     .depthwise = depthwise<FloatForm>,
     .narrow_conv = narrow_kernel,
+    .expand = expand<FloatForm>,
+    .filter = filter_kernel,
     .stage = stage,
     .stack = stack,
     .winograd = &kCheckedWinograd,

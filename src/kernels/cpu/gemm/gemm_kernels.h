@@ -11,6 +11,7 @@
 #include <cstdint>
 
 #include "base/dtype.h"
+#include "kernels/cpu/conv/chain_kernels.h"
 
 namespace nybble::cpu {
 
@@ -169,6 +170,9 @@ struct GemmKernels {
   // Only for floats. Null if there is none for such a window.
   NarrowKernel (*narrow_conv)(int64_t group_channels, int64_t width, int64_t stride,
                               int64_t tile_pixels) = nullptr;
+  void (*expand)(const Expansion& expansion) = nullptr;  // Only where chains can be faster.
+  // Only for floats: square windows of 3 or 5, at a stride of 1 or 2.
+  FilterKernel (*filter)(int64_t size, int64_t stride) = nullptr;
   // Both put input in the form that lanes hold, after an exclusive or of each byte with `flip`. `stage`
   // joins runs end to end; `stack` fills each lane from one position of `lane_depth` rows.
   void (*stage)(const InputRuns& input, uint8_t flip, std::byte* output) = nullptr;

@@ -1,5 +1,6 @@
 // Without a byte dot product, operands are widened to int16: the shortcut through vpmaddubsw saturates.
 #include "kernels/cpu/conv/depthwise.h"
+#include "kernels/cpu/conv/expansion.h"
 #include "kernels/cpu/conv/winograd.h"
 #include "kernels/cpu/gemm/bytes.h"
 #include "kernels/cpu/gemm/dot.h"
@@ -211,6 +212,9 @@ constinit const GemmKernels kIntegerGemm = {
     .multiply = multiply<IntegerForm, IntegerTiles>,
     .multiply_and_finish = multiply<RequantizingForm, IntegerTiles, kPanelVectors, kPanelVectors>,
     .depthwise = depthwise<IntegerForm>,
+#if HWY_ARCH_X86  // Four lanes of floats would filter more slowly than Arm's dot products.
+    .expand = expand<IntegerForm>,
+#endif
     .stage = stage,
     .stack = stack,
 #ifdef NYBBLE_AMX

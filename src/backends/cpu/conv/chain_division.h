@@ -1,0 +1,33 @@
+// How the work of a ConvChain is divided. A task is a *band* of the depthwise link's rows, for a *group* of
+// the first link's panels.
+//
+// Where the image is large, one group holds all panels, and each band is projected at once. Where it is
+// small, the threads split the channels, so that each reads only some weights, and they project afterwards.
+#pragma once
+
+#include "backends/cpu/conv/chain_links.h"
+
+namespace nybble::cpu {
+
+struct ChainShape {
+  ChainShape(const ChainLinks& links, const Shape& input);
+
+  int64_t rows_read(int64_t rows) const {
+    return (rows - 1) * filtered.down.window.stride + filtered.down.window.size;
+  }
+
+  ConvShape expanded, filtered;
+  int64_t panels, panel_planes;
+  int64_t vector_bytes, row_bytes;  // Of a plane.
+};
+
+struct ChainDivision {
+  int64_t band_rows, bands;
+  int64_t group_panels, groups;
+  bool projects_bands;
+};
+
+// The one with which the last thread should finish soonest.
+ChainDivision divide_chain(const ChainLinks& links, const ChainShape& shape, int threads);
+
+}  // namespace nybble::cpu

@@ -1,0 +1,103 @@
+// Mobile networks widen an image, filter each channel, and narrow it again. Each layer alone does too little
+// arithmetic to hide the traffic of the wide tensors.
+#include <algorithm>
+
+#include "passes/rules.h"
+
+namespace nybble {
+namespace {
+
+// A deeper product hides its own traffic, and must be blocked by depth.
+constexpr int64_t kMostDepth = 256;
+
+Shape weights_of(const Graph& graph, NodeId id) {
+  return *known_shape(graph.dims(graph[id].operands[kGemmWeights]));
+}
+
+// Null unless it is in float32 or in 8 bits throughout, with constant weights.
+const Conv* plain_conv(const Graph& graph, NodeId id) {
+  const Node& node = graph[id];
+  const auto* conv = node.as<Conv>();
+  if (conv == nullptr) return nullptr;
+  const NodeId input = node.operands[kGemmInput], weights = node.operands[kGemmWeights];
+  if (!graph.is_constant(weights) || element_count(weights_of(graph, id)) == 0) return nullptr;
+  if (is_8bit(graph.dtype(input))) return conv->epilogue.output ? conv : nullptr;
+  const bool is_float32 = graph.dtype(input) == DType::F32 && graph.dtype(weights) == DType::F32 &&
+                          node.type.dtype == DType::F32 && conv->floats.operands == DType::F32;
+  return is_float32 && node.operands[kGemmScale] == kAbsent ? conv : nullptr;
+}
+
+bool has_short_epilogue(const Node& node) {
+  const Epilogue& epilogue = node.as<Conv>()->epilogue;
+  if (node.operands[kGemmResidual] != kAbsent || epilogue.before_residual) return false;
+  if (epilogue.activation == Activation::None || epilogue.activation == Activation::Clamp) return true;
+  return !epilogue.output &&
+         (epilogue.activation == Activation::Silu || epilogue.activation == Activation::HardSwish);
+}
+
+bool has_centred_weights(const Graph& graph, const Node& node) {
+  const int32_t centre = graph.dtype(node.operands[kGemmWeights]) == DType::U8 ? 128 : 0;
+  if (node.operands[kGemmZeroPoints] == kAbsent) return centre == 0;
+  const Tensor zero_points = graph.constant(node.operands[kGemmZeroPoints]);
+  return std::ranges::count(std::span(zero_points.data<int32_t>(), zero_points.size()), centre) ==
+         zero_points.size();
+}
+
+// With a window and more channels than an image has, Winograd is the better saving.
+bool expands(const Graph& graph, NodeId id) {
+  const Conv* conv = plain_conv(graph, id);
+  if (conv == nullptr || conv->groups != 1 || conv->window[1].dilation != 1 ||
+      !has_short_epilogue(graph[id]) || !graph.has_one_use(id))
+    return false;
+  const Shape weights = weights_of(graph, id);
+  const int64_t taps = weights[1] * weights[2];
+  return taps * weights[3] <= kMostDepth && (taps == 1 || weights[3] <= 4) &&
+         has_centred_weights(graph, graph[id]);
+}
+
+// Whether it can follow its input, which expands.
+bool filters(const Graph& graph, NodeId id) {
+  const Conv* conv = plain_conv(graph, id);
+  if (conv == nullptr || !has_short_epilogue(graph[id]) || !expands(graph, graph[id].operands[kGemmInput]))
+    return false;
+  const auto& levels = graph[graph[id].operands[kGemmInput]].as<Conv>()->epilogue.output;
+  if (levels && levels->zero_point != conv->input_zero_point) return false;
+  const Shape weights = weights_of(graph, id);
+  const auto& [down, across] = conv->window;
+  return conv->groups == weights[0] && weights[3] == 1 && (across.size == 3 || across.size == 5) &&
+         down.size == across.size && across.stride <= 2 && down.stride == across.stride &&
+         down.dilation == 1 && across.dilation == 1;
+}
+
+// Bytes are few enough to stay in the cache as they are.
+bool projects(const Graph& graph, NodeId id) {
+  const Conv* conv = plain_conv(graph, id);
+  return conv != nullptr && conv->groups == 1 && !conv->epilogue.output &&
+         std::ranges::all_of(conv->window, &WindowAxis::reads_one_pixel);
+}
+
+NodeId with_link(Graph& graph, ConvChain chain, std::vector<NodeId> operands, const Node& link) {
+  chain.links.push_back(*link.as<Conv>());
+  operands.push_back(kAbsent);
+  operands.insert(operands.end(), link.operands.begin() + 1, link.operands.end());
+  return graph.add(std::move(chain), std::move(operands));
+}
+
+}  // namespace
+
+NodeId chain_convolutions(Graph& graph, NodeId id, const Target& target) {
+  const Node& node = graph[id];
+  if (!node.as<Conv>() || !(is_8bit(node.type.dtype) ? target.chains_integers : target.chains_floats))
+    return kAbsent;
+  const NodeId input = node.operands[kGemmInput];
+  const Node& before = graph[input];
+  if (filters(graph, id)) return with_link(graph, {{*before.as<Conv>()}}, before.operands, node);
+  const auto* chain = before.as<ConvChain>();
+  if (chain == nullptr || chain->links.size() > ConvChain::kProject || !graph.has_one_use(input) ||
+      !projects(graph, id))
+    return kAbsent;
+  const bool starts_next_chain = graph.has_one_use(id) && filters(graph, node.users[0]);
+  return starts_next_chain ? kAbsent : with_link(graph, *chain, before.operands, node);
+}
+
+}  // namespace nybble
