@@ -13,6 +13,7 @@ constexpr int64_t kTaps = 9;
 constexpr int64_t kWeightCost = 150;  // Of transforming a vector of weights, in multiplications.
 constexpr int64_t kMostTiles = 64;
 constexpr int64_t kFewestTiles = 16;  // Fewer would not repay transforming the weights.
+constexpr int64_t kFewestSharedTiles = 8;  // Unless threads would be idle.
 constexpr int64_t kInputKilobytes = 600;
 constexpr int64_t kBlockLanes = 2048;  // Of transformed weights in one plane.
 
@@ -33,7 +34,7 @@ ConvShape tile_shape(ConvShape shape) {
 // A panel, or a part of one if a small image would leave threads idle.
 int64_t choose_strip_width(const GemmProblem& problem, int threads) {
   const int64_t most_blocks =
-      PixelBlocks(tile_shape(problem.shape), kFewestTiles).count() * std::ssize(problem.slices);
+      PixelBlocks(tile_shape(problem.shape), kFewestSharedTiles).count() * std::ssize(problem.slices);
   int64_t width = problem.layout.panel_width;
   while (width > problem.layout.kernels->lanes &&
          most_blocks * ceil_div(problem.layout.columns, width / 2) <= threads)
@@ -112,7 +113,7 @@ class WinogradRun {
     const int64_t fitting = (kInputKilobytes << 10) / (kPlanes * steps_ * kLaneBytes);
     const int64_t most = std::clamp(fitting, kFewestTiles, kMostTiles);
     return balanced_blocks(tiles, {.most_pixels = most,
-                                   .fewest_pixels = kFewestTiles,
+                                   .fewest_pixels = kFewestSharedTiles,
                                    .overhead = kWeightCost / kPlanes,
                                    .tasks_each = std::ssize(problem_.slices) * strips_,
                                    .threads = threads});

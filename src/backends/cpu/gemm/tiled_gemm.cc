@@ -283,7 +283,7 @@ PixelBlocks TiledGemm::choose_blocks(int threads) const {
   while (most > kFewestPixels && input_bytes({problem_.shape, most}) > room) most = most * 3 / 4;
   return balanced_blocks(problem_.shape, {.most_pixels = most,
                                           .fewest_pixels = kFewestPixels,
-                                          .overhead = matrix_unit_ != nullptr ? 32 : 8,
+                                          .overhead = matrix_unit_ != nullptr ? 16 : 8,
                                           .tasks_each = std::ssize(problem_.slices) * strips_,
                                           .threads = threads});
 }
