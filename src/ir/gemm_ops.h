@@ -78,6 +78,8 @@ struct ConvChain {
   static constexpr std::string_view kName = "ConvChain";
   enum Link : uint8_t { kExpand, kDepthwise, kProject };
   std::vector<Conv> links;
+  bool pools =
+      false;  // The second link is a max pool of values that are not negative, and has only its window.
 
   static constexpr int slot(int link, GemmOperand operand) { return link * kGemmOperandCount + operand; }
 };

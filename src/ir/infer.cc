@@ -159,7 +159,8 @@ class Inference {
   TensorType operator()(const ConvChain& op) const {
     TensorType result = type(kGemmInput);
     for (const Conv& link : op.links) result = slide(std::move(result), link.window);
-    result.dims[3] = type(ConvChain::slot(static_cast<int>(op.links.size()) - 1, kGemmWeights)).dims[0];
+    const int last = op.links.size() > ConvChain::kProject ? ConvChain::kProject : ConvChain::kExpand;
+    result.dims[3] = type(ConvChain::slot(last, kGemmWeights)).dims[0];
     if (const auto& output = op.links.back().epilogue.output) result.dtype = output->dtype;
     return result;
   }

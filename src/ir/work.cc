@@ -24,6 +24,7 @@ int64_t flops_of(const ConvChain& chain, std::span<const SizedType> operands) {
   for (int link = 0; link < std::ssize(chain.links); ++link) {
     for (const int axis : {0, 1})
       image[axis + 1] = *chain.links[link].window[axis].output_size(image[axis + 1]).known();
+    if (chain.pools && link == ConvChain::kDepthwise) continue;
     flops += 2 * image[0] * image[1] * image[2] *
              element_count(operands[ConvChain::slot(link, kGemmWeights)].shape);
   }

@@ -69,6 +69,20 @@ bool filters(const Graph& graph, NodeId id) {
          down.dilation == 1 && across.dilation == 1;
 }
 
+// The chain pads with zeros, which do no harm after a ReLU if each window holds a pixel.
+bool pools(const Graph& graph, const Node& node) {
+  const auto* pool = node.as<Pool>();
+  if (pool == nullptr || pool->pooling != Pooling::Max || node.type.dtype != DType::F32 ||
+      !expands(graph, node.operands[0]))
+    return false;
+  const Epilogue& epilogue = graph[node.operands[0]].as<Conv>()->epilogue;
+  return epilogue.activation == Activation::Clamp && epilogue.clamp_low >= 0 && epilogue.clamp_high >= 0 &&
+         std::ranges::all_of(pool->window, [](const WindowAxis& axis) {
+           return axis.size == 3 && axis.stride == 2 && axis.dilation == 1 && axis.pad_before < 2 &&
+                  axis.pad_after < 2;
+         });
+}
+
 // Bytes are few enough to stay in the cache as they are.
 bool projects(const Graph& graph, NodeId id) {
   const Conv* conv = plain_conv(graph, id);
@@ -87,6 +101,12 @@ NodeId with_link(Graph& graph, ConvChain chain, std::vector<NodeId> operands, co
 
 NodeId chain_convolutions(Graph& graph, NodeId id, const Target& target) {
   const Node& node = graph[id];
+  if (target.chains_pools && pools(graph, node)) {
+    const Node& conv = graph[node.operands[0]];
+    std::vector<NodeId> operands = conv.operands;
+    operands.resize(ConvChain::slot(ConvChain::kProject, kGemmInput), kAbsent);
+    return graph.add(ConvChain{{*conv.as<Conv>(), Conv{node.as<Pool>()->window}}, true}, std::move(operands));
+  }
   if (!node.as<Conv>() || !(is_8bit(node.type.dtype) ? target.chains_integers : target.chains_floats))
     return kAbsent;
   const NodeId input = node.operands[kGemmInput];

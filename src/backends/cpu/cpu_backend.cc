@@ -178,6 +178,8 @@ class CpuBackend : public Backend {
     Target target = Backend::target();
     target.widens_weights = target.varies_weights_freely = target.chains_floats = true;
     target.chains_integers = isa_.integer_gemm.expand != nullptr;
+    // The layer before a pool is deep enough to gain more from 16 bits.
+    target.chains_pools = precision_ == Precision::Exact || isa_.half_gemm == nullptr;
     return target;
   }
 

@@ -33,7 +33,7 @@ class Chains : public CpuTest {
     operands[kGemmInput] = x;
     operands[kGemmWeights] = constant(DType::F32, kernel, -size, size);
     if (!sometimes(4)) operands[kGemmBias] = constant(DType::F32, {outputs}, -1, 1);
-    const Conv op{window, groups, 0, {.activation = activation, .clamp_low = -0.5, .clamp_high = 2}};
+    const Conv op{window, groups, 0, {.activation = activation, .clamp_low = clamp_low_, .clamp_high = 2}};
     if (has_residual) operands[kGemmResidual] = input(DType::F32, shape_of(graph_.add(op, operands)));
     return graph_.add(op, operands);
   }
@@ -102,6 +102,8 @@ class Chains : public CpuTest {
     const int64_t least = i % 2 == 0 ? 18 : 6, most = i % 2 == 0 ? 50 : 12;
     return {one_of({1, 1, 2}), between(least, most), between(least, most), one_of({1, 3, 4, 7, 18})};
   }
+
+  float clamp_low_ = -0.5F;
 };
 
 TEST_F(Chains, OfFloats) {
@@ -116,6 +118,22 @@ TEST_F(Chains, OfIntegersAreExact) {
   for (int i = 0; i < 120; ++i)
     ASSERT_TRUE(matches_in_chains(integer_pair(random_image(i), between(2, i % 3 == 0 ? 150 : 40)), 1, {0}))
         << i;
+}
+
+TEST_F(Chains, WithAMaxPoolAfterARelu) {
+  for (int i = 0; i < 60; ++i) {
+    Tensor x = random_tensor(random_, DType::F32, random_image(i));
+    if (i % 3 == 0) x.set_real(between(0, x.size() - 1), i % 2 == 0 ? NAN : -NAN);
+    clamp_low_ = i % 10 == 0 ? -0.5F : one_of({0.0F, 0.25F});
+    const NodeId image = input(x),
+                 wide = float_conv(image, between(1, 70), first_window(image), 1, Activation::Clamp);
+    const auto axis = [&] {
+      return WindowAxis{3, 2, 1, between(0, 1), between(0, 1), Padding::Explicit, sometimes()};
+    };
+    const NodeId y = graph_.add(Pool{Pooling::Max, {axis(), axis()}}, {wide});
+    ASSERT_TRUE(matches_in_chains(sometimes() ? y : projected(y, between(1, 40)), clamp_low_ < 0 ? 0 : 1))
+        << i;
+  }
 }
 
 TEST_F(Chains, OfImagesSmallerThanTheWindow) {

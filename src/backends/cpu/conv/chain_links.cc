@@ -116,7 +116,8 @@ TiledGemm ProjectLink::for_pixels(int64_t pixels, int threads) const {
 ChainLinks::ChainLinks(Compilation& context)
     : op(*context.node.as<ConvChain>()),
       expand(compile_link<ExpandLink>(context, ConvChain::kExpand)),
-      depthwise(compile_link<DepthwiseLink>(context, ConvChain::kDepthwise)) {
+      depthwise(op.pools ? DepthwiseLink(context.isa.float_gemm.pool_planes)
+                         : compile_link<DepthwiseLink>(context, ConvChain::kDepthwise)) {
   if (op.links.size() > ConvChain::kProject)
     project.emplace(compile_link<ProjectLink>(context, ConvChain::kProject));
 }

@@ -22,11 +22,12 @@ struct ExpandLink : PackedLink {
 
 struct DepthwiseLink {
   explicit DepthwiseLink(Compilation& context);
+  explicit DepthwiseLink(FilterKernel pool) : kernel(pool) {}
 
   FilterKernel kernel;
-  LinkFinish finish;
-  const float* weights;  // As in PlaneFilter.
-  int64_t channel_floats;
+  LinkFinish finish{};
+  const float* weights = nullptr;  // As in PlaneFilter.
+  int64_t channel_floats = 0;
 };
 
 struct ProjectLink : PackedLink {

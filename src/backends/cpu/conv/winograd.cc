@@ -12,7 +12,7 @@ constexpr int64_t kTaps = 9;
 
 constexpr int64_t kWeightCost = 150;  // Of transforming a vector of weights, in multiplications.
 constexpr int64_t kMostTiles = 64;
-constexpr int64_t kFewestTiles = 16;  // Fewer would not repay transforming the weights.
+constexpr int64_t kFewestTiles = 16;       // Fewer would not repay transforming the weights.
 constexpr int64_t kFewestSharedTiles = 8;  // Unless threads would be idle.
 constexpr int64_t kInputKilobytes = 600;
 constexpr int64_t kBlockLanes = 2048;  // Of transformed weights in one plane.

@@ -92,5 +92,31 @@ inline FilterKernel filter_kernel(int64_t size, int64_t stride) {
   return stride == 1 ? FilterTiles<5, 1>::run : FilterTiles<5, 2>::run;
 }
 
+// Without their signs, floats are ordered as their bits are, with NaN last.
+inline void pool_planes(const PlaneFilter& given) {
+  const PlaneFilter filter = given;
+  for (int64_t row = 0; row < filter.rows; ++row) {
+    const int64_t* rows = filter.input_rows + 2 * row;
+    const std::byte* plane = filter.planes;
+    for (int64_t c = 0; c < filter.channels; c += kLanes, plane += filter.plane_bytes) {
+      const std::byte *top = plane + rows[0], *middle = plane + rows[1], *bottom = plane + rows[2];
+      const auto peak_at = [&](int64_t x) NYBBLE_LAMBDA {
+        const auto size = [&](const std::byte* line) NYBBLE_LAMBDA {
+          return hn::BitCast(kI32, hn::Abs(load<float>(line + x * kVectorBytes)));
+        };
+        return hn::Max(hn::Max(size(top), size(middle)), size(bottom));
+      };
+      std::byte* output = filter.output + row * filter.columns * filter.pixel_bytes + c * kLaneBytes;
+      Ints left = peak_at(0);
+      for (int64_t x = 0; x < filter.columns; ++x, output += filter.pixel_bytes) {
+        const Ints right = peak_at(2 * x + 2);
+        const Ints peak = hn::Max(hn::Max(left, peak_at(2 * x + 1)), right);
+        store_up_to(hn::BitCast(kF32, peak), reinterpret_cast<float*>(output), filter.channels - c);
+        left = right;
+      }
+    }
+  }
+}
+
 }  // namespace nybble::cpu::NYBBLE_BUILD
 NYBBLE_END_KERNELS

@@ -171,6 +171,7 @@ constinit const GemmKernels kFloatGemm = {
     .narrow_conv = narrow_kernel,
     .expand = expand<FloatForm>,
     .filter = filter_kernel,
+    .pool_planes = pool_planes,
     .stage = stage,
     .stack = stack,
     .winograd = &kCheckedWinograd,

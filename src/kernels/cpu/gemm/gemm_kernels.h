@@ -173,6 +173,7 @@ struct GemmKernels {
   void (*expand)(const Expansion& expansion) = nullptr;  // Only where chains can be faster.
   // Only for floats: square windows of 3 or 5, at a stride of 1 or 2.
   FilterKernel (*filter)(int64_t size, int64_t stride) = nullptr;
+  FilterKernel pool_planes = nullptr;  // The largest size in each window of 3, at a stride of 2.
   // Both put input in the form that lanes hold, after an exclusive or of each byte with `flip`. `stage`
   // joins runs end to end; `stack` fills each lane from one position of `lane_depth` rows.
   void (*stage)(const InputRuns& input, uint8_t flip, std::byte* output) = nullptr;
