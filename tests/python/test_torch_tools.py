@@ -16,7 +16,7 @@ from torch.testing import assert_close
 
 import nybble
 import nybble.torch as nt
-from nybble.torch import _kernels
+from nybble.torch import _kernels, _small
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::DeprecationWarning")]
 
@@ -48,6 +48,20 @@ def assert_same(ours, theirs, x=X):
     for training in (True, False):
         assert_close(ours.train(training)(x), theirs.train(training)(x), atol=1e-4, rtol=1e-4)
     assert_close(ours.state_dict(), theirs.state_dict())
+
+
+def test_cudnn_keeps_the_large_images_on_which_it_is_nearly_as_fast(route):
+    def is_left(shape, dtype, layout=torch.channels_last, limits=_small.BATCH_NORM):
+        x = torch.empty(shape, dtype=dtype, device="meta", memory_format=layout)
+        return _small.is_small(x, limits)
+
+    narrow, wide, huge = (32, 256, 56, 56), (128, 1024, 14, 14), (256, 256, 56, 56)
+    assert is_left(narrow, torch.float16) == (route == "small")
+    assert is_left(wide, torch.float16, torch.contiguous_format) == (route == "small")
+    assert not is_left(narrow, torch.float16, torch.contiguous_format)
+    assert not is_left(narrow, torch.bfloat16)
+    assert not is_left(huge, torch.float16)
+    assert not is_left(narrow, torch.float16, limits=_small.FROZEN_BATCH_NORM)
 
 
 def test_only_large_inputs_reach_the_kernels_by_default(route, monkeypatch):
