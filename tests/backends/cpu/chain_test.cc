@@ -142,9 +142,37 @@ TEST_F(Chains, OfImagesSmallerThanTheWindow) {
   EXPECT_TRUE(matches_in_chains(float_conv(wide, 21, {same, same}, 21, Activation::None), 1));
 }
 
-TEST_F(Chains, OfRowsTooWideForOneGroupOfPanels) {
-  const NodeId x = input(DType::F32, {1, 7, 2501, 2});
-  EXPECT_TRUE(matches_in_chains(projected(filtered(float_conv(x, 130, {}, 1, Activation::Silu)), 3), 1));
+TEST_F(Chains, OfImagesWiderThanASlab) {
+  for (int i = 0; i < 12; ++i) {
+    const Shape shape = {one_of({1, 2}), i % 2 == 0 ? 6 : 18, between(520, 1100), 3};
+    const NodeId y = filtered(expanded(input(DType::F32, shape), between(2, 20)));
+    ASSERT_TRUE(matches_in_chains(i % 3 == 0 ? y : projected(y, between(1, 9)), 1)) << i;
+  }
+  EXPECT_TRUE(matches_in_chains(integer_pair({1, 18, 1031, 3}, 9), 1, {0}));
+  const Window far = {{{3, 1, 1, 1, 1}, {3, 1, 1, 600, 700}}};
+  const NodeId wide = float_conv(input(DType::F32, {1, 4, 9, 5}), 20, {}, 1, Activation::None);
+  EXPECT_TRUE(matches_in_chains(float_conv(wide, 20, far, 20, Activation::None), 1));
+}
+
+TEST_F(Chains, OfMoreChannelsThanOneGroupOfRingsHolds) {
+  const NodeId wide = float_conv(input(DType::F32, {1, 6, 250, 2}), 1100, {}, 1, Activation::Silu);
+  EXPECT_TRUE(matches_in_chains(projected(filtered(wide), 3), 1));
+}
+
+TEST_F(Chains, NeedNoMoreScratchForAWiderImage) {
+  const auto backend = make_backend("cpu", {.threads = 2});
+  const auto scratch_for = [&](int64_t width) {
+    graph_ = make_graph();
+    const NodeId wide = float_conv(input(DType::F32, {1, 8, width, 1}), 2, {}, 1, Activation::None);
+    const NodeId y = float_conv(wide, 2, {{{3}, {3}}}, 2, Activation::None);
+    graph_.add_output("y", y);
+    optimize(graph_, backend->target());
+    const NodeId id = graph_.outputs()[0].node;
+    Step step{id, &graph_[id].op, std::vector<TensorRef>(graph_[id].operands.size())};
+    step.operands[kGemmInput].shape = {1, 8, width, 1};
+    return backend->compile(graph_, std::span(&id, 1))->record({.steps = {step}})->scratch_bytes();
+  };
+  EXPECT_EQ(scratch_for(256 * 400 + 2), scratch_for(256 * 4 + 2));
 }
 
 TEST_F(Chains, LeaveAPointwiseLayerToTheDepthwiseOneAfterIt) {

@@ -23,6 +23,7 @@ class ChainRun {
   int64_t pixel_bytes() const {
     return shape_.filtered.channels * links_.expand.form.size;
   }  // When filtered.
+  int64_t band_pixels() const { return division_.band_rows * shape_.slab_columns; }
   int64_t ring_bytes() const { return shape_.panel_planes * plane_bytes_; }
   // A single band leaves nothing behind, so that the panels can take turns in one ring.
   int64_t rings() const { return division_.bands > 1 ? division_.group_panels : 1; }
@@ -37,44 +38,39 @@ class ChainRun {
   int64_t ring_rows_, plane_bytes_;
   Patch patch_;
   int64_t run_bytes_;
-  std::vector<int64_t> places_;         // Of the pixels of two turns of the ring.
-  std::vector<TiledGemm> projections_;  // Of all pixels, or of a whole band and of the last.
+  std::vector<TiledGemm> projections_;  // Of all pixels, or of a whole band and of a short one.
   ScratchLayout scratch_;               // The projections' comes first.
-  int64_t rings_at_, starts_at_, patch_at_, input_rows_at_, lanes_at_, band_at_;
+  int64_t rings_at_, places_at_, starts_at_, patch_at_, input_rows_at_, lanes_at_, band_at_;
 };
 
 ChainRun::ChainRun(const ChainLinks& links, const Shape& input, int threads)
     : links_(links),
       shape_(links, input),
       division_(divide_chain(links, shape_, threads)),
-      ring_rows_(std::min(shape_.rows_read(division_.band_rows), shape_.filtered.down.input)),
+      ring_rows_(std::min(shape_.reach(division_.band_rows), shape_.filtered.down.input)),
       plane_bytes_(spread_stride((ring_rows_ + 1) * shape_.row_bytes)),  // The last row is the padding.
-      patch_(shape_.expanded, links.expand.form, true,
-             {0, 1, 0, ring_rows_, 0, shape_.filtered.across.input}),
+      patch_(shape_.expanded, links.expand.form, true, {0, 1, 0, ring_rows_, 0, shape_.slab_inputs}),
       run_bytes_(links.expand.layout.segments > 1 ? patch_.segment_offsets()[1] : 0) {
   const PanelLayout& layout = links.expand.layout;
-  const ConvShape::Axis& across = shape_.filtered.across;
-  for (int64_t row = 0; row < 2 * ring_rows_; ++row) {
-    for (int64_t x = 0; x < across.input; ++x)
-      places_.push_back(row % ring_rows_ * shape_.row_bytes +
-                        (across.window.pad_before + x) * shape_.vector_bytes);
-  }
   plan_projections(threads);
   rings_at_ = scratch_.add(rings() * ring_bytes());
-  starts_at_ = scratch_.add(ring_rows_ * across.input * sizeof(std::byte*));
+  places_at_ = scratch_.add(2 * ring_rows_ * shape_.slab_inputs * sizeof(int64_t));
+  starts_at_ = scratch_.add(ring_rows_ * shape_.slab_inputs * sizeof(std::byte*));
   patch_at_ = scratch_.add(patch_.bytes());
-  input_rows_at_ = scratch_.add(shape_.rows_read(division_.band_rows) * sizeof(int64_t));
+  input_rows_at_ = scratch_.add(shape_.reach(division_.band_rows) * sizeof(int64_t));
   lanes_at_ =
       scratch_.add(layout.kernels->widen != nullptr ? layout.steps() * layout.panel_width * kLaneBytes : 0);
-  band_at_ = scratch_.add(division_.projects_bands ? division_.band_rows * across.output * pixel_bytes() : 0);
+  band_at_ = scratch_.add(division_.projects_bands ? band_pixels() * pixel_bytes() : 0);
 }
 
 void ChainRun::plan_projections(int threads) {
   if (!links_.project) return;
   const ConvShape& shape = shape_.filtered;
   if (division_.projects_bands) {
-    for (const int64_t rows : {division_.band_rows, (shape.down.output - 1) % division_.band_rows + 1})
-      projections_.push_back(links_.project->for_pixels(rows * shape.across.output, 1));
+    const int64_t last = ((shape.down.output - 1) % division_.band_rows + 1) *
+                         ((shape.across.output - 1) % shape_.slab_columns + 1);
+    for (const int64_t pixels : {band_pixels(), last})
+      projections_.push_back(links_.project->for_pixels(pixels, 1));
   } else {
     projections_.push_back(links_.project->for_pixels(shape.pixels(), threads));
   }
@@ -100,16 +96,22 @@ class ChainRun::Worker {
         division_(chain.division_),
         call_(call),
         scratch_(scratch),
+        places_(reinterpret_cast<int64_t*>(scratch + chain.places_at_)),
         starts_(reinterpret_cast<const std::byte**>(scratch + chain.starts_at_)),
         input_rows_(reinterpret_cast<int64_t*>(scratch + chain.input_rows_at_)) {}
 
   void run(int64_t task) {
-    // No task writes to the padding.
-    if (next_task_ < 0) std::memset(scratch_ + chain_.rings_at_, 0, chain_.rings() * chain_.ring_bytes());
+    const ChainShape& sizes = chain_.shape_;
     const int64_t band = task % division_.bands, group = task / division_.bands % division_.groups;
-    const int64_t image = task / division_.bands / division_.groups, row = band * division_.band_rows;
-    const PixelBlock block{
-        image, 1, row, std::min(division_.band_rows, shape_.down.output - row), 0, shape_.across.output};
+    const int64_t slab = task / division_.bands / division_.groups;
+    const int64_t row = band * division_.band_rows, left = slab % sizes.slabs * sizes.slab_columns;
+    const PixelBlock block{slab / sizes.slabs,
+                           1,
+                           row,
+                           std::min(division_.band_rows, shape_.down.output - row),
+                           left,
+                           std::min(sizes.slab_columns, shape_.across.output - left)};
+    if (std::exchange(left_, left) != left) start_slab(block);
     continues_ = band > 0 && task == next_task_;
     next_task_ = task + 1;
     find_rows(block);
@@ -122,28 +124,43 @@ class ChainRun::Worker {
     for (int64_t i = 0; i < std::min(division_.group_panels, chain_.shape_.panels - first_panel); ++i) {
       const int64_t column = (first_panel + i) * links_.expand.layout.panel_width;
       std::byte* ring = scratch_ + chain_.rings_at_ + i % chain_.rings() * chain_.ring_bytes();
-      if (added_.rows > 0) expand(column, ring);
+      if (added_.pixels() > 0) expand(column, ring);
       filter(block, column, ring, filtered);
     }
     if (!division_.projects_bands) return;
     Operands operands{};
-    chain_.projections_[band + 1 == division_.bands ? 1 : 0].run_alone(
+    chain_.projections_[block.pixels() == chain_.band_pixels() ? 0 : 1].run_alone(
         chain_.projection_call(call_, filtered, first_pixel, operands), links_.project->panels, scratch_);
   }
 
  private:
+  // No task writes to the padding, so it is cleared only here.
+  void start_slab(const PixelBlock& block) {
+    std::memset(scratch_ + chain_.rings_at_, 0, chain_.rings() * chain_.ring_bytes());
+    const ChainShape& sizes = chain_.shape_;
+    const int64_t left = block.column * shape_.across.window.stride - shape_.across.window.pad_before;
+    const int64_t end = std::clamp<int64_t>(left + sizes.reach(block.columns), 0, shape_.across.input);
+    const int64_t begin = std::clamp<int64_t>(left, 0, end);
+    added_ = {.column = begin, .columns = end - begin};
+    int64_t* place = places_;
+    for (int64_t row = 0; row < 2 * chain_.ring_rows_; ++row) {
+      const int64_t first = row % chain_.ring_rows_ * sizes.row_bytes;
+      for (int64_t x = begin; x < end; ++x) *place++ = first + (x - left) * sizes.vector_bytes;
+    }
+  }
+
   // Finds where in the ring the block's windows lie, and the input of the rows that are missing there.
   void find_rows(const PixelBlock& block) {
     const int64_t top = block.row * shape_.down.window.stride - shape_.down.window.pad_before;
-    const int64_t count = chain_.shape_.rows_read(block.rows), ring_rows = chain_.ring_rows_;
+    const int64_t count = chain_.shape_.reach(block.rows), ring_rows = chain_.ring_rows_;
     for (int64_t i = 0; i < count; ++i) {
       const bool is_inside = top + i >= 0 && top + i < shape_.down.input;
       input_rows_[i] = (is_inside ? (top + i) % ring_rows : ring_rows) * chain_.shape_.row_bytes;
     }
     const int64_t end = std::clamp<int64_t>(top + count, 0, shape_.down.input);
     const int64_t begin = continues_ ? added_.row + added_.rows : std::clamp<int64_t>(top, 0, end);
-    const PixelBlock added{block.image, 1, begin, end - begin, 0, shape_.across.input};
-    if (std::exchange(added_, added) != added && added.rows > 0)
+    const PixelBlock added{block.image, 1, begin, end - begin, added_.column, added_.columns};
+    if (std::exchange(added_, added) != added && added.pixels() > 0)
       chain_.patch_.prepare(call_.operands[kGemmInput], added, scratch_ + chain_.patch_at_, starts_);
   }
 
@@ -155,7 +172,7 @@ class ChainRun::Worker {
     const int64_t tile_steps = ceil_div(added_.pixels(), layout.kernels->tile_rows) * layout.steps();
     layout.kernels->expand(
         {.inputs = starts_,
-         .places = &chain_.places_[added_.row % chain_.ring_rows_ * added_.columns],
+         .places = &places_[added_.row % chain_.ring_rows_ * added_.columns],
          .pixels = added_.pixels(),
          .runs = layout.segments,
          .steps = layout.segment_steps(),
@@ -190,19 +207,21 @@ class ChainRun::Worker {
   const ChainDivision& division_;
   const Call& call_;
   std::byte* scratch_;
+  int64_t* places_;  // Of the pixels of two turns of the ring.
   const std::byte** starts_;
   int64_t* input_rows_;
 
-  int64_t next_task_ = -1;
+  int64_t next_task_ = -1, left_ = -1;
   bool continues_ = false;  // From the band above, so that its last rows and its weights are at hand.
   PixelBlock added_{};      // The pixels that the task expands.
 };
 
 void ChainRun::operator()(const Call& call) const {
-  call.pool.run(shape_.filtered.images * division_.groups * division_.bands, [&](Tasks& tasks) {
-    Worker worker(*this, call, call.scratch_for(tasks));
-    while (const auto task = tasks.next()) worker.run(*task);
-  });
+  call.pool.run(shape_.filtered.images * shape_.slabs * division_.groups * division_.bands,
+                [&](Tasks& tasks) {
+                  Worker worker(*this, call, call.scratch_for(tasks));
+                  while (const auto task = tasks.next()) worker.run(*task);
+                });
   if (!projects_later()) return;
   Operands operands{};
   projections_[0].run(projection_call(call, call.shared_scratch, 0, operands), links_.project->panels);
