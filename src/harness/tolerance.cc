@@ -4,6 +4,7 @@
 #include <cmath>
 #include <unordered_map>
 
+#include "backends/cpu/cpu_backend.h"
 #include "backends/norm_problem.h"
 #include "harness/compare.h"
 #include "ir/routine.h"
@@ -145,9 +146,9 @@ double unit_roundoff(DType dtype) {
 
 Roundoffs roundoffs_for(Precision precision, const DeviceInfo& device) {
   if (precision == Precision::Exact) return {};
-  return {.storage = unit_roundoff(DType::F16),
-          .operands = unit_roundoff(device.fast_operands),
-          .int8_inputs = true};
+  // CUDA leaves every product to the CPU.
+  const DType operands = (device.backend == "cuda" ? list_cpu_devices()[0] : device).fast_operands;
+  return {.storage = unit_roundoff(DType::F16), .operands = unit_roundoff(operands), .int8_inputs = true};
 }
 
 double stored_error(DType dtype, double value, double error) {

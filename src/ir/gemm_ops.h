@@ -72,8 +72,9 @@ struct Conv {
 };
 
 // Convolutions that run as one, so that the wide tensors between them stay in the cache: one without groups,
-// a depthwise one, and for floats perhaps a pointwise one. The operands are those of each in turn, with
-// constant weights, and an input only for the first. passes/conv_chains.cc says what else they must be.
+// a depthwise one or a max pool, and for floats perhaps a pointwise one. The operands are those of each in
+// turn, with constant weights, and an input only for the first. passes/conv_chains.cc says what else they
+// must be.
 struct ConvChain {
   static constexpr std::string_view kName = "ConvChain";
   enum Link : uint8_t { kExpand, kDepthwise, kProject };

@@ -2,6 +2,7 @@
 
 #include <gtest/gtest.h>
 
+#include "backends/cpu/cpu_backend.h"
 #include "backends/reference/evaluate.h"
 #include "harness/case.h"
 #include "onnx/importer.h"
@@ -31,6 +32,12 @@ std::pair<bool, bool> verdicts(const std::string& body, const Roundoffs& roundof
 
 constexpr std::pair kTaken(true, true);
 constexpr std::pair kRefused(false, false);
+
+TEST(Roundoffs, OfProductsUnderCudaAreThoseOfTheCpuThatRunsThem) {
+  const DeviceInfo cuda{.backend = "cuda", .fast_operands = DType::F32};
+  EXPECT_EQ(roundoffs_for(Precision::Fast, cuda).operands,
+            roundoffs_for(Precision::Fast, list_cpu_devices()[0]).operands);
+}
 
 TEST(Tolerances, FollowTheRoundoffsOfStorageAndOperands) {
   const std::string product = "MatMul(f32[32,64], const f32[64,32])";
