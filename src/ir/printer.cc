@@ -27,6 +27,11 @@ std::string details_of(const Node& node) {
     if (epilogue->activation != Activation::None) words.emplace_back("activation");
     if (epilogue->output) words.emplace_back("requantize");
   }
+  if (const auto* chain = node.as<ConvChain>()) {
+    words.emplace_back(chain->pools ? "pool" : "depthwise");
+    if (chain->links.size() > ConvChain::kProject) words.emplace_back("pointwise");
+    if (chain->links.back().epilogue.output) words.emplace_back("requantize");
+  }
   return words.empty() ? "" : text("<{}>", join(words, ","));
 }
 
