@@ -58,15 +58,17 @@ bool expands(const Graph& graph, NodeId id) {
 // Whether it can follow its input, which expands.
 bool filters(const Graph& graph, NodeId id) {
   const Conv* conv = plain_conv(graph, id);
-  if (conv == nullptr || !has_short_epilogue(graph[id]) || !expands(graph, graph[id].operands[kGemmInput]))
-    return false;
-  const auto& levels = graph[graph[id].operands[kGemmInput]].as<Conv>()->epilogue.output;
-  if (levels && levels->zero_point != conv->input_zero_point) return false;
+  if (conv == nullptr || !has_short_epilogue(graph[id])) return false;
   const Shape weights = weights_of(graph, id);
   const auto& [down, across] = conv->window;
-  return conv->groups == weights[0] && weights[3] == 1 && (across.size == 3 || across.size == 5) &&
-         down.size == across.size && across.stride <= 2 && down.stride == across.stride &&
-         down.dilation == 1 && across.dilation == 1;
+  const bool has_kernel = conv->groups == weights[0] && weights[3] == 1 &&
+                          (across.size == 3 || across.size == 5) && down.size == across.size &&
+                          across.stride <= 2 && down.stride == across.stride && down.dilation == 1 &&
+                          across.dilation == 1;
+  const NodeId input = graph[id].operands[kGemmInput];
+  if (!has_kernel || !expands(graph, input)) return false;
+  const auto& levels = graph[input].as<Conv>()->epilogue.output;
+  return !levels || levels->zero_point == conv->input_zero_point;
 }
 
 // The chain pads with zeros, which do no harm after a ReLU if each window holds a pixel.

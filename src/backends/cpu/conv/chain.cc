@@ -20,9 +20,8 @@ class ChainRun {
   class Worker;
   using Operands = std::array<const std::byte*, kGemmOperandCount>;
 
-  int64_t pixel_bytes() const {
-    return shape_.filtered.channels * links_.expand.form.size;
-  }  // When filtered.
+  // Of a filtered pixel.
+  int64_t pixel_bytes() const { return shape_.filtered.channels * links_.expand.form.size; }
   int64_t band_pixels() const { return division_.band_rows * shape_.slab_columns; }
   int64_t ring_bytes() const { return shape_.panel_planes * plane_bytes_; }
   // A single band leaves nothing behind, so that the panels can take turns in one ring.
@@ -217,11 +216,10 @@ class ChainRun::Worker {
 };
 
 void ChainRun::operator()(const Call& call) const {
-  call.pool.run(shape_.filtered.images * shape_.slabs * division_.groups * division_.bands,
-                [&](Tasks& tasks) {
-                  Worker worker(*this, call, call.scratch_for(tasks));
-                  while (const auto task = tasks.next()) worker.run(*task);
-                });
+  call.pool.run(division_.tasks(shape_), [&](Tasks& tasks) {
+    Worker worker(*this, call, call.scratch_for(tasks));
+    while (const auto task = tasks.next()) worker.run(*task);
+  });
   if (!projects_later()) return;
   Operands operands{};
   projections_[0].run(projection_call(call, call.shared_scratch, 0, operands), links_.project->panels);

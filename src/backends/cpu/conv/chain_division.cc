@@ -34,8 +34,7 @@ double duration_of(const ChainDivision& division, const ChainLinks& links, const
     if (division.groups > 1 && division.bands > 1) band *= kSpread;
   }
   const double waiting = threads > 1 ? 0.3 : 0;  // Threads never run at quite the same speed.
-  const double tasks =
-      ceil_div(shape.filtered.images * shape.slabs * division.groups * division.bands, threads);
+  const double tasks = ceil_div(division.tasks(shape), threads);
   return division.group_panels * ((tasks + waiting) * band + std::max(tasks / division.bands, 1.0) * start) +
          afterwards;
 }

@@ -29,6 +29,10 @@ struct ChainDivision {
   int64_t band_rows, bands;
   int64_t group_panels, groups;
   bool projects_bands;
+
+  int64_t tasks(const ChainShape& shape) const {
+    return shape.filtered.images * shape.slabs * groups * bands;
+  }
 };
 
 // The one with which the last thread should finish soonest.

@@ -12,8 +12,8 @@ Link compile_link(Compilation& context, int link) {
   const auto operands = context.node.operands.begin() + first;
   Node node{
       context.node.as<ConvChain>()->links[link], {operands, operands + kGemmOperandCount}, context.node.type};
-  node.operands[kGemmInput] =
-      context.node.operands[kGemmInput];  // It says whether the link is an integer one.
+  // The chain's input says whether the link is an integer one.
+  node.operands[kGemmInput] = context.node.operands[kGemmInput];
   Compilation own{context.graph, node, context.isa, context.precision, context.pool, context.store};
   Link compiled(own);
   std::copy(own.taken.begin(), own.taken.end(), context.taken.begin() + first);

@@ -81,10 +81,8 @@ class WinogradRun {
   bool beats_direct() const {
     const ConvShape tiles = tile_shape(problem_.shape);
     const double per_tile = kPlanes + 200.0 / problem_.layout.columns + 250.0 / steps_;
-    const double cost =
-        per_tile * tiles.images * tiles.down.output * tiles.across.output + kWeightCost * blocks_.count();
-    return cost * growth_ <
-           0.85 * kTaps * tiles.images * problem_.shape.down.output * problem_.shape.across.output;
+    const double cost = per_tile * tiles.pixels() + kWeightCost * blocks_.count();
+    return cost * growth_ < 0.85 * kTaps * problem_.shape.pixels();
   }
 
   void operator()(const Call& call) const {
