@@ -87,8 +87,9 @@ bool mixes_tokens(const Graph& graph, const Node& node) {
     return has_tokens(x, rank - 1, rank);
   const auto* chain = node.as<ConvChain>();
   const bool sees_all = node.as<DynamicLevels>() || node.as<HostFunction>() || node.as<Control>() ||
-                        node.as<Pool>() || (chain != nullptr && chain->pools) || node.as<Fourier>() ||
-                        node.as<GroupNorm>();
+                        node.as<Pool>() ||
+                        (chain != nullptr && (chain->pools || chain->has(ConvChain::kExcite))) ||
+                        node.as<Fourier>() || node.as<GroupNorm>();
   return sees_all && std::ranges::any_of(node.operands, [&](NodeId id) {
            return id != kAbsent && has_tokens(id, 0, graph.rank(id));
          });

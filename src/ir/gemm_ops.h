@@ -69,19 +69,30 @@ struct Conv {
   int32_t input_zero_point = 0;
   Epilogue epilogue;
   FloatTypes floats;
+  bool has_planar_input = false;  // Then that is [B,C,H,W]. Only where the Target asks for it.
+
+  template <class Sizes>
+  Sizes channels_last(const Sizes& input) const {
+    return has_planar_input ? Sizes{input[0], input[2], input[3], input[1]} : input;
+  }
 };
 
 // Convolutions that run as one, so that the wide tensors between them stay in the cache: one without groups,
 // a depthwise one or a max pool, and for floats perhaps a pointwise one. The operands are those of each in
 // turn, with constant weights, and an input only for the first. passes/conv_chains.cc says what else they
 // must be.
+//
+// Two more pointwise links make a squeeze-and-excite *gate*. They work on the mean pixel of the second link's
+// result, and scale each of its channels before it is projected.
 struct ConvChain {
   static constexpr std::string_view kName = "ConvChain";
-  enum Link : uint8_t { kExpand, kDepthwise, kProject };
+  enum Link : uint8_t { kExpand, kDepthwise, kProject, kSqueeze, kExcite };
   std::vector<Conv> links;
-  bool pools =
-      false;  // The second link is a max pool of values that are not negative, and has only its window.
+  // The second link is a max pool of values that are not negative, and has only its window.
+  bool pools = false;
+  bool has_sigmoid = false;  // After kExcite.
 
+  bool has(Link link) const { return links.size() > link; }
   static constexpr int slot(int link, GemmOperand operand) { return link * kGemmOperandCount + operand; }
 };
 

@@ -143,7 +143,8 @@ class Inference {
   }
 
   TensorType operator()(const Conv& op) const {
-    TensorType result = slide(op.window);
+    expect(0, type(0).dtype, 4);
+    TensorType result = slide(channels_last_input(op), op.window);
     expect(kGemmWeights, weight_type(), 4);
     const Dims& weights = type(kGemmWeights).dims;
     equal(result.dims[3], weights[3] * op.groups, "the input's channels and those that the weights expect");
@@ -157,9 +158,9 @@ class Inference {
 
   // Its links were nodes, and were checked as such.
   TensorType operator()(const ConvChain& op) const {
-    TensorType result = type(kGemmInput);
+    TensorType result = channels_last_input(op.links[ConvChain::kExpand]);
     for (const Conv& link : op.links) result = slide(std::move(result), link.window);
-    const int last = op.links.size() > ConvChain::kProject ? ConvChain::kProject : ConvChain::kExpand;
+    const int last = op.has(ConvChain::kProject) ? ConvChain::kProject : ConvChain::kExpand;
     result.dims[3] = type(ConvChain::slot(last, kGemmWeights)).dims[0];
     if (const auto& output = op.links.back().epilogue.output) result.dtype = output->dtype;
     return result;
@@ -380,6 +381,10 @@ class Inference {
   static TensorType converted(TensorType result, const Conversions& conversions) {
     if (conversions.input) result.dtype = conversions.output ? conversions.output->dtype : DType::F32;
     return result;
+  }
+
+  TensorType channels_last_input(const Conv& op) const {
+    return {type(kGemmInput).dtype, op.channels_last(type(kGemmInput).dims)};
   }
 
   TensorType slide(const Window& window) const {

@@ -17,6 +17,13 @@ const Epilogue* epilogue_of(const Op& op) {
 
 Epilogue* epilogue_of(Op& op) { return const_cast<Epilogue*>(epilogue_of(std::as_const(op))); }
 
+const Conv* first_conv_of(const Op& op) {
+  const auto* chain = std::get_if<ConvChain>(&op);
+  return chain != nullptr ? &chain->links[ConvChain::kExpand] : std::get_if<Conv>(&op);
+}
+
+Conv* first_conv_of(Op& op) { return const_cast<Conv*>(first_conv_of(std::as_const(op))); }
+
 const FloatTypes* floats_of(const Op& op) {
   return std::visit(
       [](const auto& alternative) -> const FloatTypes* {

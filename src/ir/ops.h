@@ -310,6 +310,10 @@ std::string_view name_of(const Op& op);
 const Epilogue* epilogue_of(const Op& op);
 Epilogue* epilogue_of(Op& op);
 
+// Null unless `op` is a Conv or a ConvChain.
+const Conv* first_conv_of(const Op& op);
+Conv* first_conv_of(Op& op);
+
 // Null unless `op` has them.
 const FloatTypes* floats_of(const Op& op);
 FloatTypes* floats_of(Op& op);

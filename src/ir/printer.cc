@@ -21,6 +21,8 @@ std::string details_of(const Node& node) {
     if (conversions->input) words.emplace_back("dequantize");
     if (conversions->output) words.emplace_back("quantize");
   }
+  if (const Conv* conv = first_conv_of(node.op); conv != nullptr && conv->has_planar_input)
+    words.emplace_back("planar");
   if (const Epilogue* epilogue = epilogue_of(node.op)) {
     if (node.operands[kGemmBias] != kAbsent) words.emplace_back("bias");
     if (node.operands[kGemmResidual] != kAbsent) words.emplace_back("residual");
@@ -29,7 +31,8 @@ std::string details_of(const Node& node) {
   }
   if (const auto* chain = node.as<ConvChain>()) {
     words.emplace_back(chain->pools ? "pool" : "depthwise");
-    if (chain->links.size() > ConvChain::kProject) words.emplace_back("pointwise");
+    if (chain->has(ConvChain::kExcite)) words.emplace_back("gate");
+    if (chain->has(ConvChain::kProject)) words.emplace_back("pointwise");
     if (chain->links.back().epilogue.output) words.emplace_back("requantize");
   }
   return words.empty() ? "" : text("<{}>", join(words, ","));

@@ -20,7 +20,9 @@ struct Target {
   bool widens_weights = false;
   // Whether a product with small weights is as fast if they are not constant.
   bool varies_weights_freely = false;
-  bool chains_floats = false, chains_integers = false, chains_pools = false;  // See ConvChain.
+  // See ConvChain.
+  bool chains_floats = false, chains_integers = false, chains_pools = false, chains_gates = false;
+  bool reads_planes = false;  // See Conv.
 };
 
 }  // namespace nybble

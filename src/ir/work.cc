@@ -19,9 +19,10 @@ bool only_converts(const Expression& expression) {
 }
 
 int64_t flops_of(const ConvChain& chain, std::span<const SizedType> operands) {
-  Shape image = operands[kGemmInput].shape;
+  Shape image = chain.links[ConvChain::kExpand].channels_last(operands[kGemmInput].shape);
   int64_t flops = 0;
   for (int link = 0; link < std::ssize(chain.links); ++link) {
+    if (link == ConvChain::kSqueeze) image[1] = image[2] = 1;
     for (const int axis : {0, 1})
       image[axis + 1] = *chain.links[link].window[axis].output_size(image[axis + 1]).known();
     if (chain.pools && link == ConvChain::kDepthwise) continue;

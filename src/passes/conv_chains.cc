@@ -2,6 +2,7 @@
 // arithmetic to hide the traffic of the wide tensors.
 #include <algorithm>
 
+#include "passes/match.h"
 #include "passes/rules.h"
 
 namespace nybble {
@@ -92,11 +93,43 @@ bool projects(const Graph& graph, NodeId id) {
          std::ranges::all_of(conv->window, &WindowAxis::reads_one_pixel);
 }
 
-NodeId with_link(Graph& graph, ConvChain chain, std::vector<NodeId> operands, const Node& link) {
-  chain.links.push_back(*link.as<Conv>());
-  operands.push_back(kAbsent);
-  operands.insert(operands.end(), link.operands.begin() + 1, link.operands.end());
+NodeId with_links(Graph& graph, ConvChain chain, std::vector<NodeId> operands,
+                  std::initializer_list<NodeId> links) {
+  for (const NodeId id : links) {
+    const Node& link = graph[id];
+    chain.links.push_back(*link.as<Conv>());
+    operands.push_back(kAbsent);
+    operands.insert(operands.end(), link.operands.begin() + 1, link.operands.end());
+  }
   return graph.add(std::move(chain), std::move(operands));
+}
+
+bool awaits_projection(const Node& node) {
+  return node.as<ConvChain>() && !node.as<ConvChain>()->has(ConvChain::kProject);
+}
+
+// The input of a layer that can be part of a gate.
+NodeId before_gate_layer(const Graph& graph, NodeId id) {
+  const bool suits = id != kAbsent && graph.has_one_use(id) && projects(graph, id) &&
+                     graph[id].operands[kGemmResidual] == kAbsent;
+  return suits ? graph[id].operands[kGemmInput] : kAbsent;
+}
+
+NodeId with_gate(Graph& graph, const Gated& gated, NodeId project) {
+  const Node& image = graph[gated.image];
+  if (!awaits_projection(image) || image.as<ConvChain>()->pools || image.users.size() != 2 ||
+      graph.is_pinned(gated.image) || !graph.has_one_use(gated.gate))
+    return kAbsent;
+  ConvChain chain = *image.as<ConvChain>();
+  const NodeId logit = first_argument(graph, gated.gate, Opcode::Sigmoid);
+  chain.has_sigmoid = logit != kAbsent;
+  const NodeId excite = chain.has_sigmoid ? logit : gated.gate;
+  const NodeId squeeze = before_gate_layer(graph, excite), mean = before_gate_layer(graph, squeeze);
+  const Reduce* reduce = mean == kAbsent ? nullptr : graph[mean].as<Reduce>();
+  if (reduce == nullptr || *reduce != Reduce{Reduction::Mean, 1, 3} || !graph.has_one_use(mean) ||
+      graph[mean].operands[0] != gated.image)
+    return kAbsent;
+  return with_links(graph, std::move(chain), image.operands, {project, squeeze, excite});
 }
 
 }  // namespace
@@ -113,13 +146,13 @@ NodeId chain_convolutions(Graph& graph, NodeId id, const Target& target) {
     return kAbsent;
   const NodeId input = node.operands[kGemmInput];
   const Node& before = graph[input];
-  if (filters(graph, id)) return with_link(graph, {{*before.as<Conv>()}}, before.operands, node);
-  const auto* chain = before.as<ConvChain>();
-  if (chain == nullptr || chain->links.size() > ConvChain::kProject || !graph.has_one_use(input) ||
-      !projects(graph, id))
-    return kAbsent;
+  if (filters(graph, id)) return with_links(graph, {{*before.as<Conv>()}}, before.operands, {id});
   const bool starts_next_chain = graph.has_one_use(id) && filters(graph, node.users[0]);
-  return starts_next_chain ? kAbsent : with_link(graph, *chain, before.operands, node);
+  if (!projects(graph, id) || starts_next_chain) return kAbsent;
+  if (const auto gated = gated_image(graph, input); gated && target.chains_gates)
+    return with_gate(graph, *gated, id);
+  if (!awaits_projection(before) || !graph.has_one_use(input)) return kAbsent;
+  return with_links(graph, *before.as<ConvChain>(), before.operands, {id});
 }
 
 }  // namespace nybble

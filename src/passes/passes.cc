@@ -75,6 +75,7 @@ void fuse(Graph& graph, const Target& target, ShapeWork shape_work) {
   auto join_siblings = [&](Graph&, NodeId id) { return join_sibling_gemms(graph, id, target); };
   auto gate = [&](Graph&, NodeId id) { return gate_weights(graph, id, target); };
   auto chain = [&](Graph&, NodeId id) { return chain_convolutions(graph, id, target); };
+  auto planes = [&](Graph&, NodeId id) { return read_planar_input(graph, id, target); };
   optimize_bodies(graph, target);
   rewrite(graph, {spell_out_batch_norm, decompose_refused});
   skip_roundings(graph);
@@ -92,8 +93,9 @@ void fuse(Graph& graph, const Target& target, ShapeWork shape_work) {
   rewrite(graph, {match_log_softmax, sample_first});
   rewrite(graph, {merge_views, sink_transpose, norm_channels_last, drop_unseen_taps});
   rewrite(graph, {merge_views, fuse_epilogue, read_quantized, write_quantized, fold_into_channel_norm});
-  rewrite(graph, {join_siblings, repeat_depthwise_input, gate});
+  rewrite(graph, {join_siblings, repeat_depthwise_input});
   rewrite(graph, {chain});
+  rewrite(graph, {gate, planes});
   if (shape_work == ShapeWork::WhereBest) move_large_shape_work_to_run(graph, target);
   rewrite(graph, {fuse_elementwise});
 }

@@ -1,6 +1,8 @@
 // A rule looks back from one node. It returns a node with the same value, or kAbsent.
 #pragma once
 
+#include <optional>
+
 #include "ir/target.h"
 
 namespace nybble {
@@ -29,6 +31,9 @@ NodeId skip_batch_merging(Graph& graph, NodeId id);
 // views.cc
 NodeId merge_views(Graph& graph, NodeId id);
 NodeId sink_transpose(Graph& graph, NodeId id);
+
+// planar_input.cc
+NodeId read_planar_input(Graph& graph, NodeId id, const Target& target);
 
 // sampling.cc
 NodeId sample_first(Graph& graph, NodeId id);
@@ -62,6 +67,11 @@ NodeId fuse_epilogue(Graph& graph, NodeId id);
 NodeId join_sibling_gemms(Graph& graph, NodeId id, const Target& target);
 
 // gates.cc
+struct Gated {
+  NodeId image, gate;
+};
+// The factors of a float32 image that is scaled by a share for each channel, and is used once.
+std::optional<Gated> gated_image(const Graph& graph, NodeId id);
 NodeId gate_weights(Graph& graph, NodeId id, const Target& target);
 
 // conv_chains.cc

@@ -70,9 +70,36 @@ def test_a_bounded_gate_scales_the_weights_of_a_large_image(gate, side, folds):
     assert f"{product}<bias,residual>" in fused_operators(session)
 
 
+@pytest.mark.parametrize("gate", ["Sigmoid", "HardSigmoid"])
+@pytest.mark.parametrize("mean", ["GlobalAveragePool(filtered)", "ReduceMean(filtered, axes)"])
+def test_a_mobile_block_of_any_size_is_one_launch_on_the_cpu(gate, mean):
+    model = make_model(
+        f"""(float[N,3,H,W] x) => (float y) {{
+            wide = Conv<pads=[1,1,1,1], strides=[2,2]>(x, first)
+            filtered = Conv<pads=[1,1,1,1], group=19>(wide, filter)
+            mean = {mean}
+            squeezed = Conv(mean, squeeze)
+            positive = Relu(squeezed)
+            excited = Conv(positive, excite)
+            gate = {gate}(excited)
+            gated = Mul(gate, filtered)
+            y = Conv(gated, project) }}""",
+        first=normal(19, 3, 3, 3) / 5,
+        filter=normal(19, 1, 3, 3) / 3,
+        axes=np.array([2, 3]),
+        squeeze=normal(6, 19, 1, 1),
+        excite=normal(19, 6, 1, 1),
+        project=normal(5, 19, 1, 1),
+    )
+    session = session_for(model, "cpu", strict=True)
+    for shape in [(1, 3, 1, 1), (3, 3, 5, 2), (2, 3, 67, 45)]:
+        assert_matches_onnxruntime(model, session, {"x": normal(*shape)})
+    assert fused_operators(session) == ["ConvChain<planar,depthwise,gate,pointwise>", "Copy"]
+
+
 def test_tensors_stay_channels_last_between_convolutions(backend):
     model = make_model(
-        """(float[1,4,9,9] x) => (float y) {
+        """(float[1,5,9,9] x) => (float y) {
             a = Conv(x, w)
             squeezed = GlobalAveragePool(a)
             gate = Sigmoid(squeezed)
@@ -80,7 +107,7 @@ def test_tensors_stay_channels_last_between_convolutions(backend):
             c = Concat<axis=1>(a, b)
             d = MaxPool<kernel_shape=[2,2]>(c)
             y = Conv(d, v) }""",
-        w=normal(6, 4, 1, 1),
+        w=normal(6, 5, 1, 1),
         v=normal(3, 12, 3, 3),
     )
     operators = [
@@ -92,7 +119,7 @@ def test_tensors_stay_channels_last_between_convolutions(backend):
         "Pool",
         "Conv",
     ]
-    check(model, backend, {"x": normal(1, 4, 9, 9)}, ["Copy", *operators, "Copy"])
+    check(model, backend, {"x": normal(1, 5, 9, 9)}, ["Copy", *operators, "Copy"])
 
 
 def test_opposite_transposes_on_two_operands_settle(backend):

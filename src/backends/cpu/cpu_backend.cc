@@ -176,10 +176,10 @@ class CpuBackend : public Backend {
 
   Target target() const override {
     Target target = Backend::target();
-    target.widens_weights = target.varies_weights_freely = target.chains_floats = true;
+    target.widens_weights = target.varies_weights_freely = target.reads_planes = target.chains_floats = true;
     target.chains_integers = isa_.integer_gemm.expand != nullptr;
-    // The layer before a pool is deep enough to gain more from 16 bits.
-    target.chains_pools = precision_ == Precision::Exact || isa_.half_gemm == nullptr;
+    // The layers before a pool and after a gate are deep enough to gain more from 16 bits.
+    target.chains_pools = target.chains_gates = precision_ == Precision::Exact || isa_.half_gemm == nullptr;
     return target;
   }
 

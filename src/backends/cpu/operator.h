@@ -29,6 +29,10 @@ struct Call {
   std::byte* scratch_for(const Tasks& tasks) const {
     return thread_scratch + tasks.thread() * thread_scratch_stride;
   }
+  // For a part of the step, which has the threads' scratch but not the shared one.
+  Call with(const std::byte* const* own_operands, std::byte* own_output) const {
+    return {own_operands, own_output, pool, nullptr, thread_scratch, thread_scratch_stride};
+  }
   template <class T>
   const T* operand(int slot) const {
     return reinterpret_cast<const T*>(operands[slot]);

@@ -84,6 +84,7 @@ std::vector<T> centred_weights(Operands operands, const Operand& weights, int64_
 
 template <class T>
 void convolve(const Conv& op, Operands operands, Tensor& output) {
+  if (op.has_planar_input) fail(ErrorKind::Internal, "the reference was given a planar Conv");
   const Shape& input = operands[kGemmInput].shape;
   const Shape& shape = output.shape();
   const WindowAxis down = op.window[0].resolved(input[1]);

@@ -34,7 +34,9 @@ class Chains : public CpuTest {
     operands[kGemmWeights] = constant(DType::F32, kernel, -size, size);
     if (!sometimes(4)) operands[kGemmBias] = constant(DType::F32, {outputs}, -1, 1);
     const Conv op{window, groups, 0, {.activation = activation, .clamp_low = clamp_low_, .clamp_high = 2}};
-    if (has_residual) operands[kGemmResidual] = input(DType::F32, shape_of(graph_.add(op, operands)));
+    const auto side = [&](int axis) { return *window[axis].output_size(shape_of(x)[axis + 1]).known(); };
+    if (has_residual)
+      operands[kGemmResidual] = input(DType::F32, {shape_of(x)[0], side(0), side(1), outputs});
     return graph_.add(op, operands);
   }
 
@@ -50,6 +52,33 @@ class Chains : public CpuTest {
   }
   NodeId projected(NodeId x, int64_t channels) {
     return float_conv(x, channels, {}, 1, sometimes(5) ? Activation::Gelu : short_activation(), sometimes());
+  }
+
+  NodeId mean_of(NodeId x) { return reduce(graph_, Reduction::Mean, x, {1, 2}); }
+  NodeId excited(NodeId mean, Activation activation = Activation::None) {
+    const NodeId squeezed = float_conv(mean, between(1, 40), {}, 1, short_activation());
+    return float_conv(squeezed, shape_of(mean)[3], {}, 1, activation);
+  }
+  NodeId gate_of(NodeId mean) {
+    const NodeId logit = excited(mean);
+    if (sometimes()) return apply(graph_, Opcode::Sigmoid, {logit});
+    return apply(graph_, Opcode::Min, apply(graph_, Opcode::Max, logit, 0), 1);
+  }
+  NodeId scaled(NodeId x, NodeId gate) {
+    return apply(graph_, Opcode::Mul, sometimes() ? std::vector{x, gate} : std::vector{gate, x});
+  }
+  NodeId gated(NodeId x) { return scaled(x, gate_of(mean_of(x))); }
+
+  NodeId planar(DType dtype, const Shape& shape) {
+    return move_axis(graph_, input(dtype, {shape[0], shape[3], shape[1], shape[2]}), 1, 3);
+  }
+  // Its windows cover each row.
+  Window dense_window(const Shape& shape) {
+    const auto axis = [&](int64_t size) {
+      const int64_t taps = std::min(size, one_of<int64_t>({1, 3, 3, 4, 7}));
+      return WindowAxis{taps, between(1, taps), 1, between(0, taps - 1), between(0, taps - 1)};
+    };
+    return {axis(shape[1]), axis(shape[2])};
   }
 
   Quantization levels() {
@@ -110,7 +139,9 @@ TEST_F(Chains, OfFloats) {
   for (int i = 0; i < 120; ++i) {
     const NodeId y =
         filtered(expanded(input(DType::F32, random_image(i)), between(2, i % 3 == 0 ? 150 : 40)));
-    ASSERT_TRUE(matches_in_chains(i % 5 == 0 ? y : projected(y, between(1, 80)), 1)) << i;
+    ASSERT_TRUE(i % 5 == 0 ? matches_in_chains(y, 1)
+                           : matches_when_fused(projected(y, between(1, 80)), "pointwise", 1))
+        << i;
   }
 }
 
@@ -134,6 +165,68 @@ TEST_F(Chains, WithAMaxPoolAfterARelu) {
     ASSERT_TRUE(matches_in_chains(sometimes() ? y : projected(y, between(1, 40)), clamp_low_ < 0 ? 0 : 1))
         << i;
   }
+}
+
+TEST_F(Chains, WithAGate) {
+  for (int i = 0; i < 80; ++i) {
+    Shape shape = random_image(i);
+    if (i % 10 == 0) shape = {3, 6, between(520, 700), 3};
+    const NodeId y = filtered(expanded(input(DType::F32, shape), between(2, i % 3 == 1 ? 450 : 40)));
+    ASSERT_TRUE(matches_when_fused(projected(gated(y), between(1, 80)), "gate", 1)) << i;
+  }
+}
+
+TEST_F(Chains, KeepANanFromTheGatesOfOtherImages) {
+  Tensor x = random_tensor(random_, DType::F32, {3, 9, 10, 6});
+  x.set_real(x.size() / 2, NAN);
+  EXPECT_TRUE(matches_when_fused(projected(gated(filtered(expanded(input(x), 37))), 9), "gate", 1));
+}
+
+TEST_F(Chains, TakeOnlyTheGateOfTheirOwnMean) {
+  const auto image = [&] {
+    const NodeId wide = float_conv(input(DType::F32, {2, 8, 9, 5}), 20, {}, 1, Activation::None);
+    return float_conv(wide, 20, {{{3}, {3}}}, 20, Activation::None);
+  };
+  const auto stays_apart = [&](const auto& scale) {
+    return matches_when_fused(projected(scale(image()), 7), "gate", 0);
+  };
+  const auto kept = [&](NodeId id) {
+    graph_.add_output("kept", id);
+    return id;
+  };
+  EXPECT_TRUE(stays_apart([&](NodeId x) { return scaled(kept(x), gate_of(mean_of(image()))); }));
+  EXPECT_TRUE(
+      stays_apart([&](NodeId x) { return scaled(x, gate_of(reduce(graph_, Reduction::Max, x, {1, 2}))); }));
+  EXPECT_TRUE(stays_apart([&](NodeId x) { return scaled(x, excited(mean_of(x), Activation::Clamp)); }));
+  EXPECT_TRUE(stays_apart([&](NodeId x) { return scaled(x, kept(gate_of(mean_of(x)))); }));
+  EXPECT_TRUE(stays_apart([&](NodeId x) { return scaled(x, gate_of(kept(mean_of(x)))); }));
+  EXPECT_TRUE(stays_apart([&](NodeId x) { return gated(kept(x)); }));
+}
+
+TEST_F(Chains, ReadPlanarInput) {
+  for (int i = 0; i < 30; ++i) {
+    const Shape shape = {one_of({1, 2}), between(18, 21), i % 10 == 0 ? 531 : between(18, 70), between(2, 4)};
+    const NodeId wide = float_conv(planar(DType::F32, shape), between(2, 40),
+                                   square(one_of({3, 7}), one_of({1, 2})), 1, short_activation());
+    ASSERT_TRUE(matches_when_fused(filtered(wide), "ConvChain<planar", 1)) << i;
+  }
+}
+
+TEST_F(Chains, FirstLayersReadPlanarInputAlone) {
+  for (int i = 0; i < 120; ++i) {
+    const Shape shape = {one_of({1, 3}), between(2, 12), between(14, i % 8 < 2 ? 900 : 80), between(2, 4)};
+    const Quantization given = levels();
+    const NodeId x = planar(i % 2 == 0 ? DType::F32 : given.dtype, shape);
+    const NodeId y = i % 2 == 0 ? float_conv(x, between(1, 70), dense_window(shape), 1, short_activation())
+                                : integer_conv(x, given.zero_point, between(1, 70), dense_window(shape), 1,
+                                               levels(), one_of({0, 9}));
+    ASSERT_TRUE(matches_when_fused(y, "planar", 1, i % 2 == 0 ? Tolerance{} : Tolerance{0})) << i;
+  }
+  for (const Window& window : {Window{{{3}, {2, 3}}}, Window{{{3}, {3, 1, 2}}}})
+    EXPECT_TRUE(matches_when_fused(
+        float_conv(planar(DType::F32, {2, 9, 20, 3}), 5, window, 1, Activation::None), "planar", 0));
+  EXPECT_TRUE(matches_when_fused(float_conv(planar(DType::F32, {2, 9, 20, 4}), 6, {}, 2, Activation::None),
+                                 "planar", 0));
 }
 
 TEST_F(Chains, OfImagesSmallerThanTheWindow) {

@@ -53,16 +53,30 @@ testing::AssertionResult CpuTest::matches(NodeId output, Tolerance tolerance) {
 }
 
 testing::AssertionResult CpuTest::matches_in_chains(NodeId output, int64_t chains, Tolerance tolerance) {
+  const auto possible = [chains, is_float = inputs_[0].dtype() == DType::F32](const Backend& backend) {
+    return is_float || !backend.device().variant.starts_with("neon") ? chains : 0;
+  };
+  return matches_fused(output, "ConvChain", possible, tolerance);
+}
+
+testing::AssertionResult CpuTest::matches_when_fused(NodeId output, std::string_view word, int64_t nodes,
+                                                     Tolerance tolerance) {
+  return matches_fused(output, word, [nodes](const Backend&) { return nodes; }, tolerance);
+}
+
+testing::AssertionResult CpuTest::matches_fused(NodeId output, std::string_view word,
+                                                const std::function<int64_t(const Backend&)>& nodes,
+                                                Tolerance tolerance) {
   graph_.add_output("y", output);
   const Graph graph = std::exchange(graph_, make_graph());
   const std::vector<Tensor> inputs = std::exchange(inputs_, {});
   for (const auto& backend : backends()) {
     Graph fused = graph;
     optimize(fused, backend->target());
-    const int64_t formed = std::ranges::count_if(
-        fused.live_nodes(), [&](NodeId id) { return fused[id].as<ConvChain>() != nullptr; });
-    const bool can_chain = inputs[0].dtype() == DType::F32 || !backend->device().variant.starts_with("neon");
-    if (formed != (can_chain ? chains : 0)) return testing::AssertionFailure() << to_string(fused);
+    const std::string listing = to_string(fused);
+    int64_t formed = 0;
+    for (size_t at = 0; (at = listing.find(word, at)) != std::string::npos; ++at) ++formed;
+    if (formed != nodes(*backend)) return testing::AssertionFailure() << listing;
     const testing::AssertionResult result = matches_reference(graph, fused, {inputs}, backend, tolerance);
     if (!result) return result;
   }

@@ -27,6 +27,9 @@ class CpuTest : public testing::Test {
   // The same, once the passes have rewritten it for each set. They must form so many ConvChains where they
   // can.
   testing::AssertionResult matches_in_chains(NodeId output, int64_t chains, Tolerance tolerance = {});
+  // The same for the nodes that have `word` in the graph's listing, on every set.
+  testing::AssertionResult matches_when_fused(NodeId output, std::string_view word, int64_t nodes,
+                                              Tolerance tolerance = {});
   // The result of each instruction set, for tests that know the answer. Also starts a new graph.
   std::vector<Tensor> results(NodeId output);
   // The name of the last launch on each instruction set. Keeps the graph.
@@ -36,6 +39,10 @@ class CpuTest : public testing::Test {
   Graph graph_ = make_graph();
 
  private:
+  testing::AssertionResult matches_fused(NodeId output, std::string_view word,
+                                         const std::function<int64_t(const Backend&)>& nodes,
+                                         Tolerance tolerance);
+
   std::vector<Tensor> inputs_;
 };
 

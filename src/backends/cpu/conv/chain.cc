@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "backends/cpu/conv/chain_division.h"
+#include "backends/cpu/conv/chain_gate.h"
 
 namespace nybble::cpu {
 namespace {
@@ -13,7 +14,7 @@ class ChainRun {
   ChainRun(const ChainLinks& links, const Shape& input, int threads);
 
   int64_t scratch_bytes() const { return scratch_.size(); }
-  int64_t shared_bytes() const { return projects_later() ? shape_.filtered.pixels() * pixel_bytes() : 0; }
+  int64_t shared_bytes() const { return shared_.size(); }
   void operator()(const Call& call) const;
 
  private:
@@ -38,7 +39,9 @@ class ChainRun {
   Patch patch_;
   int64_t run_bytes_;
   std::vector<TiledGemm> projections_;  // Of all pixels, or of a whole band and of a short one.
-  ScratchLayout scratch_;               // The projections' comes first.
+  std::optional<GateRun> gate_;
+  ScratchLayout scratch_;  // The products' comes first.
+  ScratchLayout shared_;   // The filtered images come first, if they are projected later.
   int64_t rings_at_, places_at_, starts_at_, patch_at_, input_rows_at_, lanes_at_, band_at_;
 };
 
@@ -70,10 +73,15 @@ void ChainRun::plan_projections(int threads) {
                          ((shape.across.output - 1) % shape_.slab_columns + 1);
     for (const int64_t pixels : {band_pixels(), last})
       projections_.push_back(links_.project->for_pixels(pixels, 1));
+  } else if (links_.gate) {
+    projections_.push_back(links_.project->for_images(shape.images, shape.pixels() / shape.images, threads));
   } else {
     projections_.push_back(links_.project->for_pixels(shape.pixels(), threads));
   }
-  scratch_.add(std::max(projections_.front().scratch_bytes(), projections_.back().scratch_bytes()));
+  if (projects_later()) shared_.add(shape.pixels() * pixel_bytes());
+  if (links_.gate) gate_.emplace(*links_.gate, shape, shape_.slabs * division_.bands, threads, shared_);
+  scratch_.add(std::max({projections_.front().scratch_bytes(), projections_.back().scratch_bytes(),
+                         gate_ ? gate_->scratch_bytes() : 0}));
 }
 
 Call ChainRun::projection_call(const Call& call, const std::byte* filtered, int64_t first,
@@ -82,8 +90,7 @@ Call ChainRun::projection_call(const Call& call, const std::byte* filtered, int6
   const std::byte* residual = call.operands[ConvChain::slot(ConvChain::kProject, kGemmResidual)];
   operands[kGemmInput] = filtered;
   operands[kGemmResidual] = residual == nullptr ? nullptr : residual + offset;
-  return {operands.data(), call.output + offset, call.pool,
-          nullptr,         call.thread_scratch,  call.thread_scratch_stride};
+  return call.with(operands.data(), call.output + offset);
 }
 
 class ChainRun::Worker {
@@ -119,12 +126,13 @@ class ChainRun::Worker {
     std::byte* whole = chain_.projects_later() ? call_.shared_scratch : call_.output;
     std::byte* filtered =
         division_.projects_bands ? scratch_ + chain_.band_at_ : whole + first_pixel * chain_.pixel_bytes();
+    float* totals = chain_.gate_ ? chain_.gate_->totals_of(call_, slab * division_.bands + band) : nullptr;
     const int64_t first_panel = group * division_.group_panels;
     for (int64_t i = 0; i < std::min(division_.group_panels, chain_.shape_.panels - first_panel); ++i) {
       const int64_t column = (first_panel + i) * links_.expand.layout.panel_width;
       std::byte* ring = scratch_ + chain_.rings_at_ + i % chain_.rings() * chain_.ring_bytes();
       if (added_.pixels() > 0) expand(column, ring);
-      filter(block, column, ring, filtered);
+      filter(block, column, ring, filtered, totals == nullptr ? nullptr : totals + column);
     }
     if (!division_.projects_bands) return;
     Operands operands{};
@@ -186,8 +194,10 @@ class ChainRun::Worker {
          .plane_bytes = chain_.plane_bytes_});
   }
 
-  void filter(const PixelBlock& block, int64_t column, const std::byte* ring, std::byte* filtered) const {
+  void filter(const PixelBlock& block, int64_t column, const std::byte* ring, std::byte* filtered,
+              float* totals) const {
     const DepthwiseLink& link = links_.depthwise;
+    if (totals != nullptr) std::fill_n(totals, links_.expand.layout.width_at(column), 0.0F);
     link.kernel({.planes = ring,
                  .plane_bytes = chain_.plane_bytes_,
                  .input_rows = input_rows_,
@@ -197,7 +207,8 @@ class ChainRun::Worker {
                  .weights = link.weights + column * link.channel_floats,
                  .finish = link.finish.from(column),
                  .output = filtered + column * links_.expand.form.size,
-                 .pixel_bytes = chain_.pixel_bytes()});
+                 .pixel_bytes = chain_.pixel_bytes(),
+                 .totals = totals});
   }
 
   const ChainRun& chain_;
@@ -222,7 +233,9 @@ void ChainRun::operator()(const Call& call) const {
   });
   if (!projects_later()) return;
   Operands operands{};
-  projections_[0].run(projection_call(call, call.shared_scratch, 0, operands), links_.project->panels);
+  const Call projection = projection_call(call, call.shared_scratch, 0, operands);
+  if (!gate_) return projections_[0].run(projection, links_.project->panels);
+  projections_[0].run(projection, GatedPanels(*links_.project, (*gate_)(call)));
 }
 
 }  // namespace

@@ -66,7 +66,8 @@ ChainDivision divide_chain(const ChainLinks& links, const ChainShape& shape, int
     const int64_t ring_bytes = (shape.reach(band_rows) + 1) * shape.row_bytes * shape.panel_planes;
     for (const int64_t most_panels : {kMostRingBytes / ring_bytes, int64_t{1}}) {
       const int64_t panels = even_part(shape.panels, most_panels), groups = ceil_div(shape.panels, panels);
-      choices.push_back({band_rows, ceil_div(rows, band_rows), panels, groups, links.project && groups == 1});
+      choices.push_back({band_rows, ceil_div(rows, band_rows), panels, groups,
+                         links.project && !links.gate && groups == 1});
     }
   }
   return std::ranges::min(choices, {}, [&](const ChainDivision& division) {

@@ -67,10 +67,14 @@ LinkFinish finish_of(Compilation& context) {
   }
 }
 
+bool starts_from_bias(const Compilation& context) {
+  return context.has(kGemmBias) && context.dtype(kGemmInput) == DType::F32;
+}
+
 // What the float sums of a link start from.
 const float* starts_of(Compilation& context) {
   float* starts = zeros_by_channel(context);
-  if (context.has(kGemmBias) && context.dtype(kGemmInput) == DType::F32)
+  if (starts_from_bias(context))
     std::copy_n(context.take(kGemmBias).data<float>(), weights_shape(context)[0], starts);
   return starts;
 }
@@ -79,7 +83,8 @@ const float* starts_of(Compilation& context) {
 
 PackedLink::PackedLink(Compilation& context)
     : form(is_8bit(context.dtype(kGemmInput)) ? context.isa.integer_gemm : context.isa.float_gemm,
-           context.dtype(kGemmInput), context.node.as<Conv>()->input_zero_point),
+           context.dtype(kGemmInput), context.node.as<Conv>()->input_zero_point,
+           context.node.as<Conv>()->has_planar_input ? &context.isa.layout : nullptr),
       layout(link_layout(context, form)),
       panels(layout, pack_link(context, form, layout), context.isa) {}
 
@@ -93,7 +98,7 @@ DepthwiseLink::DepthwiseLink(Compilation& context) : finish(finish_of(context)) 
   const WindowAxis& across = context.node.as<Conv>()->window[1];
   const Tensor given = context.take(kGemmWeights);
   const std::vector<int32_t> zero_points = take_zero_points(context);
-  const float* starts = starts_of(context);
+  const Tensor bias = starts_from_bias(context) ? context.take(kGemmBias) : Tensor();
   const int64_t lanes = context.isa.float_gemm.lanes, channels = given.shape()[0],
                 taps = given.size() / channels;
   kernel = context.isa.float_gemm.filter(across.size, across.stride);
@@ -101,16 +106,24 @@ DepthwiseLink::DepthwiseLink(Compilation& context) : finish(finish_of(context)) 
   auto* packed = context.store.allocate<float>(round_up(channels, lanes) * channel_floats);
   for (int64_t c = 0; c < channels; ++c) {
     float* lane = packed + c / lanes * lanes * channel_floats + c % lanes;
-    *lane = starts[c];
+    if (starts_from_bias(context)) *lane = bias.data<float>()[c];
     for (int64_t i = c * taps; i < (c + 1) * taps; ++i)
       *(lane += lanes) = static_cast<float>(given.real(i) - (zero_points.empty() ? 0 : zero_points[c]));
   }
   weights = packed;
 }
 
-TiledGemm ProjectLink::for_pixels(int64_t pixels, int threads) const {
-  return {
-      {ConvShape::of_matrix(pixels, layout.segment_length, layout.columns), form, layout}, finisher, threads};
+TiledGemm PointwiseLink::for_pixels(int64_t pixels, int threads) const {
+  GemmProblem problem{ConvShape::of_matrix(pixels, layout.segment_length, layout.columns), form, layout};
+  problem.reads_panels_in_place = true;
+  return {std::move(problem), finisher, threads};
+}
+
+TiledGemm PointwiseLink::for_images(int64_t images, int64_t pixels_each, int threads) const {
+  GemmProblem problem{ConvShape::of_matrix(pixels_each, layout.segment_length, layout.columns), form, layout};
+  for (int64_t i = 1; i < images; ++i)
+    problem.slices.push_back({i * pixels_each * layout.segment_length, i, i * pixels_each});
+  return {std::move(problem), finisher, threads};
 }
 
 ChainLinks::ChainLinks(Compilation& context)
@@ -118,8 +131,12 @@ ChainLinks::ChainLinks(Compilation& context)
       expand(compile_link<ExpandLink>(context, ConvChain::kExpand)),
       depthwise(op.pools ? DepthwiseLink(context.isa.float_gemm.pool_planes)
                          : compile_link<DepthwiseLink>(context, ConvChain::kDepthwise)) {
-  if (op.links.size() > ConvChain::kProject)
-    project.emplace(compile_link<ProjectLink>(context, ConvChain::kProject));
+  const auto pointwise = [&](int link) { return compile_link<PointwiseLink>(context, link); };
+  if (op.has(ConvChain::kProject)) project.emplace(pointwise(ConvChain::kProject));
+  if (op.has(ConvChain::kExcite)) {
+    gate.emplace(GateLinks{pointwise(ConvChain::kSqueeze), pointwise(ConvChain::kExcite),
+                           op.has_sigmoid ? context.isa.function(Function::Sigmoid, DType::F32) : nullptr});
+  }
 }
 
 }  // namespace nybble::cpu

@@ -30,12 +30,19 @@ struct DepthwiseLink {
   int64_t channel_floats = 0;
 };
 
-struct ProjectLink : PackedLink {
-  explicit ProjectLink(Compilation& context) : PackedLink(context), finisher(context) {}
+struct PointwiseLink : PackedLink {
+  explicit PointwiseLink(Compilation& context) : PackedLink(context), finisher(context) {}
 
   TiledGemm for_pixels(int64_t pixels, int threads) const;
+  // With a matrix of weights for each image, as GatedPanels has.
+  TiledGemm for_images(int64_t images, int64_t pixels_each, int threads) const;
 
   Finisher finisher;
+};
+
+struct GateLinks {
+  PointwiseLink squeeze, excite;
+  ElementKernel sigmoid;  // If there is one.
 };
 
 struct ChainLinks {
@@ -44,7 +51,8 @@ struct ChainLinks {
   ConvChain op;
   ExpandLink expand;
   DepthwiseLink depthwise;
-  std::optional<ProjectLink> project;
+  std::optional<PointwiseLink> project;
+  std::optional<GateLinks> gate;
 };
 
 }  // namespace nybble::cpu

@@ -9,8 +9,9 @@ namespace {
 
 bool can_read_in_place(const ConvShape& shape, const InputForm& form, bool joins_taps) {
   const int64_t taps = joins_taps ? shape.across.window.size : 1;
-  return !shape.down.meets_padding() && !shape.across.meets_padding() && form.flip == 0 &&
-         form.size == form.staged_size() && taps * shape.group_channels % form.kernels->lane_depth == 0 &&
+  return form.planar == nullptr && !shape.down.meets_padding() && !shape.across.meets_padding() &&
+         form.flip == 0 && form.size == form.staged_size() &&
+         taps * shape.group_channels % form.kernels->lane_depth == 0 &&
          (taps == 1 || shape.group_channels == shape.channels);
 }
 
@@ -20,7 +21,8 @@ ConvShape ConvShape::of(const Conv& op, const Step& step) {
   return of(op, step.operands[kGemmInput].shape, step.output.shape[3]);
 }
 
-ConvShape ConvShape::of(const Conv& op, const Shape& input, int64_t output_channels) {
+ConvShape ConvShape::of(const Conv& op, const Shape& given, int64_t output_channels) {
+  const Shape input = op.channels_last(given);
   const auto axis = [&](int i) {
     return Axis{input[i + 1], *op.window[i].output_size(input[i + 1]).known(),
                 op.window[i].resolved(input[i + 1])};
@@ -32,8 +34,9 @@ ConvShape ConvShape::of_matrix(int64_t rows, int64_t depth, int64_t columns) {
   return {.across = {rows, rows}, .channels = depth, .group_channels = depth, .output_channels = columns};
 }
 
-InputForm::InputForm(const GemmKernels& product_kernels, DType dtype, int32_t stored_zero_point)
-    : kernels(&product_kernels), size(size_of(dtype)) {
+InputForm::InputForm(const GemmKernels& product_kernels, DType dtype, int32_t stored_zero_point,
+                     const LayoutKernels* for_planes)
+    : kernels(&product_kernels), size(size_of(dtype)), planar(for_planes) {
   const ByteFlip change(dtype, kernels->signed_input);
   flip = change.mask;
   zero_point = stored_zero_point + change.shift;
@@ -107,7 +110,9 @@ Patch::Patch(const ConvShape& shape, const InputForm& form, bool joins_taps, con
       images_(largest.images) {}
 
 // A segment's last lane may reach past its end.
-int64_t Patch::bytes() const { return in_place_ ? 0 : images_ * image_bytes_ + kLaneBytes; }
+int64_t Patch::bytes() const {
+  return in_place_ ? 0 : images_ * image_bytes_ + kLaneBytes + (form_.planar != nullptr ? row_bytes_ : 0);
+}
 
 std::vector<int64_t> Patch::segment_offsets() const {
   std::vector<int64_t> offsets;
@@ -119,6 +124,7 @@ std::vector<int64_t> Patch::segment_offsets() const {
 }
 
 std::span<const std::byte> Patch::following(const std::byte* input, const PixelBlock& block) const {
+  if (form_.planar != nullptr) return {};
   const int64_t pixel_bytes = shape_.channels * form_.size;
   const int64_t row_bytes = shape_.across.input * pixel_bytes;
   const WindowAxis& down = down_.window;
@@ -132,7 +138,8 @@ std::span<const std::byte> Patch::following(const std::byte* input, const PixelB
           static_cast<size_t>(bytes)};
 }
 
-void Patch::fill_row(const std::byte* input, const PixelBlock& block, std::byte* output) const {
+void Patch::fill_row(const std::byte* input, const PixelBlock& block, std::byte* output,
+                     std::byte* line) const {
   const int64_t count = shape_.group_channels;
   const int64_t extent = across_.extent(block.columns);
   const int64_t run = across_.lists_taps ? 1 : extent;
@@ -141,7 +148,13 @@ void Patch::fill_row(const std::byte* input, const PixelBlock& block, std::byte*
     const int64_t begin = input == nullptr ? run : std::clamp<int64_t>(-first, 0, run);
     const int64_t end = std::clamp(shape_.across.input - first, begin, run);
     form_.fill_padding(output, begin * count);
-    if (begin < end) {
+    if (begin < end && form_.planar != nullptr) {
+      std::byte* pixels = output + begin * pixel_bytes_;
+      form_.planar->transpose(form_.size,
+                              {input + (first + begin) * form_.size, shape_.down.input * shape_.across.input,
+                               converts() ? line : pixels, count, count, end - begin});
+      if (converts()) form_.kernels->stage({line, 1, 0, (end - begin) * count}, form_.flip, pixels);
+    } else if (begin < end) {
       InputRuns runs{input + (first + begin) * shape_.channels * form_.size, end - begin, shape_.channels,
                      count};
       if (count == shape_.channels) runs.count *= std::exchange(runs.runs, 1);
@@ -155,13 +168,15 @@ void Patch::prepare(const std::byte* input, const PixelBlock& block, std::byte* 
                     const std::byte** starts) const {
   const int64_t pixel_step = across_.output_step() * pixel_bytes_;
   const int64_t row_step = down_.output_step() * row_bytes_;
-  const int64_t input_row_bytes = shape_.across.input * shape_.channels * form_.size;
+  const int64_t plane_row_bytes = shape_.across.input * form_.size;
+  const int64_t input_row_bytes = plane_row_bytes * (form_.planar != nullptr ? 1 : shape_.channels);
   for (int64_t i = 0; i < block.images; ++i) {
-    const std::byte* image = input + (block.image + i) * shape_.down.input * input_row_bytes;
+    const std::byte* image =
+        input + (block.image + i) * shape_.down.input * plane_row_bytes * shape_.channels;
     for (int64_t position = 0; !in_place_ && position < down_.extent(block.rows); ++position) {
       const int64_t row = down_.source(block.row, position);
       fill_row(row >= 0 && row < shape_.down.input ? image + row * input_row_bytes : nullptr, block,
-               patch + i * image_bytes_ + position * row_bytes_);
+               patch + i * image_bytes_ + position * row_bytes_, patch + images_ * image_bytes_);
     }
     const std::byte* first =
         in_place_ ? image + block.row * row_step + block.column * pixel_step : patch + i * image_bytes_;

@@ -20,7 +20,7 @@ struct ConvShape {
   };
 
   static ConvShape of(const Conv& op, const Step& step);
-  static ConvShape of(const Conv& op, const Shape& input, int64_t output_channels);
+  static ConvShape of(const Conv& op, const Shape& given, int64_t output_channels);
   static ConvShape of_matrix(int64_t rows, int64_t depth, int64_t columns);
 
   int64_t pixels() const { return images * down.output * across.output; }  // Of the output.
@@ -34,7 +34,8 @@ struct ConvShape {
 
 // How input elements become the contents of lanes.
 struct InputForm {
-  InputForm(const GemmKernels& product_kernels, DType dtype, int32_t stored_zero_point);
+  InputForm(const GemmKernels& product_kernels, DType dtype, int32_t stored_zero_point,
+            const LayoutKernels* for_planes = nullptr);
 
   int64_t staged_size() const { return kLaneBytes / kernels->lane_depth; }
   void fill_padding(std::byte* output, int64_t count) const;
@@ -42,7 +43,8 @@ struct InputForm {
   const GemmKernels* kernels;
   int64_t size;
   uint8_t flip;
-  int32_t zero_point;  // After the flip.
+  int32_t zero_point;           // After the flip.
+  const LayoutKernels* planar;  // Only if the channels are in planes, which these interleave.
 };
 
 // Output pixels that follow each other in memory.
@@ -107,7 +109,9 @@ class Patch {
     bool lists_taps;
   };
 
-  void fill_row(const std::byte* input, const PixelBlock& block, std::byte* output) const;
+  bool converts() const { return form_.flip != 0 || form_.size != form_.staged_size(); }
+  // Planar input that must also be converted passes through `line`.
+  void fill_row(const std::byte* input, const PixelBlock& block, std::byte* output, std::byte* line) const;
 
   ConvShape shape_;
   InputForm form_;

@@ -308,7 +308,7 @@ bool suits_winograd(const Conv& op, const Tensor& weights, float peak, const Raw
                     const InputForm& form) {
   const GemmKernels& kernels = *form.kernels;
   const int64_t channels = weights.shape()[3];
-  if (kernels.winograd == nullptr || channels == 0 ||
+  if (kernels.winograd == nullptr || op.has_planar_input || channels == 0 ||
       channels % (kernels.lanes * kernels.lane_depth / kernels.winograd->growth) != 0)
     return false;
   for (const WindowAxis& window : op.window) {

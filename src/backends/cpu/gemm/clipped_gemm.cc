@@ -141,7 +141,7 @@ PixelBlocks ClippedGemm::choose_blocks(int threads) const {
 // Bytes stay as they are stored, until they are clipped.
 Patch ClippedGemm::make_patch() const {
   const InputForm stored(weights_.kernels().byte_lanes, DType::U8,
-                         problem_.form.zero_point ^ problem_.form.flip);
+                         problem_.form.zero_point ^ problem_.form.flip, problem_.form.planar);
   return {problem_.shape, stored, problem_.joins_taps(), blocks_.largest()};
 }
 

@@ -148,6 +148,7 @@ int64_t broadcast_matrix(int64_t index, const Shape& output, const Shape& operan
 Binder compile_conv(Compilation& context) {
   const Conv& op = *context.node.as<Conv>();
   Product product(context, op.input_zero_point, true);
+  if (op.has_planar_input) product.form.planar = &context.isa.layout;
   bool allows_winograd = false;
   bool has_finite_weights = is_8bit(product.raw.dtype);
   if (has_constant_weights(context)) {

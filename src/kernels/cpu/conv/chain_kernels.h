@@ -50,7 +50,16 @@ struct PlaneFilter {
   LinkFinish finish;
   std::byte* output;
   int64_t pixel_bytes;
+  float* totals;  // If not null, each pixel of floats is added to them, in whole vectors.
 };
 using FilterKernel = void (*)(const PlaneFilter& filter);
+
+// Steps of a panel of float weights, each times the gate of its input channel.
+struct GatedSteps {
+  const std::byte* weights;
+  int64_t steps, vectors;
+  const float* gates;
+  std::byte* output;
+};
 
 }  // namespace nybble::cpu

@@ -81,6 +81,10 @@ struct FilterTiles {
         for (int p = 0; p < kPixels; ++p) sums[p] = activate(sums[p]);
       });
       store_pixels(sums, filter.channels - c, output + c * kLaneBytes, filter.pixel_bytes);
+      if (filter.totals == nullptr) return;
+      NYBBLE_UNROLLED
+      for (int p = 1; p < kPixels; ++p) sums[0] = hn::Add(sums[0], sums[p]);
+      store(hn::Add(sums[0], load<float>(filter.totals + c)), filter.totals + c);
     }
   };
 

@@ -28,10 +28,12 @@ HWY_INLINE void transpose_square(D tag, const T* input, int64_t input_stride, T*
 }
 
 // Two to four rows that become the channels of dense pixels, as an image's colours do.
-template <class T, int kRows>
+template <class T, int kRows, int64_t kStep = kVectorBytes / sizeof(T)>
 void interleave(const T* input, int64_t stride, int64_t columns, T* output) {
-  constexpr hn::Full128<T> kTag;
-  constexpr int64_t kStep = hn::MaxLanes(kTag);
+  if constexpr (kStep * sizeof(T) > 16) {
+    if (columns < kStep) return interleave<T, kRows, 16 / sizeof(T)>(input, stride, columns, output);
+  }
+  constexpr hn::FixedTag<T, kStep> kTag;
   for (int64_t next = 0; next < columns; next += kStep) {
     const int64_t c = std::min(next, columns - kStep);
     const auto row = [&](int r) NYBBLE_LAMBDA { return hn::LoadU(kTag, input + r * stride + c); };

@@ -52,6 +52,19 @@ void multiply_row_by_halves(const PanelGemm& product) {
   }
 }
 
+template <int kVectors = kPanelVectors>
+void gate_steps(const GatedSteps& given) {
+  if constexpr (kVectors > 1) {
+    if (given.vectors < kVectors) return gate_steps<kVectors - 1>(given);
+  }
+  auto [weights, steps, vectors, gates, output] = given;
+  for (const float gate : std::span(gates, steps)) {
+    NYBBLE_UNROLLED
+    for (int v = 0; v < kVectors; ++v, weights += kVectorBytes, output += kVectorBytes)
+      store(hn::Mul(load<float>(weights), splat(gate)), output);
+  }
+}
+
 // Interpolates at 0, infinity and plus or minus kA and kB, which loses less precision than 1 and 2 do.
 struct FloatWinograd {
   using Element = float;
@@ -172,6 +185,7 @@ constinit const GemmKernels kFloatGemm = {
     .expand = expand<FloatForm>,
     .filter = filter_kernel,
     .pool_planes = pool_planes,
+    .gate = gate_steps<>,
     .stage = stage,
     .stack = stack,
     .winograd = &kCheckedWinograd,

@@ -174,6 +174,7 @@ struct GemmKernels {
   // Only for floats: square windows of 3 or 5, at a stride of 1 or 2.
   FilterKernel (*filter)(int64_t size, int64_t stride) = nullptr;
   FilterKernel pool_planes = nullptr;  // The largest size in each window of 3, at a stride of 2.
+  void (*gate)(const GatedSteps& steps) = nullptr;
   // Both put input in the form that lanes hold, after an exclusive or of each byte with `flip`. `stage`
   // joins runs end to end; `stack` fills each lane from one position of `lane_depth` rows.
   void (*stage)(const InputRuns& input, uint8_t flip, std::byte* output) = nullptr;
