@@ -6,8 +6,8 @@ namespace nybble::cpu {
 namespace {
 
 // Compiles with one link in the place of the node.
-template <class Link>
-Link compile_link(Compilation& context, int link) {
+template <class Link, class... Arguments>
+Link compile_link(Compilation& context, int link, Arguments... arguments) {
   const int first = ConvChain::slot(link, kGemmInput);
   const auto operands = context.node.operands.begin() + first;
   Node node{
@@ -15,7 +15,7 @@ Link compile_link(Compilation& context, int link) {
   // The chain's input says whether the link is an integer one.
   node.operands[kGemmInput] = context.node.operands[kGemmInput];
   Compilation own{context.graph, node, context.isa, context.precision, context.pool, context.store};
-  Link compiled(own);
+  Link compiled(own, arguments...);
   std::copy(own.taken.begin(), own.taken.end(), context.taken.begin() + first);
   return compiled;
 }
@@ -116,6 +116,7 @@ DepthwiseLink::DepthwiseLink(Compilation& context) : finish(finish_of(context)) 
 TiledGemm PointwiseLink::for_pixels(int64_t pixels, int threads) const {
   GemmProblem problem{ConvShape::of_matrix(pixels, layout.segment_length, layout.columns), form, layout};
   problem.reads_panels_in_place = true;
+  problem.may_skip_zeros = may_skip_zeros;
   return {std::move(problem), finisher, threads};
 }
 
@@ -132,7 +133,9 @@ ChainLinks::ChainLinks(Compilation& context)
       depthwise(op.pools ? DepthwiseLink(context.isa.float_gemm.pool_planes)
                          : compile_link<DepthwiseLink>(context, ConvChain::kDepthwise)) {
   const auto pointwise = [&](int link) { return compile_link<PointwiseLink>(context, link); };
-  if (op.has(ConvChain::kProject)) project.emplace(pointwise(ConvChain::kProject));
+  if (op.has(ConvChain::kProject))
+    project.emplace(compile_link<PointwiseLink>(context, ConvChain::kProject,
+                                                is_relu(op.links[ConvChain::kDepthwise].epilogue)));
   if (op.has(ConvChain::kExcite)) {
     gate.emplace(GateLinks{pointwise(ConvChain::kSqueeze), pointwise(ConvChain::kExcite),
                            op.has_sigmoid ? context.isa.function(Function::Sigmoid, DType::F32) : nullptr});

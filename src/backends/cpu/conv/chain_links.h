@@ -31,13 +31,15 @@ struct DepthwiseLink {
 };
 
 struct PointwiseLink : PackedLink {
-  explicit PointwiseLink(Compilation& context) : PackedLink(context), finisher(context) {}
+  explicit PointwiseLink(Compilation& context, bool follows_relu = false)
+      : PackedLink(context), finisher(context), may_skip_zeros(follows_relu && can_skip_zeros(context)) {}
 
   TiledGemm for_pixels(int64_t pixels, int threads) const;
   // With a matrix of weights for each image, as GatedPanels has.
   TiledGemm for_images(int64_t images, int64_t pixels_each, int threads) const;
 
   Finisher finisher;
+  bool may_skip_zeros;
 };
 
 struct GateLinks {

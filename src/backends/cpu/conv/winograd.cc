@@ -78,11 +78,12 @@ class WinogradRun {
   int64_t scratch_bytes() const { return scratch_.size(); }
 
   // In vector multiplications for each step and vector of columns, with transforms at their rough cost.
-  bool beats_direct() const {
+  double time_over_direct() const {
+    constexpr double kTrafficCost = 1 / 0.85;
     const ConvShape tiles = tile_shape(problem_.shape);
     const double per_tile = kPlanes + 200.0 / problem_.layout.columns + 250.0 / steps_;
     const double cost = per_tile * tiles.pixels() + kWeightCost * blocks_.count();
-    return cost * growth_ < 0.85 * kTaps * problem_.shape.pixels();
+    return kTrafficCost * cost * growth_ / (kTaps * problem_.shape.pixels());
   }
 
   void operator()(const Call& call) const {
@@ -333,11 +334,13 @@ bool suits_winograd(const Conv& op, const Tensor& weights, float peak, const Raw
   return true;
 }
 
-std::optional<Kernel> bind_winograd(const GemmProblem& problem, const PackedPanels& weights,
-                                    const Finisher& finisher, int threads) {
+std::optional<WinogradKernel> bind_winograd(const GemmProblem& problem, const PackedPanels& weights,
+                                            const Finisher& finisher, int threads) {
   const WinogradRun run(problem, weights, finisher, threads);
-  if (!run.beats_direct()) return {};
-  return Kernel{problem.layout.is_integer() ? "winograd_int8" : "winograd_f32", run, run.scratch_bytes()};
+  if (run.time_over_direct() >= 1) return {};
+  return WinogradKernel{
+      {problem.layout.is_integer() ? "winograd_int8" : "winograd_f32", run, run.scratch_bytes()},
+      run.time_over_direct()};
 }
 
 }  // namespace nybble::cpu

@@ -18,8 +18,13 @@ namespace nybble::cpu {
 bool suits_winograd(const Conv& op, const Tensor& weights, float peak, const RawWeights& raw,
                     const InputForm& form);
 
+struct WinogradKernel {
+  Kernel kernel;
+  double time;  // Expected, as a multiple of TiledGemm's.
+};
+
 // Nothing if the problem is faster done directly.
-std::optional<Kernel> bind_winograd(const GemmProblem& problem, const PackedPanels& weights,
-                                    const Finisher& finisher, int threads);
+std::optional<WinogradKernel> bind_winograd(const GemmProblem& problem, const PackedPanels& weights,
+                                            const Finisher& finisher, int threads);
 
 }  // namespace nybble::cpu

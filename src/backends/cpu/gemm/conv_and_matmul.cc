@@ -55,6 +55,8 @@ class Product {
 
   void pack(Compilation& context, const PanelLayout& layout, int64_t matrices, bool may_clip = true) {
     raw.matrices = matrices;
+    may_skip_zeros = halves == nullptr && may_be_sparse(context.graph, context.node.operands[kGemmInput]) &&
+                     can_skip_zeros(context);
     if (may_clip && ClippedWeights::suit(isa, raw, layout)) {
       clipped.emplace(context, raw, layout);
     } else {
@@ -62,11 +64,33 @@ class Product {
     }
   }
 
-  Kernel bind(const char* family, GemmProblem problem, int64_t matrices) const {
-    const PanelLayout layout = problem.layout;
+  void complete(GemmProblem& problem) const {
+    const PanelLayout& layout = problem.layout;
     problem.has_weight_zero_points = layout.is_integer() && raw.has_zero_points();
     problem.reads_panels_in_place =
         packed && layout.kernels->operands == DType::F32 && !layout.widens_floats();
+    problem.may_skip_zeros = may_skip_zeros;
+  }
+
+  // A run takes the direct product instead if its input has so many zeros that this is faster.
+  std::optional<Kernel> bind_if_winograd_pays(GemmProblem problem) const {
+    const PackedPanels panels(problem.layout, *packed, isa);
+    const std::optional<WinogradKernel> winograd = bind_winograd(problem, panels, finisher, threads);
+    if (!winograd) return {};
+    complete(problem);
+    Kernel kernel = winograd->kernel;
+    if (!SparseGemm::suits(problem)) return kernel;
+    const SparseGemm sparse(std::move(problem), finisher, threads);
+    kernel.thread_scratch = std::max(kernel.thread_scratch, sparse.scratch_bytes());
+    kernel.run = [sparse, panels, dense = *winograd](const Call& call) {
+      sparse.expected_time(call) < dense.time ? sparse.run(call, panels) : dense.kernel.run(call);
+    };
+    return kernel;
+  }
+
+  Kernel bind(const char* family, GemmProblem problem, int64_t matrices) const {
+    const PanelLayout layout = problem.layout;
+    complete(problem);
     const TiledGemm product(problem, finisher, threads);
     Kernel kernel{text("{}_{}", std::string_view(family),
                        layout.is_integer()              ? "int8"
@@ -113,6 +137,7 @@ class Product {
   Finisher finisher;
   const GemmKernels* halves = nullptr;
   float weight_scale = 1;
+  bool may_skip_zeros = false;
   std::optional<const std::byte*> packed;
   std::optional<ClippedWeights> clipped;
 };
@@ -177,8 +202,7 @@ Binder compile_conv(Compilation& context) {
       problem.slices.push_back(
           {group * problem.shape.group_channels, group, 0, group * problem.layout.columns});
     if (allows_winograd) {
-      const PackedPanels panels(problem.layout, *product.packed, product.isa);
-      if (auto kernel = bind_winograd(problem, panels, product.finisher, product.threads)) return *kernel;
+      if (auto kernel = product.bind_if_winograd_pays(problem)) return *kernel;
     }
     return product.bind("conv", std::move(problem), op.groups);
   };

@@ -228,6 +228,7 @@ TiledGemm::TiledGemm(GemmProblem problem, const Finisher& finisher, int threads)
       patch_(make_patch(blocks_)),
       segment_offsets_(patch_.segment_offsets()) {
   divide_steps();
+  if (SparseGemm::suits(problem_)) sparse_.emplace(problem_, finisher, threads);
   if (problem_.has_weight_zero_points && problem_.layout.steps() > 0) make_ones();
   const int64_t rows = round_up(blocks_.largest().pixels() + 1, MatrixUnit::kSide);
   sums_at_ = scratch_.add(rows * kStripColumns * kLaneBytes);
@@ -338,11 +339,13 @@ void TiledGemm::make_ones() {
 }
 
 void TiledGemm::run_alone(const Call& call, const PanelSource& weights, std::byte* scratch) const {
+  if (skips_zeros(call)) return sparse_->run_alone(call, weights, scratch);
   Worker worker(*this, call, weights, scratch);
   for (int64_t task = 0; task < task_count(); ++task) worker.run(task);
 }
 
 void TiledGemm::run(const Call& call, const PanelSource& weights) const {
+  if (skips_zeros(call)) return sparse_->run(call, weights);
   if (shared_bytes_ > 0) {
     const PixelBlocks parts(problem_.shape, std::min<int64_t>(blocks_.largest().pixels(), 8));
     call.pool.run(parts.count(), [&](Tasks& tasks) {

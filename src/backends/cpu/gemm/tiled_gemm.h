@@ -13,43 +13,21 @@
 //   - a *panel* is the few vectors of columns that are packed side by side;
 //   - a *register tile* is some rows by one panel, whose sums the kernel holds in registers.
 // The last depth block applies the epilogue in the registers if it can, and else to each *chunk* of rows
-// while its sums are still warm.
+// while its sums are still warm. An input with many zeros goes to SparseGemm instead.
 #pragma once
 
-#include "backends/cpu/conv/patch.h"
-#include "backends/cpu/gemm/finisher.h"
-#include "backends/cpu/gemm/panels.h"
+#include "backends/cpu/gemm/sparse_gemm.h"
 
 namespace nybble::cpu {
 
 // A task's columns. Even as bytes, their outputs fill a cache line.
 constexpr int64_t kStripColumns = 64;
 
-// One group of a convolution, or one matrix of a batch.
-struct Slice {
-  int64_t first_input = 0;
-  int64_t matrix = 0;
-  int64_t first_row = 0;
-  int64_t first_column = 0;
-};
-
-struct GemmProblem {
-  ConvShape shape;
-  InputForm form;
-  PanelLayout layout;
-  std::vector<Slice> slices = {Slice{}};
-  bool has_weight_zero_points = false;
-  bool reads_panels_in_place = false;
-  bool may_skip_padding = false;  // Its zeros make NaN of a weight that is not finite.
-
-  bool joins_taps() const { return layout.segments == shape.down.window.size; }
-};
-
 class TiledGemm {
  public:
   TiledGemm(GemmProblem problem, const Finisher& finisher, int threads);
 
-  int64_t scratch_bytes() const { return scratch_.size(); }
+  int64_t scratch_bytes() const { return std::max(scratch_.size(), sparse_ ? sparse_->scratch_bytes() : 0); }
   int64_t shared_bytes() const { return shared_bytes_; }            // Only for 16-bit floats.
   bool reads_weights_once() const { return blocks_.count() == 1; }  // For each slice.
   void run(const Call& call, const PanelSource& weights) const;
@@ -66,6 +44,7 @@ class TiledGemm {
   class Worker;
 
   int64_t task_count() const { return blocks_.count() * std::ssize(problem_.slices) * strips_; }
+  bool skips_zeros(const Call& call) const { return sparse_ && sparse_->expected_time(call) < 1; }
   const MatrixUnit* choose_matrix_unit() const;
   int64_t choose_strip_columns() const;
   int64_t flat_stride() const;
@@ -88,6 +67,7 @@ class TiledGemm {
   std::vector<int64_t> segment_offsets_;
   std::vector<DepthBlock> depth_blocks_;
   std::vector<int32_t> ones_;  // A panel that sums input rows, for the weights' zero points.
+  std::optional<SparseGemm> sparse_;
   ScratchLayout scratch_;
   int64_t starts_at_, patch_at_, flat_at_, sums_at_, row_sums_at_, lanes_at_;
 };

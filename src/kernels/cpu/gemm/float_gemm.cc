@@ -7,6 +7,7 @@
 #include "kernels/cpu/conv/winograd.h"
 #include "kernels/cpu/elementwise/halves.h"
 #include "kernels/cpu/gemm/register_tile.h"
+#include "kernels/cpu/gemm/sparse.h"
 
 NYBBLE_BEGIN_KERNELS
 namespace nybble::cpu::NYBBLE_BUILD {
@@ -189,6 +190,7 @@ constinit const GemmKernels kFloatGemm = {
     .stage = stage,
     .stack = stack,
     .winograd = &kCheckedWinograd,
+    .sparse = HWY_ARCH_X86 && HWY_NATIVE_FMA ? &kSparse : nullptr,
 };
 
 }  // namespace nybble::cpu::NYBBLE_BUILD

@@ -24,6 +24,7 @@ struct Segment {
 };
 
 struct Finishing;
+struct SparseKernels;
 
 // Some input rows by one panel of weights, which has `vectors` vectors of lanes for each step.
 struct PanelGemm {
@@ -187,6 +188,7 @@ struct GemmKernels {
   void (*offset_rows)(const int32_t* offsets, const int32_t* zero_points, const int32_t* row_sums,
                       int64_t rows, int64_t columns, int32_t* start) = nullptr;
   const WinogradKernels* winograd = nullptr;  // Only where it can be faster.
+  const SparseKernels* sparse = nullptr;      // Likewise.
   const MatrixUnit* matrix_unit = nullptr;
 
   int64_t panel_width() const { return lanes * panel_vectors; }
