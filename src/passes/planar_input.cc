@@ -17,8 +17,8 @@ NodeId read_planar_input(Graph& graph, NodeId id, const Target& target) {
   const Dims& dims = graph.dims(planes);
   const WindowAxis& across = conv->window[1];
   if (*copy != Copy{{{0, dims[0]}, {2, dims[2]}, {3, dims[3]}, {1, dims[1]}}} ||
-      dims[1].known().value_or(INT64_MAX) > kMostChannels || across.dilation > 1 ||
-      across.stride > across.size || !target.accepts(graph, id))
+      graph.dims(node.operands[kGemmWeights])[3].known().value_or(INT64_MAX) > kMostChannels ||
+      across.dilation > 1 || across.stride > across.size || !target.accepts(graph, id))
     return kAbsent;
   Op op = node.op;
   first_conv_of(op)->has_planar_input = true;

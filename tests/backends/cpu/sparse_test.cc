@@ -91,6 +91,12 @@ TEST_F(SparseProducts, GiveTheBitsOfTheDenseOnes) {
     EXPECT_EQ(std::memcmp(dense[set].data(), sparse[set].data(), dense[set].byte_size()), 0) << set;
 }
 
+TEST_F(SparseProducts, DoNotSampleAnImageThatIsAllPadding) {
+  const WindowAxis padded{.pad_before = 8, .pad_after = 8};
+  const NodeId x = relu(Tensor(DType::F32, {1, 0, 4, 64}));
+  EXPECT_TRUE(matches(finished(Conv{{padded, padded}}, x, weights({128, 1, 1, 64}, 64))));
+}
+
 TEST_F(SparseProducts, KeepWhatIsNotFinite) {
   for (const float special : {NAN, INFINITY}) {
     for (const bool in_weights : {false, true}) {

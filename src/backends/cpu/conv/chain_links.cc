@@ -133,9 +133,11 @@ ChainLinks::ChainLinks(Compilation& context)
       depthwise(op.pools ? DepthwiseLink(context.isa.float_gemm.pool_planes)
                          : compile_link<DepthwiseLink>(context, ConvChain::kDepthwise)) {
   const auto pointwise = [&](int link) { return compile_link<PointwiseLink>(context, link); };
-  if (op.has(ConvChain::kProject))
-    project.emplace(compile_link<PointwiseLink>(context, ConvChain::kProject,
-                                                is_relu(op.links[ConvChain::kDepthwise].epilogue)));
+  if (op.has(ConvChain::kProject)) {
+    const bool follows_relu =
+        !op.has(ConvChain::kExcite) && (op.pools || is_relu(op.links[ConvChain::kDepthwise].epilogue));
+    project.emplace(compile_link<PointwiseLink>(context, ConvChain::kProject, follows_relu));
+  }
   if (op.has(ConvChain::kExcite)) {
     gate.emplace(GateLinks{pointwise(ConvChain::kSqueeze), pointwise(ConvChain::kExcite),
                            op.has_sigmoid ? context.isa.function(Function::Sigmoid, DType::F32) : nullptr});

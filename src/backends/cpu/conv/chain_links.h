@@ -32,7 +32,9 @@ struct DepthwiseLink {
 
 struct PointwiseLink : PackedLink {
   explicit PointwiseLink(Compilation& context, bool follows_relu = false)
-      : PackedLink(context), finisher(context), may_skip_zeros(follows_relu && can_skip_zeros(context)) {}
+      : PackedLink(context),
+        finisher(context),
+        may_skip_zeros(follows_relu && can_skip_zeros(context, layout)) {}
 
   TiledGemm for_pixels(int64_t pixels, int threads) const;
   // With a matrix of weights for each image, as GatedPanels has.

@@ -55,8 +55,8 @@ class Product {
 
   void pack(Compilation& context, const PanelLayout& layout, int64_t matrices, bool may_clip = true) {
     raw.matrices = matrices;
-    may_skip_zeros = halves == nullptr && may_be_sparse(context.graph, context.node.operands[kGemmInput]) &&
-                     can_skip_zeros(context);
+    may_skip_zeros = matrices == 1 && may_be_sparse(context.graph, context.node.operands[kGemmInput]) &&
+                     can_skip_zeros(context, layout);
     if (may_clip && ClippedWeights::suit(isa, raw, layout)) {
       clipped.emplace(context, raw, layout);
     } else {

@@ -22,7 +22,7 @@ struct GemmProblem {
   bool has_weight_zero_points = false;
   bool reads_panels_in_place = false;
   bool may_skip_padding = false;  // Its zeros make NaN of a weight that is not finite.
-  bool may_skip_zeros = false;    // Likewise, and the input may have many.
+  bool may_skip_zeros = false;    // If there may be many, and can_skip_zeros.
 
   bool joins_taps() const { return layout.segments == shape.down.window.size; }
 };

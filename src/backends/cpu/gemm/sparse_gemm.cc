@@ -55,9 +55,12 @@ bool may_be_sparse(const Graph& graph, NodeId id) {
   return epilogue != nullptr && is_relu(*epilogue);
 }
 
-bool can_skip_zeros(Compilation& context) {
-  const GemmKernels& kernels = context.isa.float_gemm;
-  if (kernels.sparse == nullptr || context.dtype(kGemmWeights) != DType::F32) return false;
+bool can_skip_zeros(Compilation& context, const PanelLayout& layout) {
+  constexpr int64_t kLeastColumns = 64;
+  const GemmKernels& kernels = *layout.kernels;
+  if (kernels.sparse == nullptr || layout.stored != DType::F32 || layout.columns % kernels.lanes != 0 ||
+      layout.columns < kLeastColumns)
+    return false;
   const Tensor weights = context.take(kGemmWeights);
   return std::isfinite(kernels.winograd->peak({weights.data(), 1, 0, weights.size()}));
 }
@@ -135,12 +138,11 @@ class SparseGemm::Worker {
 };
 
 bool SparseGemm::suits(const GemmProblem& problem) {
-  constexpr int64_t kLeastSteps = 32, kLeastProducts = 1 << 19;
-  const PanelLayout& layout = problem.layout;
-  return problem.may_skip_zeros && problem.reads_panels_in_place && problem.slices.size() == 1 &&
-         layout.columns % layout.kernels->lanes == 0 && layout.columns >= kStripColumns &&
-         problem.shape.channels >= kLeastSteps &&
-         problem.shape.pixels() * layout.steps() * layout.columns >= kLeastProducts;
+  constexpr int64_t kLeastChannels = 32, kLeastProducts = 1 << 19;
+  const ConvShape& shape = problem.shape;
+  return problem.may_skip_zeros && shape.channels >= kLeastChannels &&
+         shape.down.input * shape.across.input > 0 &&
+         shape.pixels() * problem.layout.steps() * problem.layout.columns >= kLeastProducts;
 }
 
 SparseGemm::SparseGemm(GemmProblem problem, const Finisher& finisher, int threads)

@@ -10,12 +10,12 @@ namespace nybble::cpu {
 bool is_relu(const Epilogue& epilogue);
 // Whether the tensor comes from a ReLU, so that it is worth sampling.
 bool may_be_sparse(const Graph& graph, NodeId id);
-// Whether the set has the kernels, and the node's constant weights are finite float32.
-bool can_skip_zeros(Compilation& context);
+// Whether the kernels can take the node's one matrix of constant weights, which must be finite.
+bool can_skip_zeros(Compilation& context, const PanelLayout& layout);
 
 class SparseGemm {
  public:
-  // Whether it can run the problem, and that is large enough to repay the sample.
+  // Whether the problem allows it, and is large enough to repay the sample.
   static bool suits(const GemmProblem& problem);
 
   SparseGemm(GemmProblem problem, const Finisher& finisher, int threads);
