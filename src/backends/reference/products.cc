@@ -3,6 +3,7 @@
 
 #include "backends/reference/kernels.h"
 #include "base/cancel.h"
+#include "base/error.h"
 #include "ir/activation.h"
 
 namespace nybble::reference {
