@@ -22,7 +22,7 @@ CpuFeatures detect_features() {
                     HAS("avx512dq") && HAS("avx512bw");
   features.avx512_vnni = features.avx512 && HAS("avx512vnni");
   features.avx512_bf16 = features.avx512_vnni && HAS("avx512bf16");
-  features.has_slow_bf16 = __builtin_cpu_is("intel");
+  features.is_intel = __builtin_cpu_is("intel");
   features.amx = features.avx512_bf16 && HAS("amx-tile") && HAS("amx-int8") && HAS("amx-bf16") &&
                  os::request_amx_tiles();
 #undef HAS

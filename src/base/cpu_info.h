@@ -12,11 +12,11 @@ struct CpuFeatures {
   bool avx512 = false;  // F, CD, VL, DQ and BW.
   bool avx512_vnni = false;
   bool avx512_bf16 = false;
-  bool has_slow_bf16 = false;  // Intel's vectors multiply float32 faster.
-  bool amx = false;            // With int8 and bfloat16 tiles, which this process has been allowed to use.
+  bool amx = false;  // With int8 and bfloat16 tiles, which this process has been allowed to use.
   bool neon_dot = false;
   bool neon_i8mm = false;
   bool neon_half = false;  // Arithmetic on vectors of float16.
+  bool is_intel = false;
 };
 
 const CpuFeatures& cpu_features();

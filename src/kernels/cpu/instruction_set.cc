@@ -55,9 +55,9 @@ std::vector<InstructionSet> detect_sets() {
     sets.push_back(NYBBLE_SET("avx512_bf16", avx512, avx512_vnni));
     sets.back().half_gemm = &avx512_bf16::kHalfGemm;
   };
-  if (has.avx512_bf16 && has.has_slow_bf16) add_bf16();
+  if (has.avx512_bf16 && has.is_intel) add_bf16();  // Its vectors multiply float32 faster.
   if (has.avx512_vnni) sets.push_back(NYBBLE_SET("avx512_vnni", avx512, avx512_vnni));
-  if (has.avx512_bf16 && !has.has_slow_bf16) add_bf16();
+  if (has.avx512_bf16 && !has.is_intel) add_bf16();
   if (has.amx) {
     sets.push_back(NYBBLE_SET("amx", avx512, amx));
     sets.back().half_gemm = &amx::kHalfGemm;

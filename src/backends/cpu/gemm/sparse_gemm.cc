@@ -5,6 +5,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "base/cpu_info.h"
 #include "ir/channel_norm.h"
 #include "kernels/cpu/gemm/sparse_kernels.h"
 
@@ -180,14 +181,14 @@ double SparseGemm::sampled_density(const Call& call) const {
 
 // Either arithmetic or the reading of weights bounds it. The unit is one row of the dense product.
 double SparseGemm::expected_time(const Call& call) const {
-  constexpr double kProductCost = 1.1;
+  const double product_cost = cpu_features().is_intel ? 1.5 : 1.1;  // Of Sapphire Rapids, and of Zen 5.
   constexpr double kWaitingCost = 1.4;  // With under six vectors of sums, each addition waits for the last.
   constexpr double kReadingRows = 12, kScatteredCost = 1.35;
   const GemmKernels& kernels = *problem_.layout.kernels;
   const double density = sampled_density(call), rows = blocks_.largest().pixels();
   const bool waits = problem_.layout.columns < 6 * kernels.lanes * strips_;
   const double arithmetic =
-      rows * (kernels.sparse->fixed_cost + kProductCost * density) * (waits ? kWaitingCost : 1);
+      rows * (kernels.sparse->fixed_cost + product_cost * density) * (waits ? kWaitingCost : 1);
   const double reading = kReadingRows * kScatteredCost * (1 - std::pow(1 - density, rows));
   return std::max(arithmetic, reading) / std::max(rows, kReadingRows);
 }
