@@ -164,6 +164,19 @@ TEST_F(Products, ConvolutionsOfManyBlocks) {
   }
 }
 
+// A matrix unit slides over such images, and also sums across their margins.
+TEST_F(Products, PaddedImagesOfWholeSquaresOfBytes) {
+  for (int i = 0; i < 24; ++i) {
+    const int64_t groups = between(1, 2), channels = 64 * between(1, i % 4 == 1 ? 3 : 1);
+    const auto axis = [&] { return WindowAxis{between(1, 3), 1, 1, between(1, 2), between(0, 2)}; };
+    const Shape shape = {between(1, 3), i % 8 == 0 ? 3 : between(5, 12), between(7, i % 8 == 0 ? 500 : 15),
+                         groups * channels};
+    ASSERT_TRUE(
+        matches(conv(true, shape, groups * between(1, i % 8 == 0 ? 9 : 80), {axis(), axis()}, groups), kTies))
+        << i;
+  }
+}
+
 // Deep enough that each row of taps has depth_blocks of its own, and padded with what some kernels see as 0.
 TEST_F(Products, RowsOfTapsThatMeetOnlyPadding) {
   for (int i = 0; i < 45; ++i) {

@@ -102,6 +102,21 @@ TEST_F(Halves, ConvolutionsOfSmallWholeNumbersAreExact) {
   }
 }
 
+// A matrix unit slides over such images, and also sums across their margins.
+TEST_F(Halves, PaddedImagesOfWholeSquaresOfChannels) {
+  for (int i = 0; i < 24; ++i) {
+    const int64_t groups = between(1, 2), channels = 32 * between(1, i % 4 == 1 ? 5 : 2);
+    const auto axis = [&] { return WindowAxis{between(1, 3), 1, 1, between(1, 2), between(0, 2)}; };
+    const Window window = {axis(), axis()};
+    Tensor x = whole({between(1, 3), i % 8 == 0 ? 3 : between(5, 12), between(7, i % 8 == 0 ? 500 : 15),
+                      groups * channels});
+    if (i % 2 == 0) x.set_real(between(0, x.size() - 1), NAN);
+    expect_match(with_epilogue(
+        Conv{window, groups}, input(x),
+        whole({groups * between(1, i % 8 == 0 ? 9 : 80), window[0].size, window[1].size, channels})));
+  }
+}
+
 TEST_F(Halves, WhatIsNotFiniteStaysInItsRowOrColumn) {
   for (const int64_t rows : {2, 37}) {
     Tensor x = whole({rows, 33}), weights = whole({33, 140});

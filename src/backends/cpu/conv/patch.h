@@ -87,6 +87,13 @@ class Patch {
   Patch(const ConvShape& shape, const InputForm& form, bool joins_taps, const PixelBlock& largest);
 
   int64_t bytes() const;
+  int64_t pixel_bytes() const { return pixel_bytes_; }
+  int64_t row_pixels() const { return row_bytes_ / pixel_bytes_; }
+  int64_t image_pixels() const { return image_bytes_ / pixel_bytes_; }
+  // From the first pixel's input to the last one's, at a stride of 1.
+  int64_t pixels_across(const PixelBlock& block) const {
+    return (block.images - 1) * image_pixels() + (block.rows - 1) * row_pixels() + block.columns;
+  }
   // In bytes from where an output pixel's input starts.
   std::vector<int64_t> segment_offsets() const;
   // Roughly the input that the next block adds, to fetch it early. It may lie past the end.

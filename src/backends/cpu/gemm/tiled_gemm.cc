@@ -63,7 +63,7 @@ class TiledGemm::Worker {
           product_.finisher_.activate(call_.output + ((first_row_ + row) * stride + column) * kLaneBytes,
                                       count, columns, stride);
         } else if (is_last) {
-          product_.finisher_(call_, {sums, width_, count, columns, first_row_ + row, column, stride});
+          finish({sums, width_, count, columns, row, column, stride});
         }
       }
     }
@@ -78,12 +78,31 @@ class TiledGemm::Worker {
     int64_t upcoming_per_step;
   };
 
+  // Its rows are counted from the block's first.
+  void finish(OutputBlock sums) const {
+    if (!product_.slides_) {
+      sums.first_row += first_row_;
+      return product_.finisher_(call_, sums);
+    }
+    const int64_t row_pixels = product_.patch_.row_pixels(), image_pixels = product_.patch_.image_pixels();
+    for (int64_t row = sums.first_row, end = row + sums.rows; row < end;
+         row += row_pixels - row % row_pixels) {
+      const int64_t y = row % image_pixels / row_pixels, x = row % row_pixels;
+      if (y >= block_.rows || x >= block_.columns) continue;
+      OutputBlock line = sums;
+      line.sums = static_cast<int32_t*>(sums.sums) + (row - sums.first_row) * width_;
+      line.rows = std::min(block_.columns - x, end - row);
+      line.first_row = first_row_ + (row / image_pixels * block_.rows + y) * block_.columns + x;
+      product_.finisher_(call_, line);
+    }
+  }
+
   void prepare(int64_t index) {
     const GemmProblem& problem = product_.problem_;
     prepared_ = index;
     slice_ = &problem.slices[index % problem.slices.size()];
     block_ = product_.blocks_[index / problem.slices.size()];
-    rows_ = block_.pixels();
+    rows_ = product_.rows_for(block_);
     first_row_ = slice_->first_row + block_.first_pixel(problem.shape);
     offsets_ = weights_.offsets(slice_->matrix);
     const std::byte* input = call_.operands[kGemmInput] + slice_->first_input * problem.form.size;
@@ -92,6 +111,8 @@ class TiledGemm::Worker {
     if (product_.shared_bytes_ == 0) gather(input, block_, flat);
     for (int64_t row = 0; product_.is_flat_ && row <= rows_; ++row)
       starts_[row] = flat + row * product_.flat_stride();
+    for (int64_t row = 1; product_.slides_ && row <= rows_; ++row)
+      starts_[row] = starts_[0] + row * product_.patch_.pixel_bytes();
     if (product_.ones_.empty()) return;
     for (const DepthBlock& depth_block : product_.depth_blocks_) {
       multiply_({.rows = starts_,
@@ -220,7 +241,8 @@ TiledGemm::TiledGemm(GemmProblem problem, const Finisher& finisher, int threads)
     : problem_(std::move(problem)),
       finisher_(finisher),
       matrix_unit_(choose_matrix_unit()),
-      is_flat_(matrix_unit_ != nullptr || problem_.layout.multiplies_halves()),
+      slides_(choose_to_slide()),
+      is_flat_(!slides_ && (matrix_unit_ != nullptr || problem_.layout.multiplies_halves())),
       strip_columns_(choose_strip_columns()),
       strips_(ceil_div(problem_.layout.columns, strip_columns_)),
       shared_bytes_(choose_shared_bytes(threads)),
@@ -230,10 +252,10 @@ TiledGemm::TiledGemm(GemmProblem problem, const Finisher& finisher, int threads)
   divide_steps();
   if (SparseGemm::suits(problem_)) sparse_.emplace(problem_, finisher, threads);
   if (problem_.has_weight_zero_points && problem_.layout.steps() > 0) make_ones();
-  const int64_t rows = round_up(blocks_.largest().pixels() + 1, MatrixUnit::kSide);
+  const int64_t rows = round_up(rows_for(blocks_.largest()) + 1, MatrixUnit::kSide);
   sums_at_ = scratch_.add(rows * kStripColumns * kLaneBytes);
   starts_at_ = scratch_.add(rows * sizeof(std::byte*));
-  patch_at_ = scratch_.add(patch_.bytes());
+  patch_at_ = scratch_.add(patch_.bytes() + (slides_ ? MatrixUnit::kSide * patch_.pixel_bytes() : 0));
   flat_at_ = scratch_.add(shared_bytes_ > 0 ? 0 : rows * flat_stride());
   row_sums_at_ = scratch_.add(rows * problem_.layout.kernels->lanes * kLaneBytes);
   const int64_t made_steps = problem_.reads_panels_in_place ? 0 : depth_blocks_.front().steps;
@@ -245,6 +267,20 @@ const MatrixUnit* TiledGemm::choose_matrix_unit() const {
   const bool fills =
       problem_.shape.pixels() >= MatrixUnit::kSide / 2 && problem_.layout.steps() >= MatrixUnit::kSide / 2;
   return fills ? problem_.layout.kernels->matrix_unit : nullptr;
+}
+
+// Flat rows would hold each pixel once for each tap.
+bool TiledGemm::choose_to_slide() const {
+  constexpr double kMostWaste = 1.4;
+  const ConvShape& shape = problem_.shape;
+  const auto is_dense = [](const ConvShape::Axis& axis) {
+    return axis.window.stride == 1 && axis.window.dilation == 1;
+  };
+  const auto waste = [](const ConvShape::Axis& axis) { return 1 + (axis.window.size - 1.0) / axis.output; };
+  return matrix_unit_ != nullptr && is_dense(shape.down) && is_dense(shape.across) &&
+         (shape.down.meets_padding() || shape.across.meets_padding()) &&
+         shape.group_channels % (MatrixUnit::kSide * problem_.layout.kernels->lane_depth) == 0 &&
+         waste(shape.across) * (shape.images > 1 ? waste(shape.down) : 1) <= kMostWaste;
 }
 
 // Few rows make few blocks, so the threads need more strips to finish together.
@@ -263,13 +299,16 @@ int64_t TiledGemm::flat_stride() const {
 int64_t TiledGemm::choose_shared_bytes(int threads) const {
   const int64_t pixels = problem_.shape.pixels();
   const int64_t bytes = (pixels + MatrixUnit::kSide) * flat_stride();
-  const bool pays = problem_.layout.multiplies_halves() && problem_.slices.size() == 1 && threads > 1 &&
-                    strips_ > 1 && pixels >= kFewestPixels && pixels <= threads * kMostPixels / 2;
+  const bool pays = is_flat_ && problem_.layout.multiplies_halves() && problem_.slices.size() == 1 &&
+                    threads > 1 && strips_ > 1 && pixels >= kFewestPixels &&
+                    pixels <= threads * kMostPixels / 2;
   return pays && bytes <= kMostSharedBytes ? bytes : 0;
 }
 
 Patch TiledGemm::make_patch(const PixelBlocks& blocks) const {
-  return {problem_.shape, problem_.form, problem_.joins_taps(), blocks.largest()};
+  InputForm form = problem_.form;
+  if (slides_) form.kernels = problem_.layout.kernels;  // Floats are rounded as they are staged.
+  return {problem_.shape, form, problem_.joins_taps(), blocks.largest()};
 }
 
 PixelBlocks TiledGemm::choose_blocks(int threads) const {
@@ -277,7 +316,7 @@ PixelBlocks TiledGemm::choose_blocks(int threads) const {
     return make_patch(blocks).bytes() + blocks.largest().pixels() * flat_stride();
   };
   // With one depth block, no sums wait in the cache for the next.
-  const bool is_shallow = !is_flat_ && problem_.layout.steps() <= kDepthBlockSteps;
+  const bool is_shallow = !is_flat_ && !slides_ && problem_.layout.steps() <= kDepthBlockSteps;
   int64_t most = is_shallow ? 2 * kMostPixels : kMostPixels;
   const int64_t room =
       matrix_unit_ != nullptr && problem_.layout.multiplies_halves() ? kMostBfloatTileBytes : kMostPatchBytes;
@@ -315,8 +354,8 @@ std::pair<int64_t, int64_t> TiledGemm::pixels_to_multiply(const DepthBlock& dept
                                                           const PixelBlock& block) const {
   const ConvShape::Axis& down = problem_.shape.down;
   if (depth_block.first_step == 0 || !problem_.may_skip_padding || !down.meets_padding() ||
-      block.images > 1 || problem_.form.zero_point != 0 || is_flat_)
-    return {0, block.pixels()};
+      block.images > 1 || problem_.form.zero_point != 0 || is_flat_ || slides_)
+    return {0, rows_for(block)};
   const int64_t tap_steps = problem_.layout.steps() / down.window.size;
   // How many of the block's rows read above `input_row` with the tap that `step` belongs to.
   const auto rows_above = [&](int64_t input_row, int64_t step) {

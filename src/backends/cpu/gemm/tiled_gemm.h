@@ -46,7 +46,11 @@ class TiledGemm {
   int64_t task_count() const { return blocks_.count() * std::ssize(problem_.slices) * strips_; }
   bool skips_zeros(const Call& call) const { return sparse_ && sparse_->expected_time(call) < 1; }
   const MatrixUnit* choose_matrix_unit() const;
+  bool choose_to_slide() const;
   int64_t choose_strip_columns() const;
+  int64_t rows_for(const PixelBlock& block) const {
+    return slides_ ? patch_.pixels_across(block) : block.pixels();
+  }
   int64_t flat_stride() const;
   int64_t choose_shared_bytes(int threads) const;
   Patch make_patch(const PixelBlocks& blocks) const;
@@ -59,7 +63,9 @@ class TiledGemm {
   GemmProblem problem_;
   Finisher finisher_;
   const MatrixUnit* matrix_unit_;  // If in use.
-  bool is_flat_;                   // Whether a block's input is first laid out with a row for each pixel.
+  // Whether the unit takes every pixel of the patch as a row. Its margins then give sums that are dropped.
+  bool slides_;
+  bool is_flat_;  // Whether a block's input is first laid out with a row for each pixel.
   int64_t strip_columns_, strips_;
   int64_t shared_bytes_;  // If not 0, the threads first flatten all of the input together.
   PixelBlocks blocks_;

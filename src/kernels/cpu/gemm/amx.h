@@ -1,6 +1,8 @@
 // Products on AMX's tile registers: two tiles of input rows by two of weights, into four of sums.
 #pragma once
 
+#include <span>
+
 #include "kernels/cpu/vectors.h"
 
 NYBBLE_BEGIN_KERNELS
@@ -79,22 +81,24 @@ struct TileBlock {
             product.start_stride * kLaneBytes);
       }
     });
-    const std::byte* input = product.rows[0] + row * row_bytes + product.segments->offset;
     const std::byte* weights = product.weights + column * kLaneBytes;
     const int64_t weight_step = product.weight_step;
     const int64_t prefetch_bytes = column == 0 ? product.prefetch_step * kTileSide : 0;
-    for (int64_t left = product.segments->steps; left > 0; left -= kTileSide) {
-      for_each([&]<int kSums>(int64_t r, int64_t c) NYBBLE_LAMBDA {
-        constexpr int kInput = kFirstInputTile + kSums / 2;
-        constexpr int kWeights = kFirstWeightTile + kSums % 2;
-        if (c == 0) load_tile<kInput>(input + r * row_bytes, row_bytes);
-        if (r == 0) load_tile<kWeights>(weights + c * kLaneBytes, weight_step);
-        add_tile_product<kSums, kInput, kWeights, kIsBfloat>();
-      });
-      for (int64_t i = 0; i < prefetch_bytes; i += 64) prefetch_far(prefetch + i);
-      prefetch += prefetch_bytes;
-      input += kTileSide * kLaneBytes;
-      weights += kTileSide * weight_step;
+    for (const Segment& segment : std::span(product.segments, product.segment_count)) {
+      const std::byte* input = product.rows[0] + row * row_bytes + segment.offset;
+      for (int64_t left = segment.steps; left > 0; left -= kTileSide) {
+        for_each([&]<int kSums>(int64_t r, int64_t c) NYBBLE_LAMBDA {
+          constexpr int kInput = kFirstInputTile + kSums / 2;
+          constexpr int kWeights = kFirstWeightTile + kSums % 2;
+          if (c == 0) load_tile<kInput>(input + r * row_bytes, row_bytes);
+          if (r == 0) load_tile<kWeights>(weights + c * kLaneBytes, weight_step);
+          add_tile_product<kSums, kInput, kWeights, kIsBfloat>();
+        });
+        for (int64_t i = 0; i < prefetch_bytes; i += 64) prefetch_far(prefetch + i);
+        prefetch += prefetch_bytes;
+        input += kTileSide * kLaneBytes;
+        weights += kTileSide * weight_step;
+      }
     }
     for_each([&]<int kSums>(int64_t r, int64_t c) NYBBLE_LAMBDA {
       store_tile<kSums>(static_cast<int32_t*>(product.sums) + (row + r) * product.sums_stride + column + c,

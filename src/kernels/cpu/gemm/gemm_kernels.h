@@ -144,7 +144,8 @@ struct Float16Ranges {
 };
 
 // Multiplies squares of kSide rows and steps, so it reads and writes up to the next multiple of both. Rows
-// must be evenly spaced, with one segment that is followed by zeros. A thread claims the unit first.
+// must be evenly spaced. Segments hold whole squares, or there is one that is followed by zeros. A thread
+// claims the unit first.
 struct MatrixUnit {
   static constexpr int64_t kSide = 16;
 

@@ -127,6 +127,18 @@ void flatten(const ScatteredRows& input, std::byte* output, int64_t row_bytes) {
   }
 }
 
+#ifdef NYBBLE_AMX
+// Runs fill whole vectors.
+void stage_halves(const InputRuns& input, uint8_t /*flip*/, std::byte* output) {
+  const auto [first, runs, stride, count] = input;
+  for (int64_t run = 0; run < runs; ++run) {
+    const float* from = reinterpret_cast<const float*>(first) + run * stride;
+    for (int64_t i = 0; i < count; i += 2 * kLanes, output += kVectorBytes)
+      store(to_halves(load<float>(from + i), load<float>(from + i + kLanes)), output);
+  }
+}
+#endif
+
 // Takes element i of each half of a vector to lane i.
 constexpr auto kPairOrder = [] {
   std::array<uint16_t, 2 * kLanes> order{};
@@ -156,6 +168,9 @@ constinit const GemmKernels kHalfGemm = {
     .signed_input = true,
     .multiply = multiply<HalfForm, HalfTiles>,
     .multiply_and_finish = multiply<FinishingForm<HalfForm>, HalfTiles>,
+#ifdef NYBBLE_AMX
+    .stage = stage_halves,
+#endif
     .stack = stack_halves,
     .flatten = flatten,
 #ifdef NYBBLE_AMX
