@@ -106,8 +106,9 @@ TEST_F(Halves, ConvolutionsOfSmallWholeNumbersAreExact) {
 TEST_F(Halves, PaddedImagesOfWholeSquaresOfChannels) {
   for (int i = 0; i < 24; ++i) {
     const int64_t groups = between(1, 2), channels = 32 * between(1, i % 4 == 1 ? 5 : 2);
-    const auto axis = [&] { return WindowAxis{between(1, 3), 1, 1, between(1, 2), between(0, 2)}; };
-    const Window window = {axis(), axis()};
+    const auto axis = [&](int64_t size) { return WindowAxis{size, 1, 1, between(1, 2), between(0, 2)}; };
+    // Not 3x3, which takes Winograd's inexact transform where there is no such unit.
+    const Window window = {axis(between(1, 3)), axis(1 << between(0, 2))};
     Tensor x = whole({between(1, 3), i % 8 == 0 ? 3 : between(5, 12), between(7, i % 8 == 0 ? 500 : 15),
                       groups * channels});
     if (i % 2 == 0) x.set_real(between(0, x.size() - 1), NAN);
