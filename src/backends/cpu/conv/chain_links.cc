@@ -1,6 +1,7 @@
 #include "backends/cpu/conv/chain_links.h"
 
 #include <algorithm>
+#include <cmath>
 
 namespace nybble::cpu {
 namespace {
@@ -112,6 +113,12 @@ DepthwiseLink::DepthwiseLink(Compilation& context) : finish(finish_of(context)) 
   }
   weights = packed;
 }
+
+PointwiseLink::PointwiseLink(Compilation& context, bool follows_relu)
+    : PackedLink(context),
+      finisher(context),
+      may_skip_zeros(follows_relu && can_skip_zeros(layout) &&
+                     std::isfinite(peak_of(context.take(kGemmWeights), context.isa))) {}
 
 TiledGemm PointwiseLink::for_pixels(int64_t pixels, int threads) const {
   GemmProblem problem{ConvShape::of_matrix(pixels, layout.segment_length, layout.columns), form, layout};

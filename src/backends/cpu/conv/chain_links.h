@@ -31,10 +31,7 @@ struct DepthwiseLink {
 };
 
 struct PointwiseLink : PackedLink {
-  explicit PointwiseLink(Compilation& context, bool follows_relu = false)
-      : PackedLink(context),
-        finisher(context),
-        may_skip_zeros(follows_relu && can_skip_zeros(context, layout)) {}
+  explicit PointwiseLink(Compilation& context, bool follows_relu = false);
 
   TiledGemm for_pixels(int64_t pixels, int threads) const;
   // With a matrix of weights for each image, as GatedPanels has.

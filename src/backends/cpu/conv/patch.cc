@@ -10,8 +10,7 @@ namespace {
 bool can_read_in_place(const ConvShape& shape, const InputForm& form, bool joins_taps) {
   const int64_t taps = joins_taps ? shape.across.window.size : 1;
   return form.planar == nullptr && !shape.down.meets_padding() && !shape.across.meets_padding() &&
-         form.flip == 0 && form.size == form.staged_size() &&
-         taps * shape.group_channels % form.kernels->lane_depth == 0 &&
+         !form.converts() && taps * shape.group_channels % form.kernels->lane_depth == 0 &&
          (taps == 1 || shape.group_channels == shape.channels);
 }
 
@@ -152,8 +151,8 @@ void Patch::fill_row(const std::byte* input, const PixelBlock& block, std::byte*
       std::byte* pixels = output + begin * pixel_bytes_;
       form_.planar->transpose(form_.size,
                               {input + (first + begin) * form_.size, shape_.down.input * shape_.across.input,
-                               converts() ? line : pixels, count, count, end - begin});
-      if (converts()) form_.kernels->stage({line, 1, 0, (end - begin) * count}, form_.flip, pixels);
+                               form_.converts() ? line : pixels, count, count, end - begin});
+      if (form_.converts()) form_.kernels->stage({line, 1, 0, (end - begin) * count}, form_.flip, pixels);
     } else if (begin < end) {
       InputRuns runs{input + (first + begin) * shape_.channels * form_.size, end - begin, shape_.channels,
                      count};

@@ -38,6 +38,7 @@ struct InputForm {
             const LayoutKernels* for_planes = nullptr);
 
   int64_t staged_size() const { return kLaneBytes / kernels->lane_depth; }
+  bool converts() const { return flip != 0 || size != staged_size(); }
   void fill_padding(std::byte* output, int64_t count) const;
 
   const GemmKernels* kernels;
@@ -116,7 +117,6 @@ class Patch {
     bool lists_taps;
   };
 
-  bool converts() const { return form_.flip != 0 || form_.size != form_.staged_size(); }
   // Planar input that must also be converted passes through `line`.
   void fill_row(const std::byte* input, const PixelBlock& block, std::byte* output, std::byte* line) const;
 

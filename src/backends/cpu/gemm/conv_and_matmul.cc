@@ -10,13 +10,6 @@
 namespace nybble::cpu {
 namespace {
 
-// The largest size among the weights, which is infinite if one is NaN. Levels count as 0.
-float peak_of(const Tensor& weights, const InstructionSet& isa) {
-  if (is_8bit(weights.dtype())) return 0;
-  const Tensor wide = converted(weights, DType::F32, isa);
-  return isa.float_gemm.winograd->peak({wide.data(), 1, 0, wide.size()});
-}
-
 // What Conv and MatMul have in common once a model.
 class Product {
  public:
@@ -31,15 +24,20 @@ class Product {
             .input_zero_point = form.zero_point},
         finisher(context) {}
 
+  // Of constant weights, which are scanned only once.
+  float peak(Compilation& context) {
+    if (!known_peak) known_peak = peak_of(context.take(kGemmWeights), isa);
+    return *known_peak;
+  }
+
   // For constant weights. The input stays float32 until it is flattened.
   void use_halves_if_allowed(Compilation& context, int64_t depth) {
     constexpr int64_t kLeastDepth = 32;  // Less would not repay rounding the input.
     const GemmKernels* kernels = context.half_kernels();
     if (kernels == nullptr || !is_float(raw.dtype) || depth < kLeastDepth) return;
     if (kernels->operands == DType::F16) {
-      const float peak = peak_of(context.take(kGemmWeights), isa);
-      if (!std::isfinite(peak)) return;
-      weight_scale = Float16Ranges::scale_for(peak, Float16Ranges::kWeightExponent);
+      if (!std::isfinite(peak(context))) return;
+      weight_scale = Float16Ranges::scale_for(peak(context), Float16Ranges::kWeightExponent);
     }
     halves = kernels;
   }
@@ -56,7 +54,7 @@ class Product {
   void pack(Compilation& context, const PanelLayout& layout, int64_t matrices, bool may_clip = true) {
     raw.matrices = matrices;
     may_skip_zeros = matrices == 1 && may_be_sparse(context.graph, context.node.operands[kGemmInput]) &&
-                     can_skip_zeros(context, layout);
+                     can_skip_zeros(layout) && std::isfinite(peak(context));
     if (may_clip && ClippedWeights::suit(isa, raw, layout)) {
       clipped.emplace(context, raw, layout);
     } else {
@@ -137,6 +135,7 @@ class Product {
   Finisher finisher;
   const GemmKernels* halves = nullptr;
   float weight_scale = 1;
+  std::optional<float> known_peak;
   bool may_skip_zeros = false;
   std::optional<const std::byte*> packed;
   std::optional<ClippedWeights> clipped;
@@ -183,7 +182,7 @@ Binder compile_conv(Compilation& context) {
       return compile_depthwise(context, product.raw, product.form, product.finisher);
     if (shape[1] > 1 && (!has_finite_weights || shape[1] == 3)) {
       const Tensor weights = context.take(kGemmWeights);
-      const float peak = peak_of(weights, product.isa);
+      const float peak = product.known_peak.emplace(peak_of(weights, product.isa));
       has_finite_weights = std::isfinite(peak);
       allows_winograd = suits_winograd(op, weights, peak, product.raw, product.form);
     }

@@ -129,6 +129,12 @@ void pack_panels(const std::byte* weights, const RawWeights& raw, const PanelLay
   });
 }
 
+float peak_of(const Tensor& weights, const InstructionSet& isa) {
+  if (is_8bit(weights.dtype())) return 0;
+  const Tensor wide = converted(weights, DType::F32, isa);
+  return isa.float_gemm.winograd->peak({wide.data(), 1, 0, wide.size()});
+}
+
 const std::byte* shared_panels(Compilation& context, const RawWeights& raw, const PanelLayout& layout) {
   const Key key(context.key_for({kGemmWeights}), "panels", raw.matrices, raw.by_column, raw.zero_points,
                 raw.input_zero_point, layout.kernels->lane_depth, layout.stored, layout.columns,

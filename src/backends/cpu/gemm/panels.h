@@ -75,6 +75,9 @@ struct RawWeights {
 // Of a product's weights. There are none if the node has none.
 std::vector<int32_t> take_zero_points(Compilation& context);
 
+// The largest size among the weights, which is infinite if one is NaN. Levels count as 0.
+float peak_of(const Tensor& weights, const InstructionSet& isa);
+
 void pack_panels(const std::byte* weights, const RawWeights& raw, const PanelLayout& layout,
                  const LayoutKernels& kernels, ThreadPool& pool, std::byte* packed);
 

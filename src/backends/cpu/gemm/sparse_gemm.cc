@@ -56,14 +56,10 @@ bool may_be_sparse(const Graph& graph, NodeId id) {
   return epilogue != nullptr && is_relu(*epilogue);
 }
 
-bool can_skip_zeros(Compilation& context, const PanelLayout& layout) {
+bool can_skip_zeros(const PanelLayout& layout) {
   constexpr int64_t kLeastColumns = 64;
-  const GemmKernels& kernels = *layout.kernels;
-  if (kernels.sparse == nullptr || layout.stored != DType::F32 || layout.columns % kernels.lanes != 0 ||
-      layout.columns < kLeastColumns)
-    return false;
-  const Tensor weights = context.take(kGemmWeights);
-  return std::isfinite(kernels.winograd->peak({weights.data(), 1, 0, weights.size()}));
+  return layout.kernels->sparse != nullptr && layout.stored == DType::F32 &&
+         layout.columns % layout.kernels->lanes == 0 && layout.columns >= kLeastColumns;
 }
 
 class SparseGemm::Worker {

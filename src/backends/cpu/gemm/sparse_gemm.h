@@ -10,8 +10,8 @@ namespace nybble::cpu {
 bool is_relu(const Epilogue& epilogue);
 // Whether the tensor comes from a ReLU, so that it is worth sampling.
 bool may_be_sparse(const Graph& graph, NodeId id);
-// Whether the kernels can take the node's one matrix of constant weights, which must be finite.
-bool can_skip_zeros(Compilation& context, const PanelLayout& layout);
+// Whether the kernels can take one matrix of constant weights in this layout. They must also be finite.
+bool can_skip_zeros(const PanelLayout& layout);
 
 class SparseGemm {
  public:
